@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
-from verl_arena.tools.testing import byte_tokenizer
+from verl_arena.tools.byte_tokens import byte_tokenizer
 
 
 def tiny_model(tokenizer: Any, width: int = 64, layers: int = 2, **overrides: Any) -> Any:

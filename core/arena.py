@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from verl_arena.chat import Chat, load_tokenizer
+from verl_arena.chat import Chat
 from verl_arena.crediting import Crediting
 from verl_arena.episode import Episode, Turn
 from verl_arena.errors import ArenaError
 from verl_arena.grading import Grader
 from verl_arena.loading import load_async_function, load_object, options_of, user_traceback
+from verl_arena.model import load_tokenizer
 from verl_arena.parsing import parse
 from verl_arena.play import Play
 from verl_arena.problem import Problem

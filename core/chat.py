@@ -7,7 +7,6 @@ from typing import Any
 from verl_arena import reasoning
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message
-from verl_arena.settings import ModelSettings
 
 KNOWN_MARKERS = (
     (reasoning.OPEN, reasoning.CLOSE),
@@ -17,19 +16,6 @@ KNOWN_MARKERS = (
 )
 # A Unicode noncharacter brackets the number of a control token in someone's text while the template is rendered.
 _ESCAPE = "\ufdd0"
-
-
-def load_tokenizer(model: ModelSettings) -> Any:
-    from transformers import AutoTokenizer
-
-    path = model.tokenizer_path or model.path
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(path, trust_remote_code=model.trust_remote_code)
-    except (OSError, ValueError) as error:
-        raise ArenaError(f"actor_rollout_ref.model.path: cannot load a tokenizer from {path!r}: {error}") from None
-    if model.chat_template:
-        tokenizer.chat_template = model.chat_template
-    return tokenizer
 
 
 class Chat:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 from verl_arena.data import Columns
 from verl_arena.episode import BASE
 from verl_arena.errors import ArenaError
+from verl_arena.model import ModelSettings
 from verl_arena.parsing import Count, NonNegative, Strict, parse
 from verl_arena.samplers import Sampling
 
@@ -123,15 +124,8 @@ class ArenaSettings(Strict):
     """Stop after this many steps in a row in which no policy had anything to learn."""
     resume_on_other_base: bool = False
     """Resume although `actor_rollout_ref.model.path` differs from the checkpoint's, as after moving the model."""
-
-
-@dataclass(frozen=True)
-class ModelSettings:
-    path: str
-    tokenizer_path: str | None = None
-    trust_remote_code: bool = False
-    chat_template: str | None = None
-    chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
+    resource_timeout: NonNegative = 600
+    """Seconds to wait for a Ray cluster to have the GPUs and CPUs that the run needs."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor, distribute_tensor
-from verl.utils.device import get_device_id, get_device_name, get_torch_device
 
 from verl_arena.adapters import Adapter
 from verl_arena.checkpoint import PolicyState
@@ -21,7 +20,8 @@ class PolicyBank:
     """
 
     def __init__(self, engine: Any) -> None:
-        if get_device_name() != "cpu" and (engine.engine_config.param_offload or engine.engine_config.offload_policy):
+        self._device = next(engine.module.parameters()).device_mesh.device_type
+        if self._device != "cpu" and (engine.engine_config.param_offload or engine.engine_config.offload_policy):
             _require_whole_shards(engine.module)
         self._engine = engine
         self._params = {
@@ -53,7 +53,7 @@ class PolicyBank:
     def add(self, policy: str, state: PolicyState) -> None:
         """Take this rank's part of a policy's whole tensors."""
         config = self._engine.engine_config
-        moments_device = "cpu" if config.optimizer_offload or config.offload_policy else get_device_id()
+        moments_device = "cpu" if config.optimizer_offload or config.offload_policy else self._device
         # A fused optimizer reads its step counts on the device, and any other on the host.
         defaults = self._engine.optimizer.defaults
         counts_device = moments_device if defaults.get("fused") or defaults.get("capturable") else "cpu"
@@ -86,7 +86,7 @@ class PolicyBank:
         # A forward-only pass can leave a gathered copy of the old weights in place, and offloading is asynchronous.
         for module in self._sharded:
             module.reshard()
-        get_torch_device().synchronize()
+        torch.get_device_module(self._device).synchronize()
 
 
 def _require_whole_shards(module: Any) -> None:
@@ -107,5 +107,5 @@ def _shard(whole: torch.Tensor, like: DTensor) -> DTensor:
 
 def _whole(tensor: torch.Tensor) -> torch.Tensor:
     if isinstance(tensor, DTensor):
-        tensor = tensor.to(get_device_id()).full_tensor()
+        tensor = tensor.to(tensor.device_mesh.device_type).full_tensor()
     return tensor.to("cpu", copy=True)

@@ -6,6 +6,7 @@ import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.adapters import random_adapter
 from verl_arena import Problem
 from verl_arena.arena import Arena
 from verl_arena.parsing import parse
@@ -39,19 +40,6 @@ def train(arena, problem=PROBLEM, samples=1, step=2):
 async def first_role(problem, team):
     """A stand-in for configs whose workflow a test then replaces."""
     return await next(iter(team)).say()
-
-
-def random_adapter(base, seed):
-    """Rank 4 and alpha 12, with a B that is not zero."""
-    from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
-    from transformers import AutoModelForCausalLM
-
-    from verl_arena.adapters import Adapter
-
-    config = LoraConfig(r=4, lora_alpha=12, target_modules="all-linear", task_type="CAUSAL_LM")
-    model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)
-    plain = json.loads(json.dumps(model.peft_config["default"].to_dict(), default=sorted))
-    return Adapter(plain, get_peft_model_state_dict(model)).fresh(seed, init_std=0.05)
 
 
 def open_config(config):

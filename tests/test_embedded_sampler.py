@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from benchmarks.tiny_model import save_tiny_model
+from tests.adapters import random_adapter
 from tests.e2e.runs import peft_logprobs
-from tests.support import random_adapter
 from verl_arena import ArenaError
 from verl_arena.samplers import Sampling
 from verl_arena.samplers.choice import choose
@@ -62,6 +62,25 @@ def test_a_shared_prompt_is_prefilled_once_and_finished_rows_leave(sampler):
     assert shapes[0] == (1, 50)
     assert sum(rows * length for rows, length in shapes) == 50 + sum(len(answer.ids) - 1 for answer in answers)
     assert max(rows for rows, _ in shapes) > 1
+
+
+def test_rows_are_admitted_by_memory_and_get_the_answers_that_they_would_with_room(tiny):
+    roomy = EmbeddedSampler(ModelSettings(str(tiny)), dtype="float64")
+    # 2 layers x 2 x 2 heads x 32 x 8 bytes a token, and a tenth is kept for the passes.
+    budget = 300 * 2048
+    tight = EmbeddedSampler(
+        ModelSettings(str(tiny)), dtype="float64", memory=roomy.model.get_memory_footprint() + budget
+    )
+    assert tight.capacity == 270
+    passes = []
+    tight.model.register_forward_hook(lambda *_: passes.append((len(tight._rows), tight._store.bytes)))
+    # Many short rows, then few long ones, then short ones again: the cache must change its shape both ways.
+    lengths = [(3, 6)] * 40 + [(60, 70), (5, 125), (200, 70)] + [(4, 9)] * 30
+    requests = [("base", [5 + n] * p, replace(SAMPLING, max_tokens=m), n) for n, (p, m) in enumerate(lengths)]
+    assert [answer.ids for answer in sample(tight, *requests)] == [answer.ids for answer in sample(roomy, *requests)]
+    assert max(taken for _, taken in passes) <= budget and 20 <= max(rows for rows, _ in passes) <= 30
+    with pytest.raises(ArenaError, match="may take 271 tokens.* hold 270. Raise .*gpu_memory_utilization"):
+        sample(tight, ("base", [5], replace(SAMPLING, max_tokens=270), 0))
 
 
 def test_after_an_update_it_equals_a_cold_sampler(sampler, tiny):

@@ -10,7 +10,7 @@ from verl_arena.chat import Chat
 from verl_arena.data.order import batch_at
 from verl_arena.metrics import training_metrics
 from verl_arena.prompts import CUT_MARK
-from verl_arena.tools.testing import CHAT_TEMPLATE, byte_tokenizer
+from verl_arena.tools.byte_tokens import CHAT_TEMPLATE, byte_tokenizer
 
 TEAM = {
     "roles": {"writer": {"policy": "a"}, "critic": {"policy": "base", "temperature": 0.2, "stop": ["!"]}},

@@ -72,7 +72,7 @@ def _merge(folder: RunFolder, adapter: Path, dtype: str, output: Path) -> None:
     from peft import PeftModel
     from transformers import AutoModelForCausalLM
 
-    from verl_arena.chat import load_tokenizer
+    from verl_arena.model import load_tokenizer
     from verl_arena.plugins.config import saved_config, settings_of
 
     model = settings_of(saved_config(folder)).model

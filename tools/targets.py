@@ -157,13 +157,14 @@ def _embedded(arena: Arena, policies: set[str], target: Target) -> Any:
     from transformers.utils.logging import disable_progress_bar
 
     from verl_arena.adapters import Adapter
-    from verl_arena.samplers.embedded import EmbeddedSampler
+    from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
 
     disable_progress_bar()
     adapters = {name: Adapter.load(Path(target.checkpoint or "", "policies", name)) for name in policies - {BASE}}
     device, dtype = ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
-    rows = min(64, target.config.actor_rollout_ref.rollout.max_num_seqs)
-    sampler = EmbeddedSampler(arena.settings.model, device, dtype, rows)
+    rollout = target.config.actor_rollout_ref.rollout
+    memory = rollout.gpu_memory_utilization * device_memory(device)
+    sampler = EmbeddedSampler(arena.settings.model, device, dtype, min(64, rollout.max_num_seqs), memory)
     for name, adapter in adapters.items():
         sampler.load_adapter(name, adapter)
     return sampler

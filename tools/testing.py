@@ -5,20 +5,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
-
 from verl_arena.arena import Arena
 from verl_arena.episode import Episode
 from verl_arena.plugins.config import compose, make_paths_absolute, settings_of
 from verl_arena.problem import Problem
 from verl_arena.samplers import Completion, Sampling
+from verl_arena.tools.byte_tokens import byte_tokenizer
 
 Script = Callable[[str, str, int], str]
-CHAT_TEMPLATE = (
-    "{% for message in messages %}<|{{ message.role }}|>{{ message.content }}<|end|>{% endfor %}"
-    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
-)
 
 
 def rehearse(
@@ -46,17 +40,3 @@ class Scripted:
         self.calls.append({"policy": policy, "prompt": prompt, "ids": prompt_ids, "sampling": sampling, "seed": seed})
         ids = self.tokenizer.encode(self.script(policy, prompt, seed), add_special_tokens=False)
         return Completion(ids, [-1.0] * len(ids), truncated=False)
-
-
-def byte_tokenizer() -> Any:
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    backend = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    backend.decoder = decoders.ByteLevel()
-    return PreTrainedTokenizerFast(
-        tokenizer_object=backend,
-        eos_token="<|end|>",
-        pad_token="<|pad|>",
-        extra_special_tokens=["<|system|>", "<|user|>", "<|assistant|>"],
-        chat_template=CHAT_TEMPLATE,
-    )

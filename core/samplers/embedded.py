@@ -10,22 +10,24 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
 import torch
 from transformers import AutoModelForCausalLM
 
 from verl_arena.adapters import Adapter
-from verl_arena.chat import load_tokenizer
 from verl_arena.errors import ArenaError
+from verl_arena.model import ModelSettings, load_tokenizer
 from verl_arena.samplers import Completion, Sampling
 from verl_arena.samplers.choice import choose
 from verl_arena.samplers.kv_store import ATTENTION, KVStore
 from verl_arena.samplers.lora import LoraRows
 from verl_arena.samplers.packed import pack_linear_layers
-from verl_arena.settings import ModelSettings
 from verl_arena.threads import in_passing_thread
 
 _PREFILL_TOKENS = 2048
 _GATHER_SECONDS = 0.002
+_CACHE_SHARE = 0.9
+"""Of the memory that the weights leave. The rest is for the passes themselves."""
 
 
 @dataclass(eq=False)
@@ -44,6 +46,15 @@ class _Row:
     def length(self) -> int:
         return len(self.prompt) + len(self.ids)
 
+    @property
+    def longest(self) -> int:
+        """What the row may grow to."""
+        return len(self.prompt) + self.sampling.max_tokens
+
+
+def device_memory(device: str) -> int:
+    return psutil.virtual_memory().total if device == "cpu" else torch.cuda.get_device_properties(device).total_memory
+
 
 def _load(settings: ModelSettings, device: str, dtype: str) -> Any:
     model = AutoModelForCausalLM.from_pretrained(
@@ -55,16 +66,36 @@ def _load(settings: ModelSettings, device: str, dtype: str) -> Any:
     layers = set(getattr(model.config.get_text_config(), "layer_types", None) or ())
     if layers - {"full_attention", "sliding_attention"} or not model.is_backend_compatible():
         raise ArenaError(f"The embedded sampler runs plain attention models only. Use vLLM for {settings.path}.")
-    pack_linear_layers(model.to(device).eval())
-    return model
+    return model.to(device).eval()
+
+
+@torch.inference_mode()
+def _cache_bytes_a_token(model: Any) -> int:
+    store, token = KVStore(model.device, capacity=1), torch.zeros(1, 1, dtype=torch.long, device=model.device)
+    store.reserve(1, 1)
+    model(input_ids=token, position_ids=store.begin_prefill([(0, 1)]), use_cache=False, kv_store=store)
+    return store.bytes
 
 
 class EmbeddedSampler:
     """Requests join the running batch as they arrive and leave it as they finish. A shared prompt is prefilled once."""
 
-    def __init__(self, model: ModelSettings, device: str = "cpu", dtype: str = "float32", max_rows: int = 64) -> None:
+    def __init__(
+        self,
+        model: ModelSettings,
+        device: str = "cpu",
+        dtype: str = "float32",
+        max_rows: int = 64,
+        memory: float | None = None,
+    ) -> None:
+        """`memory` is the bytes that the weights and the cache may take together; by default, half the device's."""
         self._tokenizer = load_tokenizer(model)
         self.model = in_passing_thread(lambda: _load(model, device, dtype))
+        self._memory = device_memory(device) / 2 if memory is None else memory
+        room = max(0.0, self._memory - self.model.get_memory_footprint()) * _CACHE_SHARE
+        self.capacity = int(room / in_passing_thread(lambda: _cache_bytes_a_token(self.model)))
+        """The tokens that the cache can hold."""
+        in_passing_thread(lambda: pack_linear_layers(self.model))
         ends = self.model.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._vocabulary = len(self._tokenizer)
@@ -74,7 +105,7 @@ class EmbeddedSampler:
         self._busy = False
         self._waiting: deque[_Row] = deque()
         self._rows: list[_Row] = []
-        self._store = KVStore(self.model.device)
+        self._store = self._empty_store()
 
     def load_adapter(self, policy: str, adapter: Adapter) -> None:
         """Add or replace a policy. Call it between batches."""
@@ -84,6 +115,12 @@ class EmbeddedSampler:
         if policy not in self._lora:
             raise ArenaError(f"The sampler holds no policy {policy!r}.")
         row = _Row(policy, tuple(prompt_ids), sampling, random.Random(seed))
+        if row.longest > self.capacity:
+            raise ArenaError(
+                f"A prompt and its answer may take {row.longest:,} tokens, and beside the weights the sampler's "
+                f"{self._memory / 2**30:.1f} GiB hold {self.capacity:,}. Raise "
+                "actor_rollout_ref.rollout.gpu_memory_utilization, or lower data.max_response_length."
+            )
         with self._lock:
             self._waiting.append(row)
             if not self._busy:
@@ -101,10 +138,9 @@ class EmbeddedSampler:
         # Not a daemon thread, since one that is killed inside torch aborts the process.
         while threading.main_thread().is_alive():
             with self._lock:
-                room = min(len(self._waiting), self._max_rows - len(self._rows))
-                arrivals = [self._waiting.popleft() for _ in range(room)]
+                arrivals = self._take_arrivals()
                 if not arrivals and not self._rows:
-                    self._store, self._busy = KVStore(self.model.device), False
+                    self._store, self._busy = self._empty_store(), False
                     return
             arrivals = [row for row in arrivals if row.result.set_running_or_notify_cancel()]
             try:
@@ -116,12 +152,26 @@ class EmbeddedSampler:
                 for row in {*self._rows, *arrivals}:
                     if not row.result.done():
                         row.result.set_exception(error)
-                self._rows, self._store = [], KVStore(self.model.device)
+                self._rows, self._store = [], self._empty_store()
+
+    def _empty_store(self) -> KVStore:
+        return KVStore(self.model.device, self.capacity)
+
+    def _take_arrivals(self) -> list[_Row]:
+        """Waiting rows in their order, while the cache would hold the batch even if no answer ended early."""
+        arrivals: list[_Row] = []
+        longest = max((row.longest for row in self._rows), default=0)
+        while self._waiting:
+            rows, longest = len(self._rows) + len(arrivals) + 1, max(longest, self._waiting[0].longest)
+            if rows > self._max_rows or rows * longest > self.capacity:
+                break
+            arrivals.append(self._waiting.popleft())
+        return arrivals
 
     def _admit(self, arrivals: list[_Row]) -> None:
         first = len(self._rows)
         self._rows += arrivals
-        self._store.reserve(len(self._rows), max(row.length for row in arrivals))
+        self._store.reserve(len(self._rows), max(row.length for row in self._rows))
         owners: dict[tuple[str, tuple[int, ...]], int] = {}
         for slot, row in enumerate(self._rows):
             owners.setdefault((row.policy, row.prompt), slot)

@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
+from verl_arena.attention import causal_attention, visible
 from verl_arena.errors import ArenaError
 
 ATTENTION = "verl_arena_slots"
@@ -20,20 +21,28 @@ _GROWTH = 64
 class KVStore:
     """Keys and values by layer, each shaped (slot, head, position, dimension)."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
+    def __init__(self, device: torch.device, capacity: int) -> None:
+        """`capacity` is the most that slots times positions may come to."""
+        self._device, self._capacity = device, capacity
         self._layers: dict[torch.nn.Module, tuple[torch.Tensor, ...]] = {}
         self._slots = self._length = 0
         self._prompts: Sequence[tuple[int, int]] = ()
 
+    @property
+    def bytes(self) -> int:
+        return sum(tensor.nbytes for tensors in self._layers.values() for tensor in tensors)
+
     def reserve(self, slots: int, length: int) -> None:
+        """Make room for so many rows of up to this length. Whatever lies beyond either may be dropped."""
         if slots <= self._slots and length <= self._length:
             return
+        roomy_length = length + max(_GROWTH, length // 8)
         self._slots = max(self._slots, -(-slots // 8) * 8)
-        if length > self._length:
-            self._length = length + max(_GROWTH, length // 8)
+        self._length = roomy_length if length > self._length else self._length
+        if self._slots * self._length > self._capacity:
+            self._slots, self._length = slots, min(roomy_length, self._capacity // slots)
         for layer, tensors in self._layers.items():
-            self._layers[layer] = tuple(map(self._grown, tensors))
+            self._layers[layer] = tuple(map(self._resized, tensors))
 
     def copy(self, source: int, target: int, length: int) -> None:
         for tensors in self._layers.values():
@@ -56,7 +65,7 @@ class KVStore:
 
     def attend(self, layer: Any, query: Any, key: Any, value: Any, scale: float | None, window: int | None) -> Any:
         if layer not in self._layers:
-            self._layers[layer] = tuple(self._grown(new[:0, :, :0]) for new in (key, value))
+            self._layers[layer] = tuple(self._resized(new[:0, :, :0]) for new in (key, value))
         return (self._prefill if self._prompts else self._decode)(self._layers[layer], query, key, value, scale, window)
 
     def _prefill(self, stored: Any, query: Any, key: Any, value: Any, scale: float | None, window: int | None) -> Any:
@@ -64,13 +73,7 @@ class KVStore:
         for slot, length in self._prompts:
             q, k, v = (tensor[:, :, start : start + length] for tensor in (query, key, value))
             stored[0][slot, :, :length], stored[1][slot, :, :length] = k[0], v[0]
-            mask = None
-            if window is not None and length > window:
-                steps = torch.arange(length, device=self._device)
-                mask = _visible(steps[:, None] - steps, window)
-            outputs.append(
-                scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, scale=scale, enable_gqa=True)
-            )
+            outputs.append(causal_attention(q, k, v, scale, window))
             start += length
         return torch.cat(outputs, dim=2).transpose(1, 2).contiguous()
 
@@ -79,22 +82,19 @@ class KVStore:
         for tensor, new in zip(stored, (key, value), strict=True):
             tensor[self._rows, :, self._positions] = new[:, :, 0]
         if window not in self._masks:
-            self._masks[window] = _visible(self._ages, window)[:, None, None]
+            self._masks[window] = visible(self._ages, window)[:, None, None]
         # The query heads that share a key head stand in for a sequence, so the keys are never repeated.
         grouped = query.reshape(rows, key.shape[1], -1, query.shape[-1])
         keys, values = (tensor[:rows, :, :length] for tensor in stored)
         output = scaled_dot_product_attention(grouped, keys, values, self._masks[window], scale=scale)
         return output.reshape(rows, 1, query.shape[1], -1)
 
-    def _grown(self, old: torch.Tensor) -> torch.Tensor:
+    def _resized(self, old: torch.Tensor) -> torch.Tensor:
         # Zeros, because a masked-out NaN would still poison the sum.
         new = old.new_zeros(self._slots, old.shape[1], self._length, old.shape[3])
-        new[: old.shape[0], :, : old.shape[2]] = old
+        kept = old[: self._slots, :, : self._length]
+        new[: kept.shape[0], :, : kept.shape[2]] = kept
         return new
-
-
-def _visible(ages: torch.Tensor, window: int | None) -> torch.Tensor:
-    return ages >= 0 if window is None else (ages >= 0) & (ages < window)
 
 
 def _attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **kwargs: Any) -> tuple[Any, None]:

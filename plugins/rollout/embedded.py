@@ -9,14 +9,14 @@ from verl.utils.device import get_device_name, get_resource_name, get_visible_de
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
 from verl_arena.adapters import Adapter
+from verl_arena.model import ModelSettings
 from verl_arena.samplers import Sampling
-from verl_arena.samplers.embedded import EmbeddedSampler
-from verl_arena.settings import ModelSettings
+from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
 
 
 class EmbeddedServer:
-    def __init__(self, model: ModelSettings, device: str, dtype: str, max_rows: int) -> None:
-        self._sampler = EmbeddedSampler(model, device, dtype, max_rows)
+    def __init__(self, model: ModelSettings, device: str, dtype: str, max_rows: int, memory_share: float) -> None:
+        self._sampler = EmbeddedSampler(model, device, dtype, max_rows, memory_share * device_memory(device))
 
     async def generate(
         self, prompt_ids: list[int], sampling_params: dict[str, Any], policy: str, seed: int, **unused: Any
@@ -37,6 +37,12 @@ class EmbeddedServer:
     async def wake_up(self, tags: list[str] | None = None) -> None:
         """Nothing was put away."""
 
+    async def start_profile(self, **unused: Any) -> None:
+        """verl calls this on every sampler in a profiled step. Only the training workers and vLLM write traces."""
+
+    async def stop_profile(self) -> None:
+        """Nothing was started."""
+
 
 class EmbeddedReplica(RolloutReplica):
     async def launch_servers(self) -> None:
@@ -54,6 +60,9 @@ class EmbeddedReplica(RolloutReplica):
             max_concurrency=self.max_concurrency,
         )
         settings = ModelSettings(model.path, model.tokenizer_path, model.trust_remote_code)
-        self._server_handle = server.remote(settings, get_device_name(), self.config.dtype, self.config.max_num_seqs)
+        config, kind = self.config, get_device_name()
+        # On a CPU the samplers of a node share one memory.
+        share = config.gpu_memory_utilization / (self.gpus_per_node if kind == "cpu" else 1)
+        self._server_handle = server.remote(settings, kind, config.dtype, config.max_num_seqs, share)
         self._server_address = f"embedded-{self.replica_rank}"
         self.servers = [self._server_handle]
