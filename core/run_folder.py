@@ -51,6 +51,7 @@ class RunFolder:
         self.pairs = self.path / "pairs"
         self.pools = self.path / "pools"
         self.status = self.path / "status.jsonl"
+        self.lock = self.path / ".lock"
         self.stop = self.path / ".stop"
         self.report = self.path / "report.html"
 

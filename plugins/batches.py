@@ -62,10 +62,14 @@ def join(batches: Sequence[KVBatchMeta]) -> KVBatchMeta:
     return KVBatchMeta(partition_id=PARTITION, keys=keys, tags=tags)
 
 
+def columns_of(key: str) -> set[str]:
+    return set(tq.kv_batch_get(keys=[key], partition_id=PARTITION).keys())
+
+
 def read(keys: list[str], *names: str) -> dict[str, list[torch.Tensor]]:
-    """Those of the columns that exist, each as a list of rows."""
+    """Each column as a list of rows. All of them must exist."""
     data = tq.kv_batch_get(keys=keys, partition_id=PARTITION, select_fields=list(names))
-    return {name: list(column.unbind()) for name, column in data.items()}
+    return {name: list(data[name].unbind()) for name in names}
 
 
 def write(keys: list[str], columns: dict[str, list[torch.Tensor]]) -> None:

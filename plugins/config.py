@@ -1,5 +1,6 @@
 """Getting verl's config, and reading our settings out of it. Nothing here imports verl itself."""
 
+import functools
 import importlib.util
 import os
 from collections.abc import Iterator, Sequence
@@ -34,6 +35,19 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> DictCon
             return hydra.compose("ppo_trainer", list(overrides), return_hydra_config=True)
     except (HydraException, YAMLError) as error:
         raise ArenaError(str(error)) from None
+
+
+@functools.cache
+def verls_defaults() -> DictConfig:
+    """Also while a Hydra application runs, which Hydra allows only one of at a time."""
+    from hydra.core.global_hydra import GlobalHydra
+
+    running = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        return compose([])
+    finally:
+        GlobalHydra.instance().hydra = running
 
 
 def saved_config(run: RunFolder, overrides: Sequence[str] = ()) -> DictConfig:

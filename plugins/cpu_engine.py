@@ -1,16 +1,14 @@
-"""verl's FSDP engines on the CPU. The policies' passes once over shared prefixes, and makes no logits for prompts."""
+"""verl's FSDP engine on the CPU. It passes once over shared prefixes, and makes no logits for prompts."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from tensordict import TensorDict
-from transformers import AutoModelForTokenClassification
 from verl.utils import tensordict_utils as tu
 from verl.utils.torch_functional import entropy_from_logits
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp import FSDPEngineWithLMHead
-from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
 from verl.workers.engine.utils import postprocess_batch_func
 
 from verl_arena.prefix_tree import PrefixTree, passes
@@ -88,14 +86,3 @@ class CpuEngine(FSDPEngineWithLMHead):
         flags = (tu.get_non_tensor_data(data, name, False) for name in (SHARE_PREFIXES, "use_dynamic_bsz"))
         plain = config._attn_implementation == "sdpa" and not self.model_config.use_fused_kernels
         return all(flags) and full and plain and self.module.is_backend_compatible()
-
-
-@EngineRegistry.register(model_type="value_model", backend="fsdp2", device="cpu", vendor="cpu")
-class CpuValueEngine(FSDPEngineWithValueHead):
-    def _build_module(self) -> Any:
-        """verl loads its critic with FlashAttention, whatever the config says."""
-        model = self.model_config
-        model.hf_config.num_labels, model.hf_config.classifier_dropout = 1, 0.0
-        return AutoModelForTokenClassification.from_pretrained(
-            model.local_path, config=model.hf_config, dtype=torch.float32, trust_remote_code=model.trust_remote_code
-        )

@@ -7,14 +7,16 @@ import tempfile
 import uuid
 from pathlib import Path
 
+import torch
 from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.entry import CPU_PLATFORM
+from verl_arena.plugins.resources import CPUS_A_RANK, Needs
 from verl_arena.settings import Settings
 
-# verl reserves 3 of Ray's CPUs for each rank, and TransferQueue some more. They are counters, not cores.
-_LOGICAL_CPUS, _LOGICAL_CPUS_PER_RANK = 12, 4
+_SPARE_CPUS = 4
+"""For Ray tasks that a user's own code starts."""
 
 
 def check_hardware(config: DictConfig, detected: bool) -> None:
@@ -30,19 +32,16 @@ def check_hardware(config: DictConfig, detected: bool) -> None:
             "hardware=gpu, but torch sees no GPU on this machine. If it is a cluster's head node, set "
             "trainer.n_gpus_per_node and RAY_ADDRESS; otherwise use hardware=cpu."
         )
-    if on_cluster:
-        return
-    model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
-    if "vllm" in rollout.name and not importlib.util.find_spec("vllm"):
+
+
+def check_this_machine(config: DictConfig) -> None:
+    """For a run that starts a Ray of its own."""
+    wanted, seen = config.trainer.n_gpus_per_node, torch.cuda.device_count()
+    if config.trainer.device != "cpu" and wanted > seen:
+        raise ArenaError(f"trainer.n_gpus_per_node={wanted}, and torch sees {seen} GPUs on this machine.")
+    if "vllm" in config.actor_rollout_ref.rollout.name and not importlib.util.find_spec("vllm"):
         raise ArenaError(
             "vLLM is not installed. Install the `gpu` extra, or set actor_rollout_ref.rollout.name=embedded."
-        )
-    flash = model.use_remove_padding or model.override_config.get("attn_implementation") == "flash_attention_2"
-    if flash and (on_cpu or not importlib.util.find_spec("flash_attn")):
-        raise ArenaError(
-            "Packed sequences need a GPU and flash-attn (see docs/gpu.md). To train without it, set "
-            "actor_rollout_ref.model.use_remove_padding=false and "
-            "actor_rollout_ref.model.override_config.attn_implementation=sdpa."
         )
 
 
@@ -53,28 +52,63 @@ def configure_backends(config: DictConfig, settings: Settings) -> None:
     OmegaConf.update(rollout, "engine_kwargs.vllm.max_loras", len(settings.policies) + 1, force_add=True)
     if rollout.max_model_len is None:
         rollout.max_model_len = config.data.max_prompt_length + config.data.max_response_length
-    environment = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
-    if config.trainer.device == "cpu":
-        ranks = config.trainer.n_gpus_per_node
-        # Ray would give each process one thread.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, cores // ranks))
-        # The driver's platform was fixed before there was a config, so only Ray's processes can be told.
-        environment |= {"VERL_PLATFORM": CPU_PLATFORM, "OMP_NUM_THREADS": threads, "TQ_NUM_THREADS": threads}
-        if not names_cluster(config):
-            # The ranks meet through a file, because torch's TCP store would listen on every interface.
-            store = Path(tempfile.gettempdir(), f"verl-arena-{uuid.uuid4().hex}")
-            atexit.register(store.unlink, missing_ok=True)
-            environment["DIST_INIT_METHOD"] = f"file://{store}"
-            cpus = init.num_cpus or _LOGICAL_CPUS + _LOGICAL_CPUS_PER_RANK * ranks
-            for key, value in {"address": "local", "num_cpus": cpus, "num_gpus": ranks}.items():
-                OmegaConf.update(init, key, value, force_add=True)
+    if address := cluster_address(config):
+        OmegaConf.update(init, "address", address, force_add=True)
+    else:
+        _size_own_ray(config)
     if not OmegaConf.select(init, hook := "runtime_env.worker_process_setup_hook"):
         OmegaConf.update(init, hook, "verl_arena.plugins.startup.collect_less_often", force_add=True)
     own = OmegaConf.select(init, "runtime_env.env_vars", default={})
-    OmegaConf.update(init, "runtime_env.env_vars", {**environment, **own}, force_add=True)
+    OmegaConf.update(init, "runtime_env.env_vars", {**_environment(config), **own}, force_add=True)
+
+
+def cluster_address(config: DictConfig) -> str | None:
+    """Of the Ray cluster that the run joins. None for a run that starts its own."""
+    address = config.ray_kwargs.ray_init.get("address") or os.environ.get("RAY_ADDRESS")
+    if address == "local" and config.trainer.nnodes > 1:
+        raise ArenaError(f"trainer.nnodes={config.trainer.nnodes} needs a cluster, and the Ray address is `local`.")
+    if not address and config.trainer.nnodes > 1:
+        return "auto"
+    return None if address in (None, "", "local") else address
 
 
 def names_cluster(config: DictConfig) -> bool:
-    address = config.ray_kwargs.ray_init.get("address") or os.environ.get("RAY_ADDRESS")
-    return address not in (None, "", "local") or config.trainer.nnodes > 1
+    return cluster_address(config) is not None
+
+
+def _size_own_ray(config: DictConfig) -> None:
+    init, needs = config.ray_kwargs.ray_init, Needs.of(config)
+    if init.num_cpus is not None and init.num_cpus < needs.cpus:
+        raise ArenaError(
+            f"ray_kwargs.ray_init.num_cpus={init.num_cpus} would leave the run waiting: it reserves {needs.cpus} "
+            f"({CPUS_A_RANK} a GPU, and {needs.queue_cpus} for TransferQueue). They are only counters, so unset it."
+        )
+    sizes = {"address": "local", "num_cpus": init.num_cpus or max(_cores(), needs.cpus + _SPARE_CPUS)}
+    if config.trainer.device == "cpu":
+        sizes["num_gpus"] = needs.gpus
+    for key, value in sizes.items():
+        OmegaConf.update(init, key, value, force_add=True)
+
+
+def _environment(config: DictConfig) -> dict[str, str]:
+    """For Ray's processes."""
+    environment = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
+    if not torch.version.hip:
+        # Slurm sets AMD's variables beside NVIDIA's, and verl's worker raises at that.
+        environment |= {"ROCR_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+    if config.trainer.device != "cpu":
+        return environment
+    # Ray would give each process one thread.
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, _cores() // config.trainer.n_gpus_per_node))
+    # The driver's platform was fixed before there was a config, so only Ray's processes can be told.
+    environment |= {"VERL_PLATFORM": CPU_PLATFORM, "OMP_NUM_THREADS": threads, "TQ_NUM_THREADS": threads}
+    if not names_cluster(config):
+        # The ranks meet through a file, because torch's TCP store would listen on every interface.
+        store = Path(tempfile.gettempdir(), f"verl-arena-{uuid.uuid4().hex}")
+        atexit.register(store.unlink, missing_ok=True)
+        environment["DIST_INIT_METHOD"] = f"file://{store}"
+    return environment
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

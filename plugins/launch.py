@@ -12,7 +12,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.failures import root_cause
+from verl_arena.plugins.hardware import cluster_address
 from verl_arena.plugins.preflight import open_run, prepare
+from verl_arena.plugins.resources import wait_for_cluster
 from verl_arena.plugins.stopping import EXIT_STATUS, Stopped, stop_on_sigterm
 from verl_arena.plugins.terminal import Terminal
 
@@ -27,7 +29,6 @@ class Launch(Callback):
         try:
             plan = prepare(config)
             self._lock = open_run(plan, config)
-            stop_on_sigterm(plan.run)
             total = config.trainer.total_training_steps
             self._terminal = Terminal(plan.run, total, plan.step, plan.header, list(config.arena.console))
         except (ArenaError, OmegaConfBaseException, OSError) as error:
@@ -37,6 +38,13 @@ class Launch(Callback):
         if plan.finished:
             self._terminal.finish("This run is complete. trainer.resume_mode=disable starts it again.")
             sys.exit(0)
+        try:
+            if address := cluster_address(config):
+                wait_for_cluster(config, address, plan.run.announce)
+            stop_on_sigterm(plan.run)
+        except Exception as error:
+            self._terminal.fail(error)
+            sys.exit(1)
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
         if job_return.status == JobStatus.COMPLETED:

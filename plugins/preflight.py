@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
@@ -11,11 +12,14 @@ from verl_arena.arena import Arena
 from verl_arena.data.order import fingerprint
 from verl_arena.data.selection import fitting
 from verl_arena.errors import ArenaError
+from verl_arena.plugins.attention import precision_of, settle_attention
 from verl_arena.plugins.cluster import ship_user_files
 from verl_arena.plugins.config import import_user_files, make_paths_absolute, settings_of
-from verl_arena.plugins.hardware import check_hardware, configure_backends, names_cluster
+from verl_arena.plugins.hardware import check_hardware, check_this_machine, configure_backends, names_cluster
+from verl_arena.plugins.keys import notes_on_keys
+from verl_arena.plugins.keys.paths import MODEL
 from verl_arena.plugins.problems import read_splits
-from verl_arena.plugins.refusals import refuse_unsupported
+from verl_arena.plugins.refusals import refuse_as_verl_would, refuse_unsupported
 from verl_arena.problem import Problem
 from verl_arena.recipe import Course
 from verl_arena.run_folder import RECIPE_STATE, Manifest, RunFolder
@@ -33,19 +37,27 @@ class Plan:
     finished: bool
     header: list[str]
     on_cluster: bool
+    arena: Arena
+    """With no sampler."""
 
 
-def prepare(config: DictConfig) -> Plan:
-    """Complete the config in place."""
+def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
+    """Complete the config in place. `elsewhere` leaves out the checks of this machine's GPUs and packages."""
     overridden = {item.partition("=")[0].lstrip("+") for item in config.hydra.overrides.task}
     recipe, hardware, scale = (config.hydra.runtime.choices.get(group) for group in ("recipe", "hardware", "scale"))
     trainer = config.trainer
     check_hardware(config, detected="hardware" not in overridden)
+    here = not elsewhere and not names_cluster(config)
+    notes = list(notes_on_keys(config))
+    _follow_older_keys(config)
     make_paths_absolute(config)
     settings = settings_of(config)
     import_user_files(settings)
     refuse_unsupported(config, settings)
+    if here:
+        check_this_machine(config)
     _check_model(config, settings)
+    compute = _settle_compute(config, here)
     arena = Arena(settings)
     own = arena.recipe.course()
     course = own or _course(config, arena)
@@ -75,29 +87,28 @@ def prepare(config: DictConfig) -> Plan:
         f"verl-arena  recipe={recipe}  hardware={hardware}{why}  scale={scale}",
         f"model       {settings.model.path}, LoRA rank {config.actor_rollout_ref.model.lora_rank}, "
         f"{rollout.name} sampler",
+        *compute,
         f"roles       {seats}",
         *course.header,
         f"steps       {trainer.total_training_steps}"
         + ("" if course.steps else f" of {config.data.train_batch_size} problems x {rollout.n} episodes")
         + (f", resuming after step {step}" if checkpoint else ""),
         f"run folder  {run.path}",
+        *(f"note: {note}" for note in notes),
         *([f"warning: {warning}"] if (warning := untested("verl")) else []),
     ]
     configure_backends(config, settings)
     _hand_schedule_to_policies(config, settings)
+    refuse_as_verl_would(config)
     finished = step >= trainer.total_training_steps and not trainer.val_only
-    return Plan(run, train, val, checkpoint, step, finished, header, names_cluster(config))
+    return Plan(run, train, val, checkpoint, step, finished, header, names_cluster(config), arena)
 
 
 def open_run(plan: Plan, config: DictConfig) -> FileLock:
     """Claim the run folder and write the run's inputs to it. The claim lasts as long as the lock is kept."""
     run = plan.run
     run.path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(run.path / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise ArenaError(f"Another run is using {run.path}. Set trainer.default_local_dir.") from None
+    lock = claim(run)
     own = plan.checkpoint is not None and plan.checkpoint.parent.samefile(run.path)
     if own and plan.finished:
         return lock
@@ -121,6 +132,45 @@ def open_run(plan: Plan, config: DictConfig) -> FileLock:
     return lock
 
 
+def claim(run: RunFolder) -> FileLock:
+    lock = FileLock(run.lock)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise ArenaError(f"Another run is using {run.path}. Set trainer.default_local_dir.") from None
+    return lock
+
+
+def shape_of(config: DictConfig, key: str) -> Any:
+    """The transformers config of the model at `key`."""
+    from transformers import AutoConfig
+
+    model = OmegaConf.select(config, key)
+    try:
+        return AutoConfig.from_pretrained(model.path, trust_remote_code=model.trust_remote_code)
+    except (OSError, ValueError) as error:
+        raise ArenaError(f"{key}.path: cannot load a model from {model.path!r}: {error}") from None
+
+
+def _follow_older_keys(config: DictConfig) -> None:
+    optim = config.actor_rollout_ref.actor.optim
+    if optim.warmup_style is not None:
+        optim.lr_scheduler_type, optim.warmup_style = optim.warmup_style, None
+
+
+def _settle_compute(config: DictConfig, here: bool) -> list[str]:
+    """Returns the header's lines about it."""
+    lines = []
+    # The critic first: it takes over the policies' settings as they were asked for.
+    if config.critic.enable:
+        attention = settle_attention(config, "critic.model", shape_of(config, "critic.model"), here)
+        lines.append(f"critic      {config.critic.model.path}, {precision_of(config.critic.fsdp)}, {attention}")
+    attention = settle_attention(config, MODEL, shape_of(config, MODEL), here)
+    ranks = config.trainer.nnodes * config.trainer.n_gpus_per_node
+    precision = precision_of(config.actor_rollout_ref.actor.fsdp_config)
+    return [f"training    {precision} on {ranks} rank{'s' * (ranks > 1)}, {attention}", *lines]
+
+
 def _course(config: DictConfig, arena: Arena) -> Course:
     data, settings = config.data, arena.settings
     train, val = read_splits(config, settings)
@@ -138,18 +188,15 @@ def _course(config: DictConfig, arena: Arena) -> Course:
 
 
 def _check_model(config: DictConfig, settings: Settings) -> None:
-    from transformers import AutoConfig
-
     from verl_arena.adapters import Adapter
 
     for policy in settings.policies.values():
         if policy.adapter:
             Adapter.load(Path(policy.adapter))
-    model, longest = settings.model, settings.max_prompt_tokens + settings.sampling.max_tokens
-    try:
-        shape = AutoConfig.from_pretrained(model.path, trust_remote_code=model.trust_remote_code).get_text_config()
-    except (OSError, ValueError) as error:
-        raise ArenaError(f"actor_rollout_ref.model.path: cannot load a model from {model.path!r}: {error}") from None
+    longest, shape = (
+        settings.max_prompt_tokens + settings.sampling.max_tokens,
+        shape_of(config, MODEL).get_text_config(),
+    )
     positions = config.actor_rollout_ref.model.override_config.get("max_position_embeddings")
     positions = positions or getattr(shape, "max_position_embeddings", longest)
     if longest > positions:

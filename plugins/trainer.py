@@ -26,8 +26,10 @@ from verl_arena.plugins.config import import_user_files, schedule_of, settings_o
 from verl_arena.plugins.critic import CriticUpdates
 from verl_arena.plugins.episodes import EpisodeManager, start_workers
 from verl_arena.plugins.problems import data_seed
+from verl_arena.plugins.resources import wait_for_nodes
 from verl_arena.plugins.rollout import wake_with_adapters
 from verl_arena.plugins.stopping import Stopped, check_stop
+from verl_arena.plugins.throughput import throughput_metrics
 from verl_arena.plugins.worker import AnyDeviceWorker, PolicyWorker
 from verl_arena.problem import Problem
 from verl_arena.recipe import Stage
@@ -55,6 +57,8 @@ class ArenaTrainer(CriticUpdates):
         self._changed = set(self.settings.policies)
         self._idle_steps = 0
         self.valued = []
+        # verl's profiler hooks move these on from step to step.
+        self.prev_step_profile = self.curr_step_profile = False
 
     def fit(self, agent_loop_manager: EpisodeManager) -> None:
         self.episodes, trainer = agent_loop_manager, self.config.trainer
@@ -64,6 +68,7 @@ class ArenaTrainer(CriticUpdates):
         self.episodes.share(self.recipe.snapshot())
         self.episodes.while_waiting = functools.partial(check_stop, self.run)
         self._done = self.global_steps
+        self.curr_step_profile = self.global_steps + 1 in (self.config.global_profiler.steps or ())
         try:
             self._train()
         except Stopped:
@@ -79,14 +84,16 @@ class ArenaTrainer(CriticUpdates):
             self.global_steps += 1
             self.timing_raw: dict[str, float] = {}
             with marked_timer("step", self.timing_raw):
-                metrics = self._train_step()
+                self._start_profiling()
+                metrics, episodes = self._train_step()
+                self._stop_profiling()
             self._done = self.global_steps
             try:
                 if self._due(trainer.test_freq):
                     with marked_timer("testing", self.timing_raw):
                         metrics |= self._validate()
             finally:
-                self._log(metrics | {f"timing_s/{name}": seconds for name, seconds in self.timing_raw.items()})
+                self._log(metrics | throughput_metrics(episodes, self.timing_raw, self.actor_rollout_wg.world_size))
             stalled = self._idle_steps >= self.settings.arena.max_idle_steps
             if self._due(trainer.save_freq) or (stalled and trainer.save_freq > 0):
                 self._save_checkpoint(self.global_steps)
@@ -97,11 +104,11 @@ class ArenaTrainer(CriticUpdates):
                     "the problems may be too hard or too easy, or the reward may not find the answer."
                 )
 
-    def _train_step(self) -> dict[str, float]:
+    def _train_step(self) -> tuple[dict[str, float], list[Episode]]:
         step = self.global_steps
         with marked_timer("gen", self.timing_raw):
             episodes = self.episodes.train(self._batch(), self.config.actor_rollout_ref.rollout.n, step)
-            self.checkpoint_manager.sleep_replicas()
+            self.on_sample_end()  # The samplers sleep.
         metrics, learners = training_metrics(episodes), self.recipe.learners(step)
         for policy in self.settings.policies:
             learned = self._learn(policy, episodes if policy in learners else [])
@@ -115,7 +122,7 @@ class ArenaTrainer(CriticUpdates):
         for first, second in itertools.combinations(self.adapters, 2):
             metrics[f"distance/{first}-{second}"] = self.adapters[first].distance(self.adapters[second])
         self.run.write_episodes("train", step, episodes)
-        return metrics
+        return metrics, episodes
 
     def _batch(self) -> list[Problem]:
         data, step = self.config.data, self.global_steps
@@ -190,6 +197,7 @@ class ArenaTrainer(CriticUpdates):
         )
 
     def _init_resource_pool_mgr(self) -> None:
+        wait_for_nodes(self.config, self.run.announce, functools.partial(check_stop, self.run))
         super()._init_resource_pool_mgr()
         for role in self.role_worker_mapping:
             self.role_worker_mapping[role] = ray.remote(AnyDeviceWorker if role == Role.Critic else PolicyWorker)

@@ -14,11 +14,11 @@ from verl.utils.metric import reduce_metrics
 
 from verl_arena.episode import Turn
 from verl_arena.plugins.advantages import GROUP_RELATIVE, groups_of, is_flat
-from verl_arena.plugins.batches import clear, put_turns, read, select, write
+from verl_arena.plugins.batches import clear, columns_of, put_turns, read, select, write
 from verl_arena.plugins.loss import GAP, ON_POLICY, TOKENS
 
 # Columns with a value for each response token, which verl's padding would copy from a row of another length.
-_PER_TOKEN = ("old_log_probs", "ref_log_prob", "advantages", "returns", "rollout_is_weights", "values")
+_PER_TOKEN = {"old_log_probs", "ref_log_prob", "advantages", "returns", "rollout_is_weights", "values"}
 
 
 class PolicyUpdates(PPOTrainerSync):
@@ -26,6 +26,7 @@ class PolicyUpdates(PPOTrainerSync):
 
     valued: list[KVBatchMeta]
     """With a critic: the step's batches so far, kept for its update."""
+    _primed = False
 
     def update_policy(self, policy: str, turns: Sequence[Turn], lr: float) -> dict[str, float]:
         """Write each turn's advantage, and update the policy if there is anything to learn."""
@@ -37,6 +38,7 @@ class PolicyUpdates(PPOTrainerSync):
             if not on_policy:
                 metrics["logprob_gap"] = self._old_log_probs(batch, turns, upstream)
             if self.use_reference_policy:
+                self._prime(turns[0])
                 with marked_timer("ref", self.timing_raw), self._padded(batch) as padded:
                     self._compute_ref_log_prob(padded, upstream)
             if self.use_critic:
@@ -67,6 +69,19 @@ class PolicyUpdates(PPOTrainerSync):
         kept = {k.removeprefix("actor/"): float(v) for k, v in upstream.items() if not k.startswith(dropped)}
         return metrics | kept | {"lr": lr}
 
+    def _prime(self, turn: Turn) -> None:
+        """Make sure that the model's first pass ever is one with the adapters on.
+
+        FSDP2 takes the gradients' dtype from the weights that are trainable in that pass, and the reference pass
+        freezes them all. A bf16 update would then hand bf16 gradients to fp32 weights.
+        """
+        if not self._primed:
+            alone = put_turns([turn])
+            with self._padded(alone) as padded:
+                self._compute_old_log_prob(padded, {})
+            clear(alone.keys)
+            self._primed = True
+
     def _on_policy(self) -> bool:
         """With one optimizer step, the old log-probs are the update's own, unless the advantages need them before."""
         actor, algorithm = self.config.actor_rollout_ref.actor, self.config.algorithm
@@ -95,7 +110,8 @@ class PolicyUpdates(PPOTrainerSync):
         padding = sorted(set(padded.keys) - set(batch.keys))
         try:
             if padding:
-                write(padding, {name: [torch.zeros(1)] * len(padding) for name in read(padding, *_PER_TOKEN)})
+                copied = sorted(_PER_TOKEN & columns_of(padding[0]))
+                write(padding, {name: [torch.zeros(1)] * len(padding) for name in copied})
             yield padded
         finally:
             if padding:
@@ -122,8 +138,9 @@ class PolicyUpdates(PPOTrainerSync):
     ) -> tuple[list[bool], dict[str, float]]:
         """Returns which turns have an advantage, and counts of those that cannot."""
         self._compute_advantage(select(batch), upstream)
-        data = read(batch.keys, "advantages", "rm_scores", "token_level_rewards")
-        rewards = torch.stack([row.sum() for row in data.get("token_level_rewards") or data["rm_scores"]])
+        paid = "token_level_rewards" if self.config.algorithm.use_kl_in_reward else "rm_scores"
+        data = read(batch.keys, "advantages", paid)
+        rewards = torch.stack([row.sum() for row in data[paid]])
         advantages, groups = data["advantages"], groups_of(turn.group for turn in turns)
         flat = [group for group in groups if is_flat(rewards[group])]
         rounded = [row for group in flat for row in group if advantages[row].any()]

@@ -12,11 +12,9 @@ from verl.utils.device import get_device_name, get_torch_device, set_expandable_
 from verl.utils.distributed import initialize_global_process_group_ray
 from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
+from verl_arena import attention  # noqa: F401 - registers packed SDPA
 from verl_arena.checkpoint import PolicyState
-from verl_arena.plugins import (
-    cpu_engine,  # noqa: F401 - registers the engine
-    startup,
-)
+from verl_arena.plugins import cpu_engine, startup, value_engine  # noqa: F401 - the engines register themselves
 from verl_arena.plugins.bank import PolicyBank
 from verl_arena.plugins.loss import informed_loss
 

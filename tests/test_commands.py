@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.runs import ROOT, TOY, write_problems
 from verl_arena import versions
 from verl_arena.plugins.config import compose, make_paths_absolute, settings_of
-from verl_arena.tools.main import main
+from verl_arena.tools.main import VERBS, main
 
 COMMIT = "0123456789" * 4
 
@@ -94,3 +94,12 @@ def test_credit_prints_each_role_and_message(tiny, tmp_path, capsys):
         text in printed for text in ("credit by shapley", "6 episodes", "solver #2", "first error", "wrong: What")
     )
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 6
+
+
+@pytest.mark.parametrize("verb", ["", *VERBS])
+def test_help_is_printed(verb, capsys):
+    with pytest.raises(SystemExit) as ended:
+        main([*verb.split(), "--help"])
+    printed = " ".join(capsys.readouterr().out.split())
+    assert ended.value.code == 0 and printed.startswith(f"usage: verl-arena {verb}") and "%%" not in printed
+    assert ("a 95% interval" in printed) == (verb in ("", "eval"))

@@ -64,8 +64,8 @@ def _why_not(probe: subprocess.CompletedProcess[str]) -> str:
 def _hardware(gpus: list[str]) -> str:
     if not gpus:
         return f"no GPU, {os.cpu_count()} cores: runs default to hardware=cpu scale=demo"
-    missing = [name for name in ("vllm", "flash-attn") if not installed(name)]
-    needs = f", which needs {' and '.join(missing)}: see docs/gpu.md" if missing else ""
+    needs = "" if installed("vllm") else ", which needs vllm: see docs/gpu.md"
+    needs += "" if installed("flash-attn") else ". Without flash-attn, training runs on SDPA"
     return f"{len(gpus)} x {gpus[0]}: runs default to scale=paper hardware=gpu{needs}"
 
 

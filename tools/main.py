@@ -10,7 +10,7 @@ from pathlib import Path
 
 from verl_arena.errors import ArenaError
 
-VERBS = ("doctor", "new", "data", "fetch", "eval", "credit", "report", "export", "serve", "index", "search")
+VERBS = ("doctor", "new", "data", "fetch", "check", "eval", "credit", "report", "export", "serve", "index", "search")
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -21,8 +21,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     for name in VERBS:
         module = importlib.import_module(f"verl_arena.tools.{name}")
         text = module.__doc__ or ""
+        # argparse reads a help text as a format string.
+        summary = text.splitlines()[0].replace("%", "%%")
         verb = verbs.add_parser(
-            name, help=text.splitlines()[0], description=text, formatter_class=argparse.RawDescriptionHelpFormatter
+            name, help=summary, description=text, formatter_class=argparse.RawDescriptionHelpFormatter
         )
         module.add_arguments(verb)
         verb.set_defaults(run=module.run)

@@ -27,6 +27,7 @@ arena:
   max_turns: 100
   max_idle_steps: 20
   resume_on_other_base: false
+  resource_timeout: 600
 
 data:
   train_files: null
@@ -43,6 +44,8 @@ actor_rollout_ref:
     strategy: fsdp2
     ppo_mini_batch_size: ${data.train_batch_size}
     use_dynamic_bsz: true
+    optim:
+      clip_grad: ${..grad_clip}  # verl has both keys, and reads only this one
   rollout:
     n: 8
     tensor_model_parallel_size: 1
@@ -54,12 +57,23 @@ critic:
   enable: ${arena.needs_critic:${algorithm.adv_estimator}}
   strategy: fsdp2
   ppo_epochs: 1
+  ppo_mini_batch_size: ${data.train_batch_size}
   ppo_max_token_len_per_gpu: ${actor_rollout_ref.actor.ppo_max_token_len_per_gpu}
   ppo_infer_max_token_len_per_gpu: ${.ppo_max_token_len_per_gpu}
   model:
     path: ${actor_rollout_ref.model.path}
     trust_remote_code: ${actor_rollout_ref.model.trust_remote_code}
     use_remove_padding: ${actor_rollout_ref.model.use_remove_padding}
+  optim:
+    clip_grad: ${..grad_clip}
+  fsdp:
+    ulysses_sequence_parallel_size: ${..ulysses_sequence_parallel_size}
+
+# Each unit takes one of Ray's CPUs, and a step's turns are few.
+transfer_queue:
+  backend:
+    SimpleStorage:
+      num_data_storage_units: 1
 
 # Answers are graded in the episode workers.
 reward:

@@ -7,7 +7,6 @@ actor_rollout_ref:
     override_config:
       attn_implementation: sdpa
   actor:
-    use_torch_compile: false
     ppo_max_token_len_per_gpu: ${arena.pass_tokens:1024,${data.max_prompt_length},${data.max_response_length}}
     fsdp_config:
       use_torch_compile: false
@@ -34,11 +33,6 @@ critic:
     use_torch_compile: false
     mixed_precision:
       param_dtype: fp32
-
-transfer_queue:
-  backend:
-    SimpleStorage:
-      num_data_storage_units: 1
 
 trainer:
   device: cpu

@@ -1,10 +1,10 @@
 # @package _global_
-# FSDP2 in bf16 with FlashAttention and packed sequences, and a vLLM server on each GPU.
+# FSDP2 in bf16 with packed sequences, and a vLLM server on each GPU.
 actor_rollout_ref:
   model:
     use_remove_padding: true
     override_config:
-      attn_implementation: flash_attention_2
+      attn_implementation: null  # FlashAttention where it is installed, and otherwise SDPA
   actor:
     ppo_max_token_len_per_gpu: ${arena.pass_tokens:16384,${data.max_prompt_length},${data.max_response_length}}
     entropy_from_logits_with_chunking: true

@@ -17,8 +17,9 @@ _LAYOUT = (
     ("Policies", r"(?P<title>critic/vf_loss)"),
     ("Roles", r"role/(?P<line>[^/]+)/(?P<title>acc|reward|tokens|truncated|reward/.+)"),
     ("Cost", r"(?P<title>timing_s)/(?P<line>step|gen|update_actor)"),
-    ("Cost", r"(?P<title>cost/.+)"),
-    (None, r"(val/)?(policy|role|seating|source|count|cost|timing_s|train|critic)/.*|step|credit/.+/standard_error"),
+    ("Cost", r"(?P<title>cost/.+|perf/throughput)"),
+    (None, r"(val/)?(policy|role|seating|source|count|cost|train|critic)/.*|step|credit/.+/standard_error"),
+    (None, r"(timing_s|timing_per_token_ms|perf)/.*"),
     ("The recipe's own", r"(?P<title>(val/)?(credit|blame/role|routing/share|scope/gate|pool/lost))/(?P<line>[^/]+)"),
     ("The recipe's own", r"(?:(?P<line>val)/)?(?P<title>.+)"),
 )

@@ -1,0 +1,1 @@
+"""Two policies against plain verl with one, on GPUs."""
