@@ -5,13 +5,19 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 
 from verl_arena.errors import ArenaError
 
 FP32 = 4
 _ADAM = 3 * FP32
 """A trained weight and its two moments."""
+
+
+def is_plain_language_model(shape: Any) -> bool:
+    """Whether transformers builds it from this config, with attention and no other modality."""
+    known = type(shape) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(shape, "auto_map", ())
+    return known and shape.get_text_config() is shape and hasattr(shape, "num_attention_heads")
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ from omegaconf import DictConfig, OmegaConf
 from verl.utils.torch_dtypes import PrecisionType
 
 from verl_arena.errors import ArenaError
-from verl_arena.memory import ModelSize
+from verl_arena.memory import ModelSize, is_plain_language_model
 from verl_arena.plugins.attention import precision_of
 from verl_arena.plugins.keys.paths import ACTOR, MODEL, ROLLOUT
-from verl_arena.plugins.preflight import Plan, shape_of
+from verl_arena.plugins.models import shape_of
+from verl_arena.plugins.preflight import Plan
 from verl_arena.rehearsal import generations_an_episode
 from verl_arena.samplers.embedded import device_memory
 
@@ -18,6 +19,8 @@ from verl_arena.samplers.embedded import device_memory
 def generation_lines(plan: Plan, config: DictConfig) -> list[str]:
     if any(line.startswith("generations") for line in plan.header):
         return []  # The recipe has counted its own.
+    if not plan.train:
+        return ["generations unknown, because the recipe makes its problems as it goes"]
     try:
         each = generations_an_episode(plan.arena, plan.train[0])
     except ArenaError as error:
@@ -34,7 +37,10 @@ def memory_lines(plan: Plan, config: DictConfig, here: bool) -> list[str]:
     model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
     options: Any = OmegaConf.to_container(model, resolve=True)
     lora = {"r": model.lora_rank, **{key: options[key] for key in ("target_modules", "exclude_modules")}}
-    size = ModelSize.of(shape_of(config, MODEL), lora, model.trust_remote_code)
+    shape = shape_of(config, MODEL)
+    if not is_plain_language_model(shape):
+        return [f"memory      unknown for a model of the type {shape.model_type}"]
+    size = ModelSize.of(shape, lora, model.trust_remote_code)
     resident, a_pass = _training_bytes(config, size, len(plan.arena.settings.policies))
     longest = config.data.max_prompt_length + config.data.max_response_length
     number = _bytes_of(rollout.dtype) / rollout.tensor_model_parallel_size

@@ -93,15 +93,18 @@ def _size_own_ray(config: DictConfig) -> None:
 def _environment(config: DictConfig) -> dict[str, str]:
     """For Ray's processes."""
     environment = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
-    if not torch.version.hip:
-        # Slurm sets AMD's variables beside NVIDIA's, and verl's worker raises at that.
-        environment |= {"ROCR_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+    if os.environ.get("ROCR_VISIBLE_DEVICES") and not torch.version.hip:
+        # Slurm sets AMD's variable beside NVIDIA's, and verl's worker raises at that.
+        environment["ROCR_VISIBLE_DEVICES"] = ""
     if config.trainer.device != "cpu":
         return environment
     # Ray would give each process one thread.
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, _cores() // config.trainer.n_gpus_per_node))
     # The driver's platform was fixed before there was a config, so only Ray's processes can be told.
     environment |= {"VERL_PLATFORM": CPU_PLATFORM, "OMP_NUM_THREADS": threads, "TQ_NUM_THREADS": threads}
+    if config.trainer.n_gpus_per_node > 1:
+        # Each of vLLM's servers would bind itself to the same cores.
+        environment["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
     if not names_cluster(config):
         # The ranks meet through a file, because torch's TCP store would listen on every interface.
         store = Path(tempfile.gettempdir(), f"verl-arena-{uuid.uuid4().hex}")

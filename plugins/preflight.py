@@ -3,7 +3,6 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
@@ -12,12 +11,11 @@ from verl_arena.arena import Arena
 from verl_arena.data.order import fingerprint
 from verl_arena.data.selection import fitting
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.attention import precision_of, settle_attention
 from verl_arena.plugins.cluster import ship_user_files
 from verl_arena.plugins.config import import_user_files, make_paths_absolute, settings_of
 from verl_arena.plugins.hardware import check_hardware, check_this_machine, configure_backends, names_cluster
 from verl_arena.plugins.keys import notes_on_keys
-from verl_arena.plugins.keys.paths import MODEL
+from verl_arena.plugins.models import check_model, settle_compute
 from verl_arena.plugins.problems import read_splits
 from verl_arena.plugins.refusals import refuse_as_verl_would, refuse_unsupported
 from verl_arena.problem import Problem
@@ -56,8 +54,8 @@ def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
     refuse_unsupported(config, settings)
     if here:
         check_this_machine(config)
-    _check_model(config, settings)
-    compute = _settle_compute(config, here)
+    check_model(config, settings)
+    compute = settle_compute(config, here)
     arena = Arena(settings)
     own = arena.recipe.course()
     course = own or _course(config, arena)
@@ -141,34 +139,10 @@ def claim(run: RunFolder) -> FileLock:
     return lock
 
 
-def shape_of(config: DictConfig, key: str) -> Any:
-    """The transformers config of the model at `key`."""
-    from transformers import AutoConfig
-
-    model = OmegaConf.select(config, key)
-    try:
-        return AutoConfig.from_pretrained(model.path, trust_remote_code=model.trust_remote_code)
-    except (OSError, ValueError) as error:
-        raise ArenaError(f"{key}.path: cannot load a model from {model.path!r}: {error}") from None
-
-
 def _follow_older_keys(config: DictConfig) -> None:
     optim = config.actor_rollout_ref.actor.optim
     if optim.warmup_style is not None:
         optim.lr_scheduler_type, optim.warmup_style = optim.warmup_style, None
-
-
-def _settle_compute(config: DictConfig, here: bool) -> list[str]:
-    """Returns the header's lines about it."""
-    lines = []
-    # The critic first: it takes over the policies' settings as they were asked for.
-    if config.critic.enable:
-        attention = settle_attention(config, "critic.model", shape_of(config, "critic.model"), here)
-        lines.append(f"critic      {config.critic.model.path}, {precision_of(config.critic.fsdp)}, {attention}")
-    attention = settle_attention(config, MODEL, shape_of(config, MODEL), here)
-    ranks = config.trainer.nnodes * config.trainer.n_gpus_per_node
-    precision = precision_of(config.actor_rollout_ref.actor.fsdp_config)
-    return [f"training    {precision} on {ranks} rank{'s' * (ranks > 1)}, {attention}", *lines]
 
 
 def _course(config: DictConfig, arena: Arena) -> Course:
@@ -185,25 +159,6 @@ def _course(config: DictConfig, arena: Arena) -> Course:
     dropped = read - len(train) - len(val)
     line = f"data        {len(train)} to train, {len(val)} to validate" + (f", {dropped} too long" if dropped else "")
     return Course(train, val, header=(line,))
-
-
-def _check_model(config: DictConfig, settings: Settings) -> None:
-    from verl_arena.adapters import Adapter
-
-    for policy in settings.policies.values():
-        if policy.adapter:
-            Adapter.load(Path(policy.adapter))
-    longest, shape = (
-        settings.max_prompt_tokens + settings.sampling.max_tokens,
-        shape_of(config, MODEL).get_text_config(),
-    )
-    positions = config.actor_rollout_ref.model.override_config.get("max_position_embeddings")
-    positions = positions or getattr(shape, "max_position_embeddings", longest)
-    if longest > positions:
-        raise ArenaError(
-            f"data.max_prompt_length and data.max_response_length add up to {longest}, over the model's "
-            f"{positions} positions."
-        )
 
 
 def _checkpoint(config: DictConfig, settings: Settings, run: RunFolder, train: list[Problem]) -> Path | None:

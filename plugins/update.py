@@ -78,7 +78,8 @@ class PolicyUpdates(PPOTrainerSync):
         if not self._primed:
             alone = put_turns([turn])
             with self._padded(alone) as padded:
-                self._compute_old_log_prob(padded, {})
+                padded.extra_info.update(calculate_entropy=False, compute_loss=False, temperature=turn.temperature)
+                self.actor_rollout_wg.compute_log_prob(padded)
             clear(alone.keys)
             self._primed = True
 

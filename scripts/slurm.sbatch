@@ -12,20 +12,46 @@
 set -eu
 
 gpus=${SLURM_GPUS_PER_NODE##*:}
-head=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
-port=$((20000 + SLURM_JOB_ID % 10000))
 export RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
 
+# start_ray NODE ADDRESS [OPTION...]
+start_ray() {
+    # A run reserves 3 of Ray's CPUs a GPU, and 2 more. They are counters, so a node may name more than it has.
+    local cpus=$((3 * gpus + 6 > ${SLURM_CPUS_ON_NODE:-0} ? 3 * gpus + 6 : SLURM_CPUS_ON_NODE))
+    # Slurm sets AMD's variable beside NVIDIA's in every step, and verl's worker raises at that.
+    srun --nodes=1 --ntasks=1 --nodelist="$1" env -u ROCR_VISIBLE_DEVICES \
+        ray start --block --node-ip-address="$2" --num-gpus="$gpus" --num-cpus="$cpus" "${@:3}" &
+}
+
+address_of() {
+    local name
+    name=$(scontrol show node "$1" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+    python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "$name"
+}
+
 if [ "$SLURM_NNODES" -gt 1 ]; then
+    # Ray admits only processes that hold the cluster's token. srun hands this job's own to every node.
+    RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
+    export RAY_AUTH_MODE=token RAY_AUTH_TOKEN
+
+    mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+    head=$(address_of "${nodes[0]}")
+    port=$((20000 + SLURM_JOB_ID % 10000))
     export RAY_ADDRESS=$head:$port
-    srun --nodes=1 --ntasks=1 --nodelist="$head" \
-        ray start --block --head --port="$port" --num-gpus="$gpus" --include-dashboard=false &
+
+    start_ray "${nodes[0]}" "$head" --head --port="$port" --include-dashboard=false
     until ray health-check --address="$RAY_ADDRESS" 2>/dev/null; do
-        [ $((tries = ${tries:-0} + 1)) -le 60 ] || { echo "Ray's head did not start." >&2; exit 1; }
-        sleep 5
+        if ! kill -0 $! 2>/dev/null || [ $SECONDS -gt 300 ]; then
+            echo "Ray's head did not start on ${nodes[0]}." >&2
+            exit 1
+        fi
+        sleep 2
     done
-    srun --nodes=$((SLURM_NNODES - 1)) --ntasks=$((SLURM_NNODES - 1)) --exclude="$head" \
-        ray start --block --address="$RAY_ADDRESS" --num-gpus="$gpus" &
+    # The run waits for these, and says which are missing.
+    for node in "${nodes[@]:1}"; do
+        address=$(address_of "$node")
+        start_ray "$node" "$address" --address="$RAY_ADDRESS"
+    done
 fi
 
 exec python -m verl.trainer.main_ppo hardware=gpu trainer.nnodes="$SLURM_NNODES" trainer.n_gpus_per_node="$gpus" "$@"

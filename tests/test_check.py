@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import Qwen3Config
+from transformers import Gemma3Config, Qwen3Config
 
 from tests.e2e.runs import ROOT, write_problems
 from tests.support import add_checkpoint, json_server, open_config
@@ -82,6 +82,13 @@ def test_the_plan_has_the_models_roles_problems_generations_and_memory(check):
 def test_ranks_share_the_base_and_the_critic(check):
     printed = check("agon", *ON_A_GPU, "trainer.n_gpus_per_node=4", "algorithm.adv_estimator=gae")
     assert "base 0.56 GiB, policies 0.07 GiB, critic 2.22 GiB" in printed
+
+
+def test_a_model_of_several_modalities_passes_with_no_estimate(check):
+    Gemma3Config(architectures=["Gemma3ForConditionalGeneration"]).save_pretrained("other")
+    byte_tokenizer().save_pretrained("other")
+    printed = check("agon", *ON_A_GPU, f"{MODEL}.path=other")
+    assert "memory      unknown for a model of the type gemma3" in printed and printed.endswith("from starting.\n")
 
 
 def test_replays_are_counted_and_neither_an_endpoint_nor_the_reward_is_called(check):

@@ -47,7 +47,11 @@ def test_a_gpu_machine_with_few_cores_gives_ray_the_cpus_that_the_run_reserves(g
 def test_several_nodes_join_a_cluster_and_never_start_a_ray_of_their_own():
     init = ray_init("trainer.n_gpus_per_node=8", "trainer.nnodes=2")
     assert (init.address, init.num_cpus) == ("auto", None)
-    assert init.runtime_env.env_vars.ROCR_VISIBLE_DEVICES == ""
+
+
+def test_the_variable_for_amd_that_slurm_sets_does_not_reach_verls_workers(monkeypatch):
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0,1")
+    assert ray_init("trainer.n_gpus_per_node=2").runtime_env.env_vars.ROCR_VISIBLE_DEVICES == ""
 
 
 def test_what_a_cluster_lacks_is_named():

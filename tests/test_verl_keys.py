@@ -22,7 +22,7 @@ ENTRIES = [*HONOURED, *HARMLESS, *FIXED, *TIED]
 
 @functools.cache
 def agon(*overrides):
-    return compose(["+recipe=agon", "hardware=twin", *overrides])
+    return compose(["+recipe=agon", "hardware=twin", "algorithm.adv_estimator=gae", *overrides])
 
 
 def test_every_key_of_verls_is_classified():
@@ -78,6 +78,7 @@ def test_an_option_that_would_change_the_run_in_verl_is_refused(override):
 def test_values_that_mean_the_same_are_taken():
     same = [f"{ROLLOUT}.response_length=12288", f"{ACTOR}.checkpoint.save_contents=[extra,model,optimizer]"]
     assert refuse_keys(agon(*same, f"{ACTOR}.ppo_mini_batch_size=4")) is None
+    assert refuse_keys(agon("critic.enable=false", "critic.ppo_mini_batch_size=4")) is None
 
 
 def test_a_key_that_is_set_in_vain_gets_a_note():

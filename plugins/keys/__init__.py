@@ -30,12 +30,15 @@ def classify(key: str) -> tuple[Kind, str] | None:
 
 
 def refuse_keys(config: DictConfig) -> None:
+    def counts(key: str) -> bool:
+        return bool(config.critic.enable) or not key.startswith("critic.")
+
     for key, (allowed, why) in FIXED.items():
-        if (value := OmegaConf.select(config, key)) not in allowed:
+        if counts(key) and (value := OmegaConf.select(config, key)) not in allowed:
             raise ArenaError(f"{key}={value} is not supported: {why}.")
     for key, other in TIED.items():
         value, wanted = OmegaConf.select(config, key), OmegaConf.select(config, other)
-        if value != wanted:
+        if counts(key) and value != wanted:
             raise ArenaError(f"{key}={value} is not supported: it must equal {other}={wanted}, which is what counts.")
     # Unresolved, since resolving ours imports the trainer.
     if (mode := _leaves(config.trainer.v1)["trainer_mode"]) in _VERLS_TRAINERS:

@@ -58,10 +58,10 @@ def end_tree(started):
     started.wait()
 
 
-def probed(**env):
-    """The override and environment that swap in the trainer of `toy/probes.py`."""
+def probed(module="probes", **env):
+    """The override and environment that swap in the trainer of a module in `toy/`."""
     paths = [str(TOY), *filter(None, [env.pop("PYTHONPATH", None), os.environ.get("PYTHONPATH")]), str(ROOT)]
-    return "trainer.v1.trainer_mode=${arena.trainer:probes}", {"PYTHONPATH": os.pathsep.join(paths), **env}
+    return f"trainer.v1.trainer_mode=${{arena.trainer:{module}}}", {"PYTHONPATH": os.pathsep.join(paths), **env}
 
 
 def small_agon(model, problems):

@@ -1,5 +1,6 @@
-"""The GPU path: FSDP2 in bf16, FlashAttention, packed sequences, offloading, and vLLM that sleeps and wakes."""
+"""The GPU path: FSDP2 in bf16, packed sequences, offloading, and vLLM that sleeps and wakes."""
 
+import importlib.util
 import json
 import shutil
 
@@ -30,9 +31,14 @@ TWO_GPUS = "trainer.n_gpus_per_node=2"
 OFFLOAD = [f"{ACTOR}.fsdp_config.param_offload=true", f"{ACTOR}.fsdp_config.optimizer_offload=true"]
 OFFLOAD_POLICY = [f"{ACTOR}.fsdp_config.offload_policy=true"]
 PADDED = [f"{MODEL}.use_remove_padding=false", f"{MODEL}.override_config.attn_implementation=sdpa"]
+ULYSSES = f"{ACTOR}.ulysses_sequence_parallel_size=2"
+ON_SDPA = f"{MODEL}.override_config.attn_implementation=sdpa"
+HAS_FLASH = importlib.util.find_spec("flash_attn") is not None
 
 ON_VLLM = {
     "resident": [],
+    "kl_loss": [f"{ACTOR}.use_kl_loss=true"],
+    "ppo": ["algorithm.adv_estimator=gae"],
     "offloaded": OFFLOAD,
     "two_replicas": [TWO_GPUS],
     "tensor_parallel": [TWO_GPUS, f"{ROLLOUT}.tensor_model_parallel_size=2"],
@@ -40,7 +46,8 @@ ON_VLLM = {
 LAYOUTS = {
     "packed": [],
     "two_ranks": [TWO_GPUS],
-    "ulysses": [TWO_GPUS, f"{ACTOR}.ulysses_sequence_parallel_size=2"],
+    "packed_on_sdpa": [ON_SDPA],
+    "ulysses": [TWO_GPUS, ULYSSES],
 }
 RESUMED = {
     "offloaded": OFFLOAD,
@@ -51,10 +58,12 @@ RESUMED = {
 needs_two_gpus = pytest.mark.skipif(
     torch.cuda.device_count() < 2, reason=f"needs 2 GPUs, and torch sees {torch.cuda.device_count()}"
 )
+needs_flash = pytest.mark.skipif(not HAS_FLASH, reason="needs flash-attn")
 
 
 def cases(table):
-    return [pytest.param(own, id=name, marks=[needs_two_gpus] * (TWO_GPUS in own)) for name, own in table.items()]
+    needs = {TWO_GPUS: needs_two_gpus, ULYSSES: needs_flash}
+    return [pytest.param(own, id=name, marks=[needs[o] for o in own if o in needs]) for name, own in table.items()]
 
 
 def agon_on_vllm(tiny, problems):
@@ -110,8 +119,9 @@ def padded(tiny, problems, tmp_path_factory):
     return folder / "run"
 
 
-def test_flash_attention_is_active(run):
-    assert json.loads((run / "probes.json").read_text())["attention"] == "flash_attention_2"
+def test_flash_attention_is_active_where_it_is_installed(run):
+    expected = "flash_attention_2" if HAS_FLASH else "packed_sdpa"
+    assert json.loads((run / "probes.json").read_text())["attention"] == expected
 
 
 def test_each_policy_matches_between_sampler_and_trainer(run, tiny):

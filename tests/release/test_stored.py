@@ -12,6 +12,12 @@ from tests.release import stored
 from verl_arena.tools.main import main
 
 RUNS = list(stored.commands(""))
+RESUMED = {
+    "agon": pytest.mark.release,
+    "scope": pytest.mark.release,
+    "ppo": pytest.mark.recipes,
+    "routing": pytest.mark.recipes,
+}
 
 
 @pytest.fixture(scope="module")
@@ -80,8 +86,7 @@ def test_a_stored_index_finds_what_it_found_then(root, expected):
 
 
 @pytest.mark.e2e
-@pytest.mark.release
-@pytest.mark.parametrize("name", ["agon", "ppo", "routing", "scope"])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=lane) for name, lane in RESUMED.items()])
 def test_a_stored_run_resumes_and_repeats_its_last_step(name, tmp_path):
     root = stored.unpack("0.1.0", tmp_path / "stored")
     run = root / name / "run"

@@ -1,0 +1,104 @@
+"""The GPU's settings on a CPU: bf16, packed sequences, gradient checkpointing, dynamic batches and two ranks."""
+
+import functools
+import json
+import os
+
+import pytest
+from omegaconf import OmegaConf
+
+from benchmarks import testbed
+from tests.e2e import twin
+from tests.e2e.runs import ROOT, probed, start, steps, tensors
+from tests.release import stored
+from tests.support import open_config
+from verl_arena.plugins.config import compose
+
+pytestmark = [pytest.mark.e2e, pytest.mark.twin]
+
+RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
+FAMILIES = {"shapley": ("shapley", "cofi"), "scope": ("scope",), "agon": ("agon", "grpo")}
+"""The recipe that verl is started with, and the beginnings of the names of all that share its loss and its start."""
+SAMPLERS = {"agon": "vllm", "shapley": "embedded", "scope": "embedded"}
+"""Both run in bf16. Two vLLM servers double the time that a start takes, so only one start has them."""
+BF16_GAP = 0.5
+"""The most that the sampler's and the trainer's log-probs may differ by, with what top-p adds."""
+
+
+def leader_of(recipe):
+    (leader,) = [leader for leader, names in FAMILIES.items() if recipe.startswith(names)]
+    return leader
+
+
+def held_by_workers(run):
+    """The settings that a start fixes. The trainer sets the rate anew in each update."""
+    config = OmegaConf.to_container(OmegaConf.load(run / "config.yaml"))
+    model, actor = (config["actor_rollout_ref"][part] for part in ("model", "actor"))
+    return model, actor, config["algorithm"]
+
+
+@pytest.fixture(scope="module")
+def run_of(tiny, problems, tmp_path_factory):
+    home = tmp_path_factory.mktemp("twin")
+
+    @functools.cache
+    def facts():
+        """Teaching the model its formats takes minutes, and the stored runs have one."""
+        return stored.unpack("0.1.0", home / "stored") / "scope" / testbed.FOLDER
+
+    def overrides(recipe):
+        own = twin.on_facts(recipe, facts()) if recipe.startswith("scope") else twin.on_problems(recipe, tiny, problems)
+        return [*own, "hardware=twin", f"actor_rollout_ref.rollout.name={SAMPLERS[leader_of(recipe)]}"]
+
+    @functools.cache
+    def train(leader):
+        others = [recipe for recipe in RECIPES if leader_of(recipe) == leader != recipe]
+        for recipe in others:
+            open_config(compose([*overrides(recipe), f"trainer.default_local_dir={home / recipe / 'run'}"]))
+        trainer, env = probed("relay", RELAY=os.pathsep.join(str(home / recipe / "run") for recipe in others))
+        # vLLM would spend minutes on compiling C++ for its sampling step.
+        return start(home / leader, *overrides(leader), trainer, env={**env, "TORCHDYNAMO_DISABLE": "1"}, check=False)
+
+    def run_of(recipe):
+        done, log = train(leader_of(recipe)), home / leader_of(recipe) / "run/verl.log"
+        assert done.returncode == 0, done.stdout + done.stderr + (log.read_text()[-6000:] if log.exists() else "")
+        return home / recipe / "run", done.stdout
+
+    return run_of
+
+
+@pytest.mark.parametrize("leader", FAMILIES)
+def test_the_workers_have_the_gpus_layout_and_the_run_says_so(run_of, leader):
+    run, printed = run_of(leader)
+    assert json.loads((run / "layout.json").read_text()) == {
+        "attention": "packed_sdpa",
+        "packed": True,
+        "checkpointing": True,
+        "compute": "torch.bfloat16",
+        "dynamic": True,
+        "ranks": 2,
+    }
+    assert f"{SAMPLERS[leader]} sampler" in printed and "bf16 on 2 ranks, packed sequences on SDPA" in printed
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_recipe_takes_a_step_with_its_papers_loss(run_of, recipe):
+    run, _ = run_of(recipe)
+    assert held_by_workers(run) == held_by_workers(run_of(leader_of(recipe))[0])
+    rows = steps(run)
+    updates = json.loads((run / f"global_step_{len(rows)}/manifest.json").read_text())["updates"]
+    assert set(updates.values()) == {1}
+    for policy in updates:
+        (row,) = [row for row in rows if row[f"policy/{policy}/updated"]]
+        assert 0 < row[f"policy/{policy}/grad_norm"] < 1e3
+        assert row[f"policy/{policy}/logprob_gap"] < BF16_GAP
+        assert (f"policy/{policy}/kl_loss" in row) == (leader_of(recipe) != "agon")
+        assert {str(tensor.dtype) for tensor in tensors(run, len(rows), policy).values()} == {"torch.float32"}
+
+
+def test_verls_throughput_metrics_are_logged(run_of):
+    (row,) = steps(run_of("agon")[0])
+    answers = row["count/episodes"] * row["train/tokens"]
+    assert row["timing_per_token_ms/gen"] == pytest.approx(1000 * row["timing_s/gen"] / answers)
+    assert row["perf/throughput"] == pytest.approx(row["perf/total_num_tokens"] / row["timing_s/step"] / 2)
+    assert row["perf/total_num_tokens"] > answers

@@ -1,0 +1,53 @@
+"""A trainer that goes on to further runs on the workers and samplers that it has, since a start takes minutes.
+
+`RELAY` names their run folders, each prepared as the driver would. Their models and losses must be the first run's.
+"""
+
+import json
+import os
+
+import ray
+from omegaconf import OmegaConf
+from verl.trainer.ppo.v1 import register_trainer
+
+from verl_arena.checkpoint import PolicyState
+from verl_arena.plugins.episodes import EpisodeManager
+from verl_arena.plugins.trainer import ArenaTrainer
+from verl_arena.run_folder import RunFolder
+
+TRAINER_MODE = "relay"
+
+
+def layout(worker):
+    engine = next(iter(worker.worker_dict.values())).actor.engine
+    return {
+        "attention": engine.module.config._attn_implementation,
+        "packed": engine.use_remove_padding,
+        "checkpointing": engine.module.is_gradient_checkpointing,
+        "compute": str(engine._autocast_dtype),
+        "dynamic": engine.engine_config.use_dynamic_bsz,
+        "ranks": engine.get_data_parallel_size(),
+    }
+
+
+@register_trainer(TRAINER_MODE)
+class Relay(ArenaTrainer):
+    def fit(self, manager):
+        found = ray.get(self.actor_rollout_wg.workers[0].__ray_call__.remote(layout))
+        (self.run.path / "layout.json").write_text(json.dumps(found))
+        super().fit(manager)
+        for folder in filter(None, os.environ["RELAY"].split(os.pathsep)):
+            self.take_up(RunFolder(folder))
+            super().fit(EpisodeManager.create(self.get_llm_client(), self.get_reward_handles()))
+
+    def take_up(self, run):
+        # The live policy cannot be replaced, so another takes its place first.
+        self.actor_rollout_wg.add_policy("spare", PolicyState(next(iter(self.adapters.values()))))
+        self.actor_rollout_wg.select_policy("spare")
+        for worker in self.get_reward_handles():
+            ray.kill(worker)
+        self.checkpoint_manager.sleep_replicas()
+        super().__init__(OmegaConf.load(run.config))
+        self._init_dataloader()
+        self._load_checkpoint()
+        self.on_init_end()
