@@ -47,7 +47,7 @@ if [ "$SLURM_NNODES" -gt 1 ]; then
         fi
         sleep 2
     done
-    # The run waits for these, and says which are missing.
+    # The run waits for these, and says what it lacks.
     for node in "${nodes[@]:1}"; do
         address=$(address_of "$node")
         start_ray "$node" "$address" --address="$RAY_ADDRESS"
