@@ -3,7 +3,7 @@ LOCAL := scripts/local-only
 # Starting verl keeps one core busy, so two files run at a time.
 PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test test-release test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check testbed bench
+.PHONY: setup demo test test-release test-paper test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check testbed bench
 
 setup: .venv/.ready
 
@@ -17,7 +17,10 @@ test-recipes test-faults: test-%: .venv/.ready
 	$(PYTEST) -m $* tests/e2e tests/release
 
 test-release: .venv/.ready
-	$(PYTEST) --dist load -m release tests/release
+	$(PYTEST) --dist load -m 'release and not recipes' tests/release
+
+test-paper: .venv/.ready
+	$(PYTEST) --dist load -m paper tests/test_check.py
 
 test-vllm: .venv-vllm/.ready
 	$(LOCAL) .venv-vllm/bin/python -m pytest -m vllm tests/e2e/test_vllm.py

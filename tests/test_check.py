@@ -56,6 +56,7 @@ def check(overrides, capsys):
     return check
 
 
+@pytest.mark.paper
 @pytest.mark.parametrize("gpus", [1, 8])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_paper_scale_config_passes(check, recipe, gpus, request):

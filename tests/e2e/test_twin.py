@@ -19,8 +19,8 @@ pytestmark = [pytest.mark.e2e, pytest.mark.twin]
 RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
 FAMILIES = {"shapley": ("shapley", "cofi"), "scope": ("scope",), "agon": ("agon", "grpo")}
 """The recipe that verl is started with, and the beginnings of the names of all that share its loss and its start."""
-SAMPLERS = {"agon": "vllm", "shapley": "embedded", "scope": "embedded"}
-"""Both run in bf16. Two vLLM servers double the time that a start takes, so only one start has them."""
+SAMPLERS = {"agon": os.environ.get("TWIN_SAMPLER", "vllm"), "shapley": "embedded", "scope": "embedded"}
+"""Both run in bf16. Two vLLM servers double the time that a start takes, so at most one start has them."""
 BF16_GAP = 0.5
 """The most that the sampler's and the trainer's log-probs may differ by, with what top-p adds."""
 

@@ -11,13 +11,10 @@ from tests.e2e.runs import lines, peft_logprobs, relative_difference, start, ste
 from tests.release import stored
 from verl_arena.tools.main import main
 
+pytestmark = pytest.mark.release
+
 RUNS = list(stored.commands(""))
-RESUMED = {
-    "agon": pytest.mark.release,
-    "scope": pytest.mark.release,
-    "ppo": pytest.mark.recipes,
-    "routing": pytest.mark.recipes,
-}
+RESUMED = ["agon", "scope", *(pytest.param(name, marks=pytest.mark.recipes) for name in ("ppo", "routing"))]
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +83,7 @@ def test_a_stored_index_finds_what_it_found_then(root, expected):
 
 
 @pytest.mark.e2e
-@pytest.mark.parametrize("name", [pytest.param(name, marks=lane) for name, lane in RESUMED.items()])
+@pytest.mark.parametrize("name", RESUMED)
 def test_a_stored_run_resumes_and_repeats_its_last_step(name, tmp_path):
     root = stored.unpack("0.1.0", tmp_path / "stored")
     run = root / name / "run"

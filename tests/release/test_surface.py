@@ -6,6 +6,8 @@ import pytest
 
 from tests.release import surface
 
+pytestmark = pytest.mark.release
+
 RELEASED = json.loads((surface.HERE / "0.1.0/surface.json").read_text())
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
