@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 
 from benchmarks import testbed
 from tests.e2e import twin
-from tests.e2e.runs import ROOT, probed, start, steps, tensors
+from tests.e2e.runs import ROOT, finish, launch, probed, steps, tensors
 from tests.release import stored
 from tests.support import open_config
 from verl_arena.plugins.config import compose
@@ -57,7 +57,8 @@ def run_of(tiny, problems, tmp_path_factory):
             open_config(compose([*overrides(recipe), f"trainer.default_local_dir={home / recipe / 'run'}"]))
         trainer, env = probed("relay", RELAY=os.pathsep.join(str(home / recipe / "run") for recipe in others))
         # vLLM would spend minutes on compiling C++ for its sampling step.
-        return start(home / leader, *overrides(leader), trainer, env={**env, "TORCHDYNAMO_DISABLE": "1"}, check=False)
+        process = launch(home / leader, *overrides(leader), trainer, env={**env, "TORCHDYNAMO_DISABLE": "1"})
+        return finish(process, home / leader, check=False, timeout=1800)
 
     def run_of(recipe):
         done, log = train(leader_of(recipe)), home / leader_of(recipe) / "run/verl.log"
