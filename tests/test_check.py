@@ -12,12 +12,12 @@ from transformers import Gemma3Config, Qwen3Config
 from tests.e2e.runs import ROOT, write_problems
 from tests.support import add_checkpoint, json_server, open_config
 from verl_arena.plugins.config import compose
+from verl_arena.plugins.keys.paths import ACTOR, MODEL, ROLLOUT
 from verl_arena.plugins.preflight import open_run, prepare
 from verl_arena.tools.byte_tokens import byte_tokenizer
 from verl_arena.tools.main import main
 
 RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
-ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "model", "rollout"))
 ON_A_GPU = ["hardware=gpu", "trainer.n_gpus_per_node=1", "--elsewhere"]
 
 

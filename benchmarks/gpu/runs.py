@@ -6,8 +6,8 @@ from pathlib import Path
 from datasets import Dataset
 
 from verl_arena.data.arithmetic import word_problems
+from verl_arena.plugins.keys.paths import ACTOR, MODEL, ROLLOUT
 
-ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "model", "rollout"))
 ANSWERS = 16
 """To each problem."""
 
