@@ -40,13 +40,14 @@ test-gpu-bare:
 	@if $(PYTHON) -c 'import torch, transformers, peft' 2>/dev/null; then $(PYTHON) -m tests.bare; \
 	else $(MAKE) --no-print-directory .venv-gpu/.ready && .venv-gpu/bin/python -m tests.bare; fi
 
-# mypy cannot follow setup.cfg's folder mapping, so it reads a copy that is laid out as the installed package.
+# mypy and import-linter cannot follow setup.cfg's folder mapping, so they read a copy laid out as the installed package.
 check: .venv/.ready
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	rm -rf build/types && mkdir -p build/types && cp -rp core build/types/verl_arena
 	cp -rp configs plugins recipes reward_fns rollout_workers tools build/types/verl_arena
 	.venv/bin/mypy build/types/verl_arena benchmarks scripts/*.py
+	.venv/bin/python scripts/check_imports.py build/types
 
 testbed: .venv/.ready
 	$(LOCAL) .venv/bin/python -m benchmarks.study $(STUDY)

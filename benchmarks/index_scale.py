@@ -14,7 +14,7 @@ from statistics import median
 import numpy as np
 import psutil
 
-from verl_arena.console import table
+from verl_arena.results.console import table
 from verl_arena.rollout_workers.retrieval import Index
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from benchmarks.tiny_model import tiny_model
-from verl_arena.chat import Chat
+from verl_arena.text.chat import Chat
 from verl_arena.tools.testing import byte_tokenizer
 
 T = TypeVar("T")

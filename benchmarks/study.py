@@ -18,9 +18,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks import testbed
-from verl_arena.intervals import paired_difference
-from verl_arena.plugins.config import saved_config
-from verl_arena.run_folder import RunFolder
+from verl_arena.hydra_config.compose import saved_config
+from verl_arena.results.intervals import paired_difference
+from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.main import main as verl_arena
 
 STUDIES = {

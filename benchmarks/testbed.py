@@ -12,9 +12,10 @@ import sys
 from pathlib import Path
 
 from benchmarks.pretraining import Format, pretrain
-from verl_arena.plugins.config import compose, settings_of
-from verl_arena.prompts import fill
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.settings import settings_of
 from verl_arena.recipes.agon import summarize
+from verl_arena.text.prompts import fill
 
 FOLDER = Path("build/testbed")
 CONFIGS = Path(__file__).parent / "configs"

@@ -7,7 +7,7 @@ import transfer_queue as tq
 from verl.trainer.ppo.v1 import PPOTrainer
 
 from verl_arena import Turn
-from verl_arena.plugins.batches import turn_fields
+from verl_arena.plugins.trainer.batches import turn_fields
 
 
 class Stock(PPOTrainer):

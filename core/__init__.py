@@ -1,10 +1,79 @@
 """Train several LLM policies against or with each other on verl. Importing this package loads no torch."""
 
-from verl_arena.episode import Episode, Grade, Turn
+from verl_arena.data.order import batch_at
+from verl_arena.episode import Choice, Episode, Grade, Pair, ToolCall, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.play import Play
+from verl_arena.play.play import Play
+from verl_arena.play.routing import predicted_reward
+from verl_arena.play.team import Role, Team
 from verl_arena.problem import Problem
 from verl_arena.recipe import Course, Recipe, Stage
-from verl_arena.team import Team
+from verl_arena.results.console import printable
+from verl_arena.settings import Settings
+from verl_arena.text.prompts import fill, template_fields
+from verl_arena.text.reasoning import CLOSE, after_reasoning, last_block
+from verl_arena.text.verdicts import YES_OR_NO
+from verl_arena.utils.json_lines import read_lines, write_lines
+from verl_arena.utils.old_paths import keep_old_paths as _keep_old_paths
+from verl_arena.utils.seeds import derive_seed
+from verl_arena.utils.threads import in_thread
+from verl_arena.utils.validation import Count, NonNegative, Positive, Share, Strict
 
-__all__ = ["ArenaError", "Course", "Episode", "Grade", "Play", "Problem", "Recipe", "Stage", "Team", "Turn"]
+__all__ = [
+    # What a workflow, a credit rule or a recipe is given.
+    "Choice",
+    "Episode",
+    "Grade",
+    "Pair",
+    "Play",
+    "Problem",
+    "Role",
+    "Team",
+    "ToolCall",
+    "Turn",
+    # A method with state.
+    "ArenaError",
+    "Course",
+    "Recipe",
+    "Settings",
+    "Stage",
+    # The types of its options.
+    "Count",
+    "NonNegative",
+    "Positive",
+    "Share",
+    "Strict",
+    # Prompts and answers.
+    "CLOSE",
+    "YES_OR_NO",
+    "after_reasoning",
+    "fill",
+    "last_block",
+    "printable",
+    "template_fields",
+    # Other helpers.
+    "batch_at",
+    "derive_seed",
+    "in_thread",
+    "predicted_reward",
+    "read_lines",
+    "write_lines",
+]
+
+_keep_old_paths(
+    __name__,
+    {
+        "chat": "verl_arena.text.chat",
+        "console": "verl_arena.results.console",
+        "credit.routing": "verl_arena.play.routing",
+        "json_lines": "verl_arena.utils.json_lines",
+        "parsing": "verl_arena.utils.validation",
+        "prompts": "verl_arena.text.prompts",
+        "reasoning": "verl_arena.text.reasoning",
+        "run_folder": "verl_arena.storage.run_folder",
+        "seeds": "verl_arena.utils.seeds",
+        "team": "verl_arena.play.team",
+        "threads": "verl_arena.utils.threads",
+        "verdicts": "verl_arena.text.verdicts",
+    },
+)

@@ -3,22 +3,30 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import resources
 from typing import Any
 
-from verl_arena.chat import Chat
-from verl_arena.crediting import Crediting
-from verl_arena.episode import Episode, Turn
+import yaml
+
+from verl_arena.credit.pipeline import Crediting
+from verl_arena.episode import Episode, Grade, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.grading import Grader
-from verl_arena.loading import load_async_function, load_object, options_of, user_traceback
-from verl_arena.model import load_tokenizer
-from verl_arena.parsing import parse
-from verl_arena.play import Play
+from verl_arena.models.settings import load_tokenizer
+from verl_arena.play.grading import Grader
+from verl_arena.play.play import Play, Rules, Workflow
+from verl_arena.play.speaker import Models
 from verl_arena.problem import Problem
-from verl_arena.recipe import Recipe
-from verl_arena.samplers import Sampler
+from verl_arena.recipe import Recipe, load_recipe
 from verl_arena.samplers.endpoint import ChatEndpoint
+from verl_arena.sampling import Sampler
 from verl_arena.settings import Settings
+from verl_arena.text.chat import Chat
+from verl_arena.utils.loading import load_async_function, user_traceback
+
+BUILT_IN_REWARDS: dict[str, str] = yaml.safe_load(
+    (resources.files("verl_arena.configs") / "rewards.yaml").read_text("utf-8")
+)
+"""Each one's module, by its name."""
 
 
 class Arena:
@@ -29,44 +37,51 @@ class Arena:
     def __init__(self, settings: Settings, tokenizer: Any = None) -> None:
         self.settings = settings
         self.recipe = load_recipe(settings)
-        self.workflow = load_async_function(settings.arena.workflow, "arena.workflow") or self.recipe.workflow
-        if getattr(self.workflow, "__func__", None) is Recipe.workflow and len(settings.roles) > 1:
-            raise ArenaError("With several roles, arena.workflow must say who speaks: give it a path and a name.")
-        self._crediting = Crediting(settings, self.recipe)
-        self.grader = Grader(settings)
+        self.workflow = _load_workflow(settings, self.recipe)
+        self._crediting = Crediting(settings, default_rule=self.recipe.credit)
+        self.grader = Grader(settings, BUILT_IN_REWARDS)
         self.endpoints = {
             name: ChatEndpoint(seat.endpoint, f"arena.roles.{name}.endpoint")
             for name, seat in settings.seats.items()
             if seat.endpoint
         }
-        model = settings.model
-        self.chat = self.recipe.chat = Chat(
-            load_tokenizer(model) if tokenizer is None else tokenizer,
-            model.chat_template_kwargs,
-            settings.arena.reasoning_markers,
-        )
+        if tokenizer is None:
+            tokenizer = load_tokenizer(settings.model)
+        self.chat = Chat(tokenizer, settings.model.chat_template_kwargs, settings.arena.reasoning_markers)
+        self.recipe.chat = self.chat
 
     async def train(
         self, problem: Problem, samples: int, step: int, seating: Mapping[str, str] | None = None
     ) -> list[Episode]:
         """Play a problem at a training step, and give each turn its reward."""
         seating = seating or self.settings.seating(step)
-        return await self._play([Play(self, problem, n, step, seating, True) for n in range(samples)])
+        plays = [self._new_play(problem, sample, step, seating, training=True) for sample in range(samples)]
+        return await self._play(plays)
 
     async def validate(self, problem: Problem, samples: int, seating: Mapping[str, str]) -> list[Episode]:
         """Play a problem with the validation settings. The seeds never change, so two validations are paired."""
-        return await self._play([Play(self, problem, n, 0, seating, False) for n in range(samples)])
+        plays = [self._new_play(problem, sample, 0, seating, training=False) for sample in range(samples)]
+        return await self._play(plays)
 
     async def answer(
         self, problem: Problem, seating: Mapping[str, str], limits: Mapping[str, Any]
     ) -> tuple[Turn, list[Turn]]:
         """Play a problem that has no gold. `limits` replace fields of every role's `Sampling`."""
         with _named_failures(problem):
-            return await Play(self, problem, 0, 0, seating, False).answer(limits)
+            return await self._new_play(problem, 0, 0, seating, training=False).answer(limits)
 
     async def close(self) -> None:
         for endpoint in self.endpoints.values():
             await endpoint.close()
+
+    def _new_play(self, problem: Problem, sample: int, step: int, seating: Mapping[str, str], training: bool) -> Play:
+        rules = Rules(self.settings, self.workflow, self._grade)
+        models = Models(self.sampler, self.chat, self.endpoints)
+        return Play(rules, models, problem, sample, step, seating, training)
+
+    async def _grade(self, play: Play, turn: Turn) -> Grade:
+        own = await self.recipe.grade(play, turn)
+        return own or await self.grader.grade(play.problem, turn.text)
 
     async def _play(self, plays: list[Play]) -> list[Episode]:
         async def one(play: Play) -> None:
@@ -82,6 +97,15 @@ class Arena:
         return [play.episode for play in plays]
 
 
+def _load_workflow(settings: Settings, recipe: Recipe) -> Workflow:
+    if named := load_async_function(settings.arena.workflow, "arena.workflow"):
+        return named
+    asks_one_role = getattr(recipe.workflow, "__func__", None) is Recipe.workflow
+    if asks_one_role and len(settings.roles) > 1:
+        raise ArenaError("With several roles, arena.workflow must say who speaks: give it a path and a name.")
+    return recipe.workflow
+
+
 @contextmanager
 def _named_failures(problem: Problem) -> Iterator[None]:
     try:
@@ -90,14 +114,3 @@ def _named_failures(problem: Problem) -> Iterator[None]:
         raise
     except Exception:
         raise ArenaError(f"An episode of problem {problem.id} failed.\n{user_traceback()}") from None
-
-
-def load_recipe(settings: Settings) -> Recipe:
-    spec = settings.arena.recipe
-    kind = load_object(spec, "arena.recipe") if spec.get("name") or spec.get("path") else Recipe
-    if not (isinstance(kind, type) and issubclass(kind, Recipe)):
-        raise ArenaError(f"arena.recipe.name: {spec['name']} is not a subclass of verl_arena.Recipe.")
-    recipe = parse(kind, options_of(spec), "arena.recipe")
-    recipe.settings = settings
-    recipe.check()
-    return recipe

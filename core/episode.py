@@ -16,15 +16,26 @@ class Grade:
     score: float | None
     """Rescaled from `arena.reward.range` to [0, 1]. None when the function could not score the answer."""
     correct: bool
+    """The function's `acc` is 1, or without one, its score is the highest in its range."""
     details: dict[str, Any] = field(default_factory=dict)
     """Whatever else the function returned."""
+
+    @property
+    def failed(self) -> bool:
+        """The answer was scored, and is wrong."""
+        return self.score is not None and not self.correct
 
 
 @dataclass(frozen=True)
 class ToolCall:
+    """One call of a tool within a turn."""
+
     name: str
+    """The tool's name."""
     argument: str
+    """What the model wrote between the tool's tags."""
     result: str
+    """What the model was shown: the tool's answer, cut to the role's limit, or an error."""
     valid: bool
     """False when the tool refused the call, or the role had no calls left."""
 
@@ -34,33 +45,45 @@ class Turn:
     """One role's exchange with its policy."""
 
     role: str
+    """The seat that spoke."""
     text: str
     """What the model wrote, and nothing that a tool did."""
     policy: str = BASE
+    """Who filled the seat. It is `base` for the frozen model, a judge or an endpoint."""
     occurrence: int = 0
     """How often this role had spoken before in the episode."""
     group: str = ""
     """Turns of one policy with the same group are compared with each other."""
     trainable: bool = False
+    """Whether the turn may enter its policy's loss. Those of replays and judges never do."""
     messages: list[Message] = field(default_factory=list)
+    """The prompt as chat messages, after any cuts."""
     prompt_ids: list[int] = field(default_factory=list)
+    """The prompt's tokens, as the sampler got them."""
     ids: list[int] = field(default_factory=list)
+    """The tokens after the prompt: those sampled, and tools' results."""
     mask: list[int] = field(default_factory=list)
     """1 for each of `ids` that carries loss."""
     logprobs: list[float] = field(default_factory=list)
+    """The sampler's, for each of `ids`. A tool's tokens have 0."""
     temperature: float = 1.0
+    """At which it was sampled, and at which it is trained."""
     truncated: bool = False
     """The answer ran into its token limit."""
     cut_tokens: int = 0
     """How many tokens of other roles' text were cut for the prompt to fit."""
     calls: list[ToolCall] = field(default_factory=list)
+    """Its calls of tools, in order."""
     exchanges: list[str] = field(default_factory=list)
     """With tools: the pieces of `text` before, between and after the calls."""
     grade: Grade | None = None
+    """None until `play.grade(turn)` is called, as it always is for the final turn."""
     reward: float | None = None
     """What the credit rule gave this turn. A turn left at None is counted and not trained on."""
     parts: dict[str, float] = field(default_factory=dict)
+    """The reward's named parts, as given to `pay`."""
     advantage: float | None = None
+    """The mean over its sampled tokens, set by the trainer."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Remarks for the episode log, such as a judge's label."""
 
@@ -86,10 +109,15 @@ class Choice:
     """A router's pick among candidate turns."""
 
     candidates: tuple[Turn, ...]
+    """The turns that `team.choose` was given."""
     scores: tuple[float, ...]
+    """The router's, for each candidate."""
     chosen: int
+    """The index of the candidate that was picked."""
     temperature: float
+    """Of the softmax over the scores."""
     epsilon: float
+    """The share of the probability that is spread evenly."""
 
 
 @dataclass(frozen=True)
@@ -97,8 +125,11 @@ class Pair:
     """Two answers to one prompt, the first preferred. They train as a group of two."""
 
     kind: str
+    """`first_error` or `repair`."""
     chosen: Turn
+    """The preferred answer. Its reward is 1."""
     rejected: Turn
+    """The other one. Its reward is 0."""
 
     def to_json(self) -> dict[str, Any]:
         """The conversational form that DPO trainers read."""
@@ -113,7 +144,9 @@ class Episode:
     """One run of a workflow on one problem."""
 
     problem: Problem
+    """What the team was asked."""
     sample: int
+    """Which of the problem's episodes this is, from 0."""
     turns: list[Turn]
     """In the order in which the roles were asked."""
     final: Turn
@@ -121,11 +154,13 @@ class Episode:
     grade: Grade
     """The grade of `final`."""
     stats: dict[str, float] = field(default_factory=dict)
-    """Figures to log. Each key is averaged over the episodes that have it."""
+    """Figures to log, each averaged over the episodes that have it. Those named `A/B/NAME` share the chart `A/B`."""
     cost: dict[str, int] = field(default_factory=dict)
     """`generations`, `tokens` and `gradings`, with those of its replays and judges, and counts of what went wrong."""
     choices: list[Choice] = field(default_factory=list)
+    """One for each call of `team.choose`."""
     pairs: list[Pair] = field(default_factory=list)
+    """Preference pairs that blame has made of a failure. They are trained on beside the turns."""
 
     def training_turns(self) -> list[Turn]:
         """The turns that policies learn from, in an order that does not depend on timing."""

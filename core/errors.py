@@ -1,5 +1,9 @@
-"""The one exception that the project raises on purpose."""
+"""The exceptions that the project raises on purpose."""
 
 
 class ArenaError(Exception):
     """A fault the user can mend. The message names the cause and the fix, and is shown without our traceback."""
+
+
+class Stopped(ArenaError):
+    """The run was asked to stop."""

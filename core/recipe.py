@@ -1,24 +1,22 @@
 """The hooks through which a method plugs into the trainer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from verl_arena.chat import Chat
 from verl_arena.credit import shared
 from verl_arena.episode import Episode, Grade, Turn
-from verl_arena.parsing import Strict
+from verl_arena.errors import ArenaError
+from verl_arena.play.play import Play
+from verl_arena.play.team import Team
 from verl_arena.problem import Problem
-from verl_arena.reasoning import after_reasoning
-from verl_arena.run_folder import RunFolder
 from verl_arena.settings import Settings
-from verl_arena.team import Team
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.storage.run_folder import RunFolder
+from verl_arena.text.chat import Chat
+from verl_arena.text.reasoning import after_reasoning
+from verl_arena.utils.loading import load_object, options_of
+from verl_arena.utils.validation import Strict, parse
 
 
 @dataclass(frozen=True)
@@ -26,11 +24,13 @@ class Course:
     """The problems of a recipe that brings its own, in place of verl's `data` keys."""
 
     train: list[Problem]
+    """A checkpoint that was trained on others is refused. `Recipe.batch` may still choose each step's own."""
     val: list[Problem]
+    """Used unless `data.val_files` names some."""
     steps: int | None = None
     """How many steps the whole method takes."""
     header: Sequence[str] = ()
-    """Lines for the start of the run."""
+    """Lines for the start of the run. One that begins with `generations` replaces `verl-arena check`'s own count."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class Stage:
     """What a recipe may use while it chooses a step's problems."""
 
     step: int
+    """The step that is about to be played, from 1."""
     run: RunFolder
+    """`run.path` is the run folder, and `run.announce(text)` shows a line on the console."""
     play: Callable[[Sequence[Problem], int], list[Episode]]
     """Play each problem so many times with the current policies. Nothing is trained on these episodes."""
     checkpoint: Callable[[], None]
@@ -49,8 +51,9 @@ class _Context:
     """Set on loading. Declared apart from the dataclass, whose fields are config keys."""
 
     settings: Settings
+    """The run's parsed config."""
     chat: Chat
-    """Only where episodes are played."""
+    """The model's tokenizer. Only where episodes are played."""
 
 
 @dataclass
@@ -85,6 +88,19 @@ class Recipe(Strict, _Context):
     def reply(self, final: Turn) -> str:
         """What `verl-arena serve` shows of the answer."""
         return (after_reasoning(final.text) or "").strip()
+
+    def solo_answers(self, episode: Episode) -> dict[str, Turn]:
+        """The graded turns that `verl-arena eval` also scores by themselves, each under a name.
+
+        As it stands: the candidates of the first `team.choose` by role, or else the first role's turn by its policy.
+        """
+        if len(episode.turns) < 2:
+            return {}
+        if episode.choices:
+            return {turn.role: turn for turn in episode.choices[0].candidates if turn.grade}
+        first_role = next(iter(self.settings.roles))
+        graded = [turn for turn in episode.turns if turn.role == first_role and turn.grade]
+        return {graded[0].policy: graded[0]} if len(graded) == 1 else {}
 
     def restore(self, snapshot: Any) -> None:
         """Take over the trainer's `snapshot()`, to read only."""
@@ -122,3 +138,17 @@ class Recipe(Strict, _Context):
 
     def load(self, folder: Path) -> None:
         """Read what `save` wrote, on resuming and for `verl-arena eval`."""
+
+
+def load_recipe(settings: Settings) -> Recipe:
+    """The recipe that `arena.recipe` names, with its options checked."""
+    spec = settings.arena.recipe
+    kind = Recipe
+    if spec.get("name") or spec.get("path"):
+        kind = load_object(spec, "arena.recipe")
+    if not (isinstance(kind, type) and issubclass(kind, Recipe)):
+        raise ArenaError(f"arena.recipe.name: {spec['name']} is not a subclass of verl_arena.Recipe.")
+    recipe = parse(kind, options_of(spec), "arena.recipe")
+    recipe.settings = settings
+    recipe.check()
+    return recipe

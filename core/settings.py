@@ -6,12 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-from verl_arena.data import Columns
 from verl_arena.episode import BASE
 from verl_arena.errors import ArenaError
-from verl_arena.model import ModelSettings
-from verl_arena.parsing import Count, NonNegative, Strict, parse
-from verl_arena.samplers import Sampling
+from verl_arena.models.settings import ModelSettings
+from verl_arena.sampling import Sampling
+from verl_arena.utils.validation import Count, NonNegative, Strict, parse
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,9 @@ class RoleSettings(Strict):
 
     @property
     def rotation(self) -> list[str]:
-        return self.policy if isinstance(self.policy, list) else [BASE if self.policy is None else self.policy]
+        if isinstance(self.policy, list):
+            return self.policy
+        return [BASE if self.policy is None else self.policy]
 
 
 @dataclass(frozen=True)
@@ -90,10 +91,43 @@ class RewardSettings(Strict):
 
 
 @dataclass(frozen=True)
+class Columns(Strict):
+    """Column names, in any letter case; `a.b` is the field `b` of the column `a`. Unset ones are recognised."""
+
+    text: str | list[str] | None = None
+    """The problem. Several names are joined with a line break."""
+    answer: str | None = None
+    """The gold, or "none" for problems without one."""
+    source: str | None = None
+    """What is passed to the reward function as `data_source`."""
+
+    @property
+    def text_names(self) -> list[str]:
+        return [self.text] if isinstance(self.text, str) else list(self.text or ())
+
+
+@dataclass(frozen=True)
 class DataSettings(Strict):
     columns: Columns = Columns()
     held_out: int | None = None
     """Problems split off for validation when `data.val_files` is null; by default a tenth, at most 300."""
+
+
+@dataclass(frozen=True)
+class FileSettings(Strict):
+    """The files that a recipe's own options name, and those that it writes."""
+
+    inputs: tuple[str, ...] = ()
+    """Config keys that hold a path to read, or a list of them. It is looked for here, and then beside the recipe."""
+    outputs: tuple[str, ...] = ()
+    """Config keys that hold a path to write, which need not exist yet."""
+    step_folders: tuple[str, ...] = ()
+    """Folders in the run folder whose files are named `NAME_STEP`. Resuming sets aside those of later steps."""
+
+    def __post_init__(self) -> None:
+        for name in self.step_folders:
+            if not re.fullmatch(r"\w[\w-]*", name):
+                raise ValueError(f"{name!r} in step_folders names a folder, so use letters, digits, - and _ only")
 
 
 @dataclass(frozen=True)
@@ -111,6 +145,7 @@ class ArenaSettings(Strict):
     recipe: dict[str, Any] = field(default_factory=dict)
     reward: RewardSettings = RewardSettings()
     data: DataSettings = DataSettings()
+    files: FileSettings | None = None
     seed: int = 42
     imports: tuple[str, ...] = ()
     """Python files to run in the trainer's process, such as one that registers an advantage estimator."""
@@ -133,12 +168,18 @@ class Settings:
     """All that is needed to play and grade episodes: the `arena` namespace, and the keys of verl's that bear on it."""
 
     SECTIONS: ClassVar = ("arena", "actor_rollout_ref", "data", "reward")
+    """Those of verl's config that it is read from."""
 
     arena: ArenaSettings
+    """The `arena` keys."""
     model: ModelSettings
+    """Where the base model and its tokenizer are."""
     max_prompt_tokens: int
+    """`data.max_prompt_length`."""
     sampling: Sampling
+    """How answers are sampled in training, unless a role says otherwise."""
     val_sampling: Sampling
+    """The same for validation."""
     custom_reward: dict[str, Any] = field(default_factory=dict)
     """verl's `reward.custom_reward_function`."""
     sandbox_fusion: dict[str, Any] = field(default_factory=dict)
@@ -199,10 +240,14 @@ class Settings:
     def sampling_for(self, role: str, training: bool) -> Sampling:
         """Validation keeps a role's length and stop strings, and takes the rest from verl's `val_kwargs`."""
         seat = self.seats[role]
-        keys = ["max_tokens", "stop", *(("temperature", "top_p", "top_k") if training or seat.judge else ())]
-        own = {key: value for key in keys if (value := getattr(seat, key)) is not None}
         usual = self.sampling if training else self.val_sampling
-        return replace(Sampling(usual.max_tokens, temperature=0.0) if seat.judge else usual, **own)
+        if seat.judge:
+            usual = Sampling(usual.max_tokens, temperature=0.0)
+        keys = ["max_tokens", "stop"]
+        if training or seat.judge:
+            keys += ["temperature", "top_p", "top_k"]
+        own = {key: getattr(seat, key) for key in keys if getattr(seat, key) is not None}
+        return replace(usual, **own)
 
 
 def check_roles(settings: Settings) -> None:

@@ -1,7 +1,8 @@
-"""Our advantage estimator, in verl's registry as `arena_grpo`."""
+"""Our advantage estimator, in verl's registry as `arena_grpo`, and the one rule for which groups can teach nothing."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,30 +14,49 @@ GROUP_RELATIVE = ("arena_grpo", "grpo", "grpo_vectorized", "rloo", "rloo_vectori
 _FLAT = 1e-6
 
 
-def groups_of(index: Iterable[Hashable]) -> list[list[int]]:
-    rows = defaultdict(list)
+@dataclass(frozen=True)
+class Groups:
+    """A batch's scored rows, by what their groups can teach."""
+
+    varied: list[list[int]]
+    flat: list[list[int]]
+    """Their rewards are equal within float32 rounding."""
+    lone: list[int]
+
+    @property
+    def rows_without_signal(self) -> list[int]:
+        return [row for group in self.flat for row in group] + self.lone
+
+
+def sort_groups(rewards: torch.Tensor, index: Iterable[Hashable]) -> Groups:
+    """`index` gives each row's group. An unscored (NaN) row is in none."""
+    by_group = defaultdict(list)
     for row, group in enumerate(index):
-        rows[group].append(row)
-    return list(rows.values())
+        if not rewards[row].isnan():
+            by_group[group].append(row)
 
-
-def is_flat(rewards: torch.Tensor) -> bool:
-    """Whether the rewards are equal within float32 rounding. A lone reward is."""
-    return bool(rewards.max() - rewards.min() <= _FLAT * rewards.abs().max())
+    groups = Groups(varied=[], flat=[], lone=[])
+    for rows in by_group.values():
+        own = rewards[rows]
+        if len(rows) == 1:
+            groups.lone.extend(rows)
+        elif own.max() - own.min() <= _FLAT * own.abs().max():
+            groups.flat.append(rows)
+        else:
+            groups.varied.append(rows)
+    return groups
 
 
 @register_adv_est("arena_grpo")
 def arena_grpo(
     token_level_rewards: torch.Tensor, response_mask: torch.Tensor, index: Any, config: Any = None, **kwargs: Any
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """GRPO, except that flat groups, lone rows and unscored (NaN) rows get exactly 0."""
+    """GRPO, except that flat groups, lone rows and unscored rows get exactly 0."""
     rewards = token_level_rewards.double().sum(-1)
     advantages = torch.zeros_like(rewards)
-    for group in groups_of(index):
-        rows = [row for row in group if not rewards[row].isnan()]
-        if rows and not is_flat(rewards[rows]):
-            advantages[rows] = rewards[rows] - rewards[rows].mean()
-            if config is None or config.get("norm_adv_by_std_in_grpo", True):
-                advantages[rows] /= rewards[rows].std() + 1e-6
+    for rows in sort_groups(rewards, index).varied:
+        advantages[rows] = rewards[rows] - rewards[rows].mean()
+        if config is None or config.get("norm_adv_by_std_in_grpo", True):
+            advantages[rows] /= rewards[rows].std() + 1e-6
     per_token = advantages.to(token_level_rewards.dtype)[:, None] * response_mask
     return per_token, per_token

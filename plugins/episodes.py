@@ -13,7 +13,7 @@ from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.failures import describe_death
 from verl_arena.problem import Problem
-from verl_arena.samplers import Completion, Sampling
+from verl_arena.sampling import Completion, Sampling
 from verl_arena.settings import Settings
 
 

@@ -8,15 +8,10 @@ from typing import Any
 
 import ray
 
-from verl_arena.errors import ArenaError
-from verl_arena.run_folder import RunFolder
+from verl_arena.storage.run_folder import RunFolder
 
 EXIT_STATUS = 128 + signal.SIGTERM
 _POLL_SECONDS = 0.1
-
-
-class Stopped(ArenaError):
-    pass
 
 
 def stop_on_sigterm(run: RunFolder) -> None:
@@ -38,8 +33,3 @@ def stop_on_sigterm(run: RunFolder) -> None:
     install()
     signal.signal(signal.SIGURG, install)
     threading.Thread(target=outlast_ray, daemon=True).start()
-
-
-def check_stop(run: RunFolder) -> None:
-    if run.stop.exists():
-        raise Stopped("stopped by SIGTERM.")

@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.reasoning import after_reasoning
-from verl_arena.reward_fns.sandbox import run_program
-from verl_arena.reward_fns.sandbox_options import WHERE, Options, parse_options
+from verl_arena.reward_fns.sandbox.options import WHERE, Options, parse_options
+from verl_arena.reward_fns.sandbox.run import run_program
+from verl_arena.text.reasoning import after_reasoning
 
 _OPENING = re.compile(r"```[ \t]*(?:python|py)3?[ \t]*\r?\n", re.IGNORECASE)
 _CLOSING = re.compile(r"(?<!`)`{3,}[ \t\r]*$", re.MULTILINE)
@@ -24,7 +24,7 @@ def compute_score(
 ) -> dict[str, float]:
     """Testing stops at the first failure, so `passed` is the share of tests that came before it.
 
-    The options are the fields of `sandbox_options.Options`.
+    The options are the fields of `sandbox.options.Options`.
     """
     settings = parse_options(options)
     tests = read_tests(ground_truth)

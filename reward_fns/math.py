@@ -6,9 +6,9 @@ from typing import Any
 
 # Absolute imports, because verl may load this file by its path.
 from verl_arena.errors import ArenaError
-from verl_arena.reward_fns import math_pool
-from verl_arena.reward_fns.answers import final_answers, find_answers
-from verl_arena.reward_fns.math_values import bare, equal
+from verl_arena.reward_fns.answers import pool
+from verl_arena.reward_fns.answers.find import final_answers, find_answers
+from verl_arena.reward_fns.answers.values import bare, equal
 
 TIME_LIMIT = 5.0
 
@@ -42,7 +42,7 @@ def _verdicts(golds: list[str], pred: str) -> list[bool | None]:
     if True in quick:
         return [True]
     undecided = [gold for gold, verdict in zip(golds, quick, strict=True) if verdict is None]
-    return [math_pool.check(gold, pred, TIME_LIMIT) for gold in undecided]
+    return [pool.check(gold, pred, TIME_LIMIT) for gold in undecided]
 
 
 def _golds(gold: Any, source: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections import Counter
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.reasoning import after_reasoning, last_block
+from verl_arena.text.reasoning import after_reasoning, last_block
 
 
 def compute_score(
@@ -18,7 +18,8 @@ def compute_score(
     The gold is one answer, a list of accepted ones, or Search-R1's `{"target": [...]}`. `metric` is `em` or `f1`.
     """
     check(metric)
-    block, visible = last_block(solution_str, "answer"), after_reasoning(solution_str) or ""
+    block = last_block(solution_str, "answer")
+    visible = after_reasoning(solution_str) or ""
     words = _words(block or ("" if "<answer>" in visible else visible))
     golds = [_words(str(gold)) for gold in _golds(ground_truth)]
     scores = {"em": float(bool(words) and words in golds), "f1": max(_f1(words, gold) for gold in golds)}

@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.prompts import fill
-from verl_arena.reasoning import after_reasoning, last_block
 from verl_arena.reward_fns.qa import from_json_text
-from verl_arena.samplers import Sampling
 from verl_arena.samplers.endpoint import ChatEndpoint
+from verl_arena.sampling import Sampling
 from verl_arena.settings import EndpointSettings
-from verl_arena.verdicts import YES_OR_NO, read_verdict
+from verl_arena.text.prompts import fill
+from verl_arena.text.reasoning import after_reasoning, last_block
+from verl_arena.text.verdicts import YES_OR_NO, read_verdict
 
 PROMPT = (
     "Task: {task}\n\nAnswer: {answer}\n\nRequirement: {criterion}\n\n"
@@ -69,8 +69,9 @@ async def compute_score(
 
 
 def check(url: str | None = None, model: str | None = None, api_key_env: str | None = None, **rest: Any) -> None:
-    for name in rest.keys() - {"prompt", "max_tokens"}:
-        raise ArenaError(f"The rubric reward has no option {name!r}.")
+    unknown = [name for name in rest if name not in ("prompt", "max_tokens")]
+    if unknown:
+        raise ArenaError(f"The rubric reward has no option {unknown[0]!r}.")
     _endpoint(url, model, api_key_env)
 
 
@@ -82,7 +83,8 @@ def _endpoint(url: str | None, model: str | None, api_key_env: str | None) -> Ch
 
 def _read_gold(gold: Any) -> tuple[list[str], list[float] | None, str]:
     fields = parsed if isinstance(parsed := from_json_text(gold), dict) else {"criteria": parsed}
-    criteria, weights = fields.get("criteria"), None if fields.get("weights") is None else list(fields["weights"])
+    criteria = fields.get("criteria")
+    weights = None if fields.get("weights") is None else list(fields["weights"])
     if isinstance(criteria, str):
         criteria = [line.strip() for line in criteria.splitlines() if line.strip()]
     criteria = list(criteria) if isinstance(criteria, Iterable) else []

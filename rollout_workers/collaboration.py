@@ -1,7 +1,6 @@
 """A planner, a solver and a critic."""
 
-from verl_arena import Problem, Team, Turn
-from verl_arena.reasoning import after_reasoning
+from verl_arena import Problem, Team, Turn, after_reasoning
 
 
 async def plan_solve_check(problem: Problem, team: Team, repairs: int = 0) -> Turn:

@@ -2,9 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-from verl_arena import Turn
+from verl_arena import Role, Turn
 from verl_arena.rollout_workers.retrieval import Passage
-from verl_arena.team import Role
 
 Retrieve = Callable[[str], Awaitable[list[Passage]]]
 NOTHING_FOUND = "Nothing was found."

@@ -8,7 +8,7 @@ def random_adapter(base, seed):
     from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
     from transformers import AutoModelForCausalLM
 
-    from verl_arena.adapters import Adapter
+    from verl_arena.policies.adapters import Adapter
 
     config = LoraConfig(r=4, lora_alpha=12, target_modules="all-linear", task_type="CAUSAL_LM")
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), config)

@@ -2,7 +2,7 @@
 
 import torch
 
-from verl_arena.attention import PACKED_SDPA
+from verl_arena.models.attention import PACKED_SDPA
 
 
 def packed(sequences):

@@ -9,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.adapters import random_adapter
 from verl_arena import Problem
 from verl_arena.arena import Arena
-from verl_arena.parsing import parse
-from verl_arena.samplers import Sampling
+from verl_arena.sampling import Sampling
 from verl_arena.settings import ArenaSettings, ModelSettings, Settings
 from verl_arena.tools.testing import Scripted, byte_tokenizer
+from verl_arena.utils.validation import parse
 
 PROBLEM = Problem("What is 3 + 4?", "7", id="p")
 
@@ -44,7 +44,8 @@ async def first_role(problem, team):
 
 def open_config(config):
     """All that the driver does before Ray starts. Returns the plan."""
-    from verl_arena.plugins.preflight import open_run, prepare
+    from verl_arena.plugins.launch.opening import open_run
+    from verl_arena.plugins.launch.preflight import prepare
 
     plan = prepare(config)
     open_run(plan, config).release()
@@ -52,9 +53,9 @@ def open_config(config):
 
 
 def add_checkpoint(plan, base, step, policies="ab", keep=None):
-    from verl_arena.checkpoint import PolicyState, save_checkpoint
     from verl_arena.data.order import fingerprint
-    from verl_arena.run_folder import Manifest
+    from verl_arena.storage.checkpoint import PolicyState, save_checkpoint
+    from verl_arena.storage.run_folder import Manifest
 
     manifest = Manifest(step, str(base), fingerprint(plan.train), dict.fromkeys(policies, step))
     states = ((name, PolicyState(random_adapter(base, 10 * step + n))) for n, name in enumerate(policies))

@@ -3,8 +3,9 @@
 import pytest
 
 from tests.support import scripted_arena, train
-from verl_arena.metrics import training_metrics
-from verl_arena.plugins.config import compose, settings_of
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.settings import settings_of
+from verl_arena.results.metrics import training_metrics
 
 RIGHT, SHORT, WRONG, SLOPPY = "3 + 4 = 7\n#### 7", "#### 7", "3 + 4 = 8\n#### 8", "seven, I think"
 

@@ -9,8 +9,8 @@ from omegaconf import OmegaConf
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from tests.packing import differences
-from verl_arena.attention import PACKABLE, PACKED_SDPA
-from verl_arena.plugins.attention import FLASH, choose_attention, why_no_flash
+from verl_arena.models.attention import PACKABLE, PACKED_SDPA
+from verl_arena.plugins.launch.attention import FLASH, choose_attention, why_no_flash
 
 SMALL = {
     "vocab_size": 64,

@@ -8,8 +8,8 @@ import pytest
 from tests.support import json_server, scripted_arena, settings, train
 from tests.test_replay import RIGHT, WRONG, chain
 from verl_arena import ArenaError
-from verl_arena.run_folder import RunFolder
-from verl_arena.verdicts import read_verdict
+from verl_arena.storage.run_folder import RunFolder
+from verl_arena.text.verdicts import read_verdict
 
 
 def has_error(problem, turns):

@@ -9,15 +9,15 @@ import pytest
 import torch
 from transformers import Gemma3Config, Qwen3Config
 
-from tests.e2e.runs import ROOT, write_problems
+from tests.e2e.runs import RECIPES, write_problems
 from tests.support import add_checkpoint, json_server, open_config
-from verl_arena.plugins.config import compose
-from verl_arena.plugins.keys.paths import ACTOR, MODEL, ROLLOUT
-from verl_arena.plugins.preflight import open_run, prepare
+from verl_arena.hydra_config.compose import compose
+from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
+from verl_arena.plugins.launch.opening import open_run
+from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.tools.byte_tokens import byte_tokenizer
 from verl_arena.tools.main import main
 
-RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
 ON_A_GPU = ["hardware=gpu", "trainer.n_gpus_per_node=1", "--elsewhere"]
 
 
@@ -104,7 +104,7 @@ def test_replays_are_counted_and_neither_an_endpoint_nor_the_reward_is_called(ch
 @pytest.fixture
 def one_small_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr("verl_arena.plugins.forecast.device_memory", lambda _: 4 * 2**30)
+    monkeypatch.setattr("verl_arena.plugins.launch.forecast.device_memory", lambda _: 4 * 2**30)
     monkeypatch.setitem(sys.modules, "flash_attn", None)
 
 

@@ -14,8 +14,10 @@ from pathlib import Path
 import pytest
 
 from verl_arena.errors import ArenaError
-from verl_arena.reward_fns import code, sandbox_bubblewrap, sandbox_fusion
+from verl_arena.reward_fns import code
 from verl_arena.reward_fns.code import check, compute_score, find_program
+from verl_arena.reward_fns.sandbox import bubblewrap as sandbox_bubblewrap
+from verl_arena.utils import retry
 
 SUMS = {"inputs": ["1 2\n", "20 22\n"], "outputs": ["3\n", "42\n"]}
 ADD = "print(sum(map(int, input().split())))"
@@ -82,7 +84,7 @@ def test_a_bad_gold_is_refused_whatever_the_answer(gold):
     [{"timeuot": 1}, {"timeout": 0}, {"max_concurrent": 1.5}, {"unsafe_no_sandbox": "no"}, {"sandbox_fusion_url": "x"}],
 )
 def test_a_bad_option_is_refused_by_name(option):
-    with pytest.raises(ArenaError, match=f"option '?{next(iter(option))}"):
+    with pytest.raises(ArenaError, match=f"arena.reward.options.code.{next(iter(option))}: "):
         check(**option)
 
 
@@ -314,7 +316,7 @@ def server(monkeypatch):
             pass
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(sandbox_fusion, "RETRY_PAUSES", (0, 0))
+    monkeypatch.setattr(retry, "PAUSE_SECONDS", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         http.requests, http.url = [], f"http://127.0.0.1:{http.server_port}/run_code"
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()

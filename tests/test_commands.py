@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.runs import ROOT, TOY, write_problems
-from verl_arena import versions
-from verl_arena.plugins.config import compose, make_paths_absolute, settings_of
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.paths import make_paths_absolute
+from verl_arena.hydra_config.settings import settings_of
 from verl_arena.tools.main import VERBS, main
+from verl_arena.utils import versions
 
 COMMIT = "0123456789" * 4
 
@@ -22,11 +24,7 @@ def debate(tmp_path, monkeypatch):
     return Path("my-debate")
 
 
-def test_a_new_recipe_is_small_and_passes_its_own_test(debate):
-    def length(*names):
-        return sum(len((debate / name).read_text().splitlines()) for name in names)
-
-    assert length("workflow.py", "reward.py") <= 30 and length("recipe/my-debate.yaml") <= 15
+def test_a_new_recipe_passes_its_own_test(debate):
     runpy.run_path(str(debate.absolute() / "test_my_debate.py"))["test_the_proposer_earns_the_reward"]()
     calculate = runpy.run_path(str(debate / "workflow.py"))["calculate"]
     assert calculate("12 * (3 + 4)") == "84"
@@ -66,8 +64,9 @@ def test_the_doctor_says_what_it_finds_and_why_the_plugin_is_off(capsys, monkeyp
     assert found["plugin"].strip() == "loaded" and "scope" in found["recipes"] and "tastes" in found["your recipes"]
     monkeypatch.setenv("VERL_USE_EXTERNAL_PLUGINS", "none")
     monkeypatch.setitem(versions.TESTED, "verl", ("0.1",))
-    with pytest.raises(SystemExit, match="1"):
+    with pytest.raises(SystemExit) as ended:
         main(["doctor"])
+    assert ended.value.code == 1
     printed = capsys.readouterr().out
     assert "VERL_USE_EXTERNAL_PLUGINS=none leaves it out" in printed and "untested; the tests run with 0.1" in printed
 

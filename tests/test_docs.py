@@ -1,17 +1,20 @@
 """The manual's snippets run, its commands parse, and its links lead somewhere."""
 
+import ast
 import doctest
 import importlib
-import itertools
 import re
 import runpy
 import shlex
+from collections import defaultdict
 
 import pytest
 
 from tests.e2e.runs import ROOT
+from tests.support import scripted_arena, settings, train
 from verl_arena import Problem
-from verl_arena.plugins.config import compose
+from verl_arena.arena import BUILT_IN_REWARDS
+from verl_arena.hydra_config.compose import compose
 from verl_arena.tools.main import parse
 from verl_arena.tools.testing import rehearse
 
@@ -34,15 +37,38 @@ def mine(tmp_path_factory):
     return folder / "mine"
 
 
-@pytest.mark.parametrize("block", blocks("python"), ids=itertools.count())
-def test_python_snippets_run(block, tmp_path, request):
-    if "reward_fns.code" in block:
-        request.getfixturevalue("bubblewrap")
-    (tmp_path / "snippet.py").write_text(block)
-    defined = runpy.run_path(str(tmp_path / "snippet.py"))
-    assert any(callable(value) for value in defined.values())
-    if "def compute_score" in block:
-        assert defined["compute_score"]("", "so 7", 7)["score"] == 1
+def snippet(marker, folder):
+    """What the one Python block that holds some text defines."""
+    (block,) = [block for block in blocks("python") if marker in block and not block.startswith("# mine/")]
+    (folder / "snippet.py").write_text(block)
+    return runpy.run_path(str(folder / "snippet.py"))
+
+
+def test_every_python_snippet_is_tried_below():
+    """Those that name a file are played through the manual's recipes."""
+    named = [block.partition("\n")[0] for block in blocks("python") if block.startswith("# mine/")]
+    assert sorted(named) == [f"# mine/{name}.py" for name in ("judges", "lookup", "review", "rule")]
+    assert len(blocks("python")) - len(named) == 3
+
+
+def test_the_readmes_workflow_shows_each_role_what_it_says(tmp_path):
+    roles = {name: {"policy": name} for name in ("writer", "critic", "editor")}
+    own = settings(roles=roles, workflow={"name": "tests.support.first_role"})
+    workflow = snippet("async def review", tmp_path)["review"]
+    (episode,) = train(scripted_arena(lambda policy, prompt, seed: f"<{policy}>", own, workflow))
+    heard = {turn.role: re.findall(r"<(\w+)>", turn.messages[-1]["content"]) for turn in episode.turns}
+    assert heard == {"writer": [], "critic": ["writer"], "editor": ["writer", "critic"]}
+    assert episode.final.role == "editor"
+
+
+def test_the_reward_snippet_tells_right_from_wrong(tmp_path):
+    compute_score = snippet("def compute_score", tmp_path)["compute_score"]
+    assert compute_score("", "so 7", 7) == {"score": 1, "acc": True}
+    assert compute_score("", "so 8", 7) == {"score": -1, "acc": False}
+
+
+def test_the_code_snippets_program_passes(tmp_path, bubblewrap):
+    assert snippet("reward_fns.code", tmp_path)["result"]["score"] == 1
 
 
 def test_worked_examples_give_what_they_show():
@@ -83,8 +109,34 @@ def test_links_lead_to_a_file_and_a_heading(page):
         assert not anchor or anchor in {re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings}
 
 
-def test_the_public_api_is_what_the_manual_lists():
+def public_api():
+    """The manual's names, by module."""
     section = (ROOT / "docs/architecture.md").read_text().partition("## The public API")[2].partition("\n## ")[0]
-    listed = dict(re.findall(r"^\| `([\w.]+)` \| (.*) \|$", section, re.MULTILINE))
-    for module in ("verl_arena", "verl_arena.credit"):
-        assert set(re.findall(r"`(\w+)`", listed[module])) == set(importlib.import_module(module).__all__)
+    listed = defaultdict(set)
+    for module, names in re.findall(r"^\| `([\w.]+)` \| (.*) \|$", section, re.MULTILINE):
+        listed[module] |= set(re.findall(r"`(\w+)`", names))
+    return listed
+
+
+@pytest.mark.parametrize("name", public_api())
+def test_a_public_module_has_what_the_manual_lists_and_exports_no_more(name):
+    module, listed = importlib.import_module(name), public_api()[name]
+    assert {name for name in listed if not hasattr(module, name)} == set()
+    assert set(getattr(module, "__all__", listed)) == listed
+
+
+def test_the_manual_lists_every_built_in_reward_and_recipe():
+    recipes = {f"verl_arena.recipes.{path.parent.name}" for path in ROOT.glob("recipes/*/__init__.py")}
+    assert {*BUILT_IN_REWARDS.values(), *recipes} - public_api().keys() == set()
+
+
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("recipes/*/*.py")), ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_a_shipped_recipe_imports_only_its_own_files_and_the_public_api(path):
+    """The manual tells users to copy one."""
+    imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+    ours = [node for node in imports if node.module.startswith("verl_arena")]
+    others = [node for node in ours if not node.module.startswith(f"verl_arena.recipes.{path.parent.name}")]
+    used = {(node.module, alias.name) for node in others for alias in node.names}
+    assert used - {(module, name) for module, names in public_api().items() for name in names} == set()

@@ -12,10 +12,10 @@ from benchmarks.tiny_model import save_tiny_model
 from tests.adapters import random_adapter
 from tests.e2e.runs import peft_logprobs
 from verl_arena import ArenaError
-from verl_arena.samplers import Sampling
-from verl_arena.samplers.choice import choose
 from verl_arena.samplers.embedded import EmbeddedSampler
-from verl_arena.samplers.packed import PackedLinear, pack_linear_layers
+from verl_arena.samplers.embedded.choice import choose
+from verl_arena.samplers.embedded.packed import PackedLinear, pack_linear_layers
+from verl_arena.sampling import Sampling
 from verl_arena.settings import ModelSettings
 
 SAMPLING = Sampling(12, temperature=0.6)

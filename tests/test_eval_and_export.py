@@ -9,10 +9,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.e2e.runs import peft_logprobs, write_problems
 from tests.support import add_checkpoint, json_server, open_config
-from verl_arena import json_client
-from verl_arena.intervals import paired_difference, pass_rate
-from verl_arena.plugins.config import compose
+from verl_arena.hydra_config.compose import compose
+from verl_arena.results.intervals import paired_difference, pass_rate
 from verl_arena.tools.main import main
+from verl_arena.utils import retry
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def run(tiny, tmp_path_factory):
 def server(tiny, monkeypatch):
     """Serves `a`, which is always right, and `b` and the base, which never are. Its first answer is an error."""
     tokenizer, faults = AutoTokenizer.from_pretrained(tiny), [503]
-    monkeypatch.setattr(json_client, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(retry, "PAUSE_SECONDS", 0)
 
     def answer(request):
         if faults:

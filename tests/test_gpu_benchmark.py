@@ -9,9 +9,9 @@ from verl.utils.dataset.rl_dataset import RLHFDataset
 from benchmarks.gpu.measuring import Figures, read_figures
 from benchmarks.gpu.runs import Work
 from benchmarks.testbed import CONFIGS
-from verl_arena.plugins.config import compose
-from verl_arena.plugins.preflight import prepare
-from verl_arena.rehearsal import generations_an_episode
+from verl_arena.hydra_config.compose import compose
+from verl_arena.plugins.launch.preflight import prepare
+from verl_arena.plugins.launch.rehearsal import generations_an_episode
 
 
 @pytest.mark.parametrize("flash", [True, False])

@@ -10,9 +10,10 @@ import pytest
 
 from tests.support import scripted_arena, settings, train
 from verl_arena import ArenaError, Problem
+from verl_arena.arena import BUILT_IN_REWARDS
 from verl_arena.data import read_problems
-from verl_arena.grading import Grader
-from verl_arena.metrics import training_metrics, validation_metrics
+from verl_arena.play.grading import Grader
+from verl_arena.results.metrics import training_metrics, validation_metrics
 
 
 def echo(data_source, solution_str, ground_truth, extra_info=None):
@@ -33,7 +34,8 @@ def hang(**arguments):
 
 
 def grade(name, gold, reward=None, **custom):
-    grader = Grader(settings(custom_reward={"path": f"pkg://{__name__}", "name": name, **custom}, reward=reward or {}))
+    own = settings(custom_reward={"path": f"pkg://{__name__}", "name": name, **custom}, reward=reward or {})
+    grader = Grader(own, BUILT_IN_REWARDS)
     return asyncio.run(grader.grade(Problem("?", gold, id="p"), "text"))
 
 

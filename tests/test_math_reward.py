@@ -13,8 +13,8 @@ import pytest
 
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns import math as math_reward
-from verl_arena.reward_fns import math_pool
-from verl_arena.reward_fns.answers import find_answers
+from verl_arena.reward_fns.answers import pool as math_pool
+from verl_arena.reward_fns.answers.find import find_answers
 
 ENDLESS = "9^{9^{9^9}}"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -219,7 +219,7 @@ def test_a_checker_that_cannot_start_is_an_error_not_a_zero(monkeypatch):
 
 FORKING_CALLER = r"""
 import os, sys, threading, time
-from verl_arena.reward_fns import math_pool
+from verl_arena.reward_fns.answers import pool as math_pool
 
 assert math_pool.check("2", "1+1", 60)
 (worker,) = math_pool._pool.workers

@@ -2,13 +2,21 @@
 
 import ast
 import configparser
+import importlib
+import inspect
+import itertools
 import os
+import re
+import shutil
 import subprocess
 import sys
 
+import pytest
+
+import verl_arena
 from tests.e2e.runs import ROOT
 
-LAYERS = ["tools", "plugins", "recipes", "rollout_workers", "reward_fns", "core", "configs"]
+FOLDERS = ["core", "configs", "plugins", "recipes", "reward_fns", "rollout_workers", "tools"]
 
 
 def python(*arguments, cwd, **env):
@@ -19,22 +27,69 @@ def python(*arguments, cwd, **env):
     return done.stdout
 
 
-def test_imports_point_down_and_only_plugins_know_verl():
-    for depth, layer in enumerate(LAYERS):
-        for path in (ROOT / layer).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.Import | ast.ImportFrom):
-                    prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                    for top, second, *_ in (f"{prefix}{alias.name}.".split(".") for alias in node.names):
-                        assert layer == "plugins" or top not in ("verl", "ray", "vllm", "transfer_queue"), path
-                        if top == "verl_arena":
-                            assert LAYERS.index(second if second in LAYERS else "core") >= depth, (path, second)
+def check_imports(folder, path=None, line=""):
+    """Run `make check`'s import check on a copy of the package, with a line added to one file."""
+    package = shutil.copytree(ROOT / "core", folder / "verl_arena")
+    for name in FOLDERS[1:]:
+        shutil.copytree(ROOT / name, package / name)
+    if path:
+        with (package / path).open("a") as file:
+            file.write(f"\n{line}\n")
+    return subprocess.run([sys.executable, ROOT / "scripts/check_imports.py", folder], capture_output=True, text=True)
+
+
+def test_the_imports_keep_their_layers(tmp_path):
+    done = check_imports(tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("path", "line", "complaint"),
+    [
+        ("play/speaker.py", "if TYPE_CHECKING:\n    from verl_arena.play.play import Play", "in a circle"),
+        ("episode.py", "from verl_arena import Problem", "in a circle"),
+        ("play/grading.py", "NAME = f'pkg://verl_arena.reward_fns.{name}'", "The package's layers BROKEN"),
+        ("loop.py", "def later():\n    import verl.utils", "Only the plugin imports verl, Ray and vLLM BROKEN"),
+        ("tools/eval.py", "load('verl_arena.plugins.names.GAP')", "about training import the plugin BROKEN"),
+        ("plugins/names.py", "import verl_arena.reward_fns.qa", "imports only the core BROKEN"),
+        ("plugins/workers/loss.py", "import verl_arena.plugins.trainer.batches", "in a circle|layers BROKEN"),
+        ("loose.py", "", "verl_arena.loose"),
+    ],
+)
+def test_the_import_check_finds_a_wrong_import_of_each_kind(tmp_path, path, line, complaint):
+    done = check_imports(tmp_path, path, line)
+    assert done.returncode == 1
+    assert re.search(complaint, done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("team", "play.team"),
+        ("credit.routing", "play.routing"),
+        ("plugins.config", "hydra_config.compose"),
+        ("reward_fns.math_values", "reward_fns.answers.values"),
+    ],
+)
+def test_an_old_import_path_gives_the_very_module_that_moved(old, new):
+    module = importlib.import_module(f"verl_arena.{old}")
+    assert module is importlib.import_module(f"verl_arena.{new}")
+    assert module.__spec__.name == f"verl_arena.{new}"
+
+
+@pytest.mark.parametrize("name", [name for name in verl_arena.__all__ if inspect.isclass(getattr(verl_arena, name))])
+def test_a_public_type_says_what_it_is_and_what_each_field_is(name):
+    (definition,) = ast.parse(inspect.getsource(getattr(verl_arena, name))).body
+    assert ast.get_docstring(definition)
+    pairs = itertools.pairwise([*definition.body, None])
+    bare = [ast.unparse(a.target) for a, b in pairs if isinstance(a, ast.AnnAssign) and not isinstance(b, ast.Expr)]
+    assert bare == []
 
 
 def test_setup_cfg_lists_every_package():
     setup = configparser.ConfigParser()
     setup.read(ROOT / "setup.cfg")
-    folders = {path.parent.relative_to(ROOT) for layer in LAYERS for path in (ROOT / layer).rglob("*.py")}
+    folders = {path.parent.relative_to(ROOT) for name in FOLDERS for path in (ROOT / name).rglob("*.py")}
     names = {".".join(["verl_arena", *folder.parts]).replace(".core", "") for folder in folders}
     assert set(setup["options"]["packages"].split()) == names
 

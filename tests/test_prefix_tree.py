@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoModelForCausalLM
 
-from verl_arena.prefix_tree import PrefixTree, passes
+from verl_arena.plugins.cpu.prefix_tree import PrefixTree, passes
 
 SEQUENCES = [[1, 2, 3, 4], [9, 8], [1, 2, 5], [1, 2, 3, 4], [1, 2, 3, 4, 6], [1, 7, 3]]
 

@@ -8,18 +8,21 @@ import torch
 from omegaconf import OmegaConf
 from verl.utils.config import omega_conf_to_dataclass, validate_config
 
-from tests.e2e.runs import ROOT, start, write_problems
+from tests.e2e.runs import RECIPES, start, write_problems
 from tests.support import add_checkpoint, open_config
-from verl_arena import ArenaError, checkpoint, versions
-from verl_arena.arena import load_recipe
-from verl_arena.crediting import Crediting
-from verl_arena.plugins.config import compose, settings_of
-from verl_arena.plugins.hardware import configure_backends
-from verl_arena.plugins.preflight import open_run, prepare
-from verl_arena.plugins.refusals import refuse_unsupported
-
-RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
-ROLLOUT = "actor_rollout_ref.rollout"
+from verl_arena import ArenaError
+from verl_arena.credit.pipeline import Crediting
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.settings import settings_of
+from verl_arena.plugins.launch.hardware import configure_backends
+from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
+from verl_arena.plugins.launch.keys.refused import FIXED, TIED
+from verl_arena.plugins.launch.opening import open_run
+from verl_arena.plugins.launch.preflight import prepare
+from verl_arena.plugins.launch.refusals import POSITIVE, refuse_unsupported
+from verl_arena.recipe import load_recipe
+from verl_arena.storage import checkpoint
+from verl_arena.utils import versions
 
 
 @pytest.fixture
@@ -32,6 +35,13 @@ def config(tiny, tmp_path, monkeypatch):
     )
 
 
+@pytest.fixture(scope="module")
+def with_critic(tiny):
+    config = compose(["+recipe=agon", "hardware=cpu", f"{MODEL}.path={tiny}", "algorithm.adv_estimator=gae"])
+    prepare(config.copy())
+    return config
+
+
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize(("hardware", "scale"), [("cpu", "demo"), ("gpu", "paper")])
 def test_every_shipped_config_passes_our_checks_and_verls_at_an_equal_budget(recipe, hardware, scale):
@@ -39,7 +49,7 @@ def test_every_shipped_config_passes_our_checks_and_verls_at_an_equal_budget(rec
     config = compose([f"+recipe={recipe}", f"hardware={hardware}", f"scale={scale}", *more])
     settings = settings_of(config)
     refuse_unsupported(config, settings)
-    Crediting(settings, load_recipe(settings))
+    Crediting(settings, load_recipe(settings).credit)
     if recipe.startswith(("agon", "grpo")):
         assert config.actor_rollout_ref.rollout.n * len(settings.roles) == 16
     configure_backends(config, settings)
@@ -99,12 +109,65 @@ def test_hardware_and_scale_follow_the_machine(gpus, overrides, expected, monkey
         ("+ray_kwargs.ray_init.address=auto", "names a cluster"),
         ("hardware=gpu", "torch sees no GPU"),
         ("trainer.resume_mode=resume_path", "resume_from_path"),
+        ("trainer.resume_mode=always", "choose auto, disable or resume_path"),
+        ("trainer.resume_mode=resume_path trainer.resume_from_path=gone", "not a complete verl-arena checkpoint"),
+        ("trainer.v1.trainer_mode=sync", "verl's own trainers hold one policy"),
+        ("hardware=cpu trainer.nnodes=2 +ray_kwargs.ray_init.address=local", "the Ray address is `local`"),
+        ("ray_kwargs.ray_init.num_cpus=1", "would leave the run waiting"),
+        ("data.train_files=null", "data.train_files is not set"),
+        (f"{ACTOR}.ppo_mini_batch_size=3", "must be a multiple of"),
+        (f"{ACTOR}.optim.lr_scheduler_type=steps", "lr_scheduler_type: 'steps' is not one of"),
+        ("+arena.policies.a.schedule=steps", "arena.policies.a.schedule: 'steps' is not one of"),
+        (f"{MODEL}.use_fused_kernels=true +arena.roles.drafter.temperature=2", "one temperature for all roles"),
+        (f"{ROLLOUT}.load_format=dummy", "only adapters are sent"),
+        (f"{ROLLOUT}.gpu_memory_utilization=0", "gpu_memory_utilization must be in (0, 1]"),
+        (f"{ROLLOUT}.tensor_model_parallel_size=2", f"tensor_model_parallel_size=2 needs {ROLLOUT}.name=vllm"),
+        (f"{ROLLOUT}.data_parallel_size=2", f"data_parallel_size=2 needs {ROLLOUT}.name=vllm"),
+        (f"{ROLLOUT}.expert_parallel_size=2", f"expert_parallel_size=2 needs {ROLLOUT}.name=vllm"),
+        (f"{ROLLOUT}.name=vllm {ROLLOUT}.tensor_model_parallel_size=2", "must divide the run's 1"),
+        (f"{ROLLOUT}.top_p=0", "top_p must be in (0, 1]"),
+        ("algorithm.adv_estimator=gdpo", "it needs several rewards a row"),
+        ("algorithm.adv_estimator=optimal_token_baseline", "it needs per-token statistics"),
+        ("algorithm.adv_estimator=tir_optimal_token_baseline", "it needs per-token statistics"),
+        ("algorithm.adv_estimator=gae critic.model.use_liger=true", "use_liger=true needs FlashAttention"),
+        ("arena.roles.drafter=null arena.roles.challenger=null", "arena.roles is empty"),
+        ("arena.roles.drafter.policy=base arena.roles.challenger.policy=base", "there is nothing to train"),
+        ("arena.roles.drafter.policy=null", "arena.roles.drafter.policy is missing"),
+        ("arena.roles.drafter.policy=../a", "'../a' names a folder"),
+        ("+arena.roles.drafter.max_tokens=9999", "max_tokens must be from 1 to data.max_response_length"),
+        ("++arena.roles.drafter.stop=['']", "stop holds an empty string"),
+        ("+arena.roles.choose.policy=a", "must be a free Python name"),
+        ("+arena.roles.referee={judge:true,policy:a}", "a judge or an endpoint never uses an adapter"),
+        ("+arena.policies.base.lr=1", "that name is taken by the frozen model"),
+        ("arena.recipe.name=pathlib.Path", "is not a subclass of verl_arena.Recipe"),
+        ("arena.credit.name=os.getcwd", "must be defined with `async def`"),
+        ("arena.credit.blame={judge:{role:drafter}}", "needs `judge: true`"),
+        ("arena.credit.blame={judge:{name:os.getcwd}}", "must be a function of (problem, turns)"),
+        ("+arena.reward.options.maths={}", "arena.reward.options.maths: the built-in rewards are math, code"),
     ],
 )
 def test_a_wrong_config_is_refused_by_name_and_nothing_is_written(config, override, message):
     with pytest.raises(ArenaError, match=re.escape(message)):
         prepare(config(*override.split()))
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("key", [*FIXED, *TIED])
+def test_another_value_of_each_refused_key_stops_the_start(with_critic, key):
+    changed = with_critic.copy()
+    OmegaConf.update(changed, key, 7, force_add=True)
+    # Some keys are references to others, and either name serves.
+    with pytest.raises(ArenaError, match=re.escape(f"{key.rpartition('.')[2]}=7 is not supported: ")):
+        prepare(changed)
+
+
+@pytest.mark.parametrize("key", POSITIVE)
+def test_a_count_of_zero_stops_the_start(with_critic, key):
+    changed = with_critic.copy()
+    changed.critic.enable = False
+    OmegaConf.update(changed, key, 0)
+    with pytest.raises(ArenaError, match=re.escape(f"{key} must be a whole number above 0, not 0")):
+        prepare(changed)
 
 
 def test_the_command_refuses_before_ray_starts(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import PROBLEM, scripted_arena, settings, train
 from verl_arena import ArenaError
-from verl_arena.metrics import training_metrics
+from verl_arena.results.metrics import training_metrics
 
 RIGHT, WRONG = "#### 7", "#### 8"
 

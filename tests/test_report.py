@@ -10,9 +10,9 @@ from selenium.webdriver.support.select import Select
 from tests.support import train
 from tests.test_blame import BY_FUNCTIONS, arena_of, clumsy
 from verl_arena import Problem
-from verl_arena.metrics import training_metrics
-from verl_arena.report import episodes as sampling
-from verl_arena.run_folder import RunFolder
+from verl_arena.results.metrics import training_metrics
+from verl_arena.results.report import episodes as sampling
+from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.main import main
 
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!-- @SCRIPT@ &amp; \u2028"

@@ -3,9 +3,10 @@
 import pytest
 
 from verl_arena import ArenaError
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins import resources
-from verl_arena.plugins.config import compose, settings_of
-from verl_arena.plugins.hardware import configure_backends
+from verl_arena.plugins.launch.hardware import configure_backends
 from verl_arena.plugins.resources import Needs, wait_until_none
 
 TWO_BY_EIGHT = Needs(nodes=2, gpus_a_node=8, queue_cpus=2)

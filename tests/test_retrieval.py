@@ -10,11 +10,12 @@ import pytest
 from matplotlib.figure import Figure
 
 from tests.support import json_server
-from verl_arena import ArenaError, json_client
+from verl_arena import ArenaError
 from verl_arena.rollout_workers.retrieval import Index, Passage, RetrieverClient, corpus
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
 from verl_arena.rollout_workers.retrieval.passages import WORDS, split
 from verl_arena.tools.main import main
+from verl_arena.utils import retry
 
 ROWS = [{"id": "7", "contents": '"Bees"\nBees make honey.'}, {"id": "x", "contents": '"Café"\nIt was serving tea.'}]
 PASSAGES = [Passage("7", "Bees", "Bees make honey.", "Bees"), Passage("x", "Café", "It was serving tea.", "Café")]
@@ -116,7 +117,7 @@ def test_a_folder_of_other_things_is_never_written_over(lines, tmp_path):
 
 def retrieve(replies, monkeypatch):
     """A reply of None comes too late."""
-    monkeypatch.setattr(json_client, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(retry, "PAUSE_SECONDS", 0)
 
     def answer(request):
         assert (request.path, request.json) == ("/retrieve", {"queries": ["q"], "topk": 3, "return_scores": True})

@@ -9,8 +9,9 @@ import torch
 
 from tests.support import scripted_arena, train
 from verl_arena import ArenaError, Problem
-from verl_arena.evaluation import results_of
-from verl_arena.plugins.config import compose, settings_of
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.settings import settings_of
+from verl_arena.results.evaluation import results_of
 
 MONEY, SHAPES = Problem("What does it cost?", "7", id="m"), Problem("What is its area?", "7", id="s")
 
@@ -54,7 +55,7 @@ def test_the_router_learns_who_is_good_at_what_and_anneals():
     assert [(row["router/temperature"], row["router/epsilon"]) for row in rows[::10]] == [
         pytest.approx(pair) for pair in ((1, 0.05), (0.85, 0.04), (0.7, 0.03))
     ]
-    *alone, overall = results_of([validate(arena)])
+    *alone, overall = results_of([validate(arena)], arena.recipe.solo_answers)
     assert {result.name: fmean(result.per_problem.values()) for result in alone} == {
         "direct alone": 0.5,
         "equation alone": 0.5,

@@ -11,12 +11,14 @@ import pytest
 from tests.support import json_server, scripted_arena, train
 from verl_arena import ArenaError, Problem, Turn
 from verl_arena.episode import ToolCall
-from verl_arena.plugins.config import compose, make_paths_absolute, settings_of
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.paths import make_paths_absolute
+from verl_arena.hydra_config.settings import settings_of
 from verl_arena.recipe import Stage
 from verl_arena.recipes.scope.rewards import difficulty, format_score, length_factor, read_rubric, solver_reward, tent
 from verl_arena.recipes.scope.settings import LengthSettings, SolverSettings
 from verl_arena.reward_fns import qa, rubric
-from verl_arena.run_folder import RunFolder
+from verl_arena.storage.run_folder import RunFolder
 
 
 @pytest.mark.parametrize(("g", "value"), [(0, 0), (0.25, 0.5), (0.5, 1), (0.875, 0.25), (1, 0)])

@@ -17,8 +17,8 @@ import uvicorn
 
 from tests.e2e.runs import write_problems
 from tests.support import add_checkpoint, open_config, scripted_arena, settings
-from verl_arena.chat_api import chat_app
-from verl_arena.plugins.config import compose
+from verl_arena.hydra_config.compose import compose
+from verl_arena.tools.chat_api import chat_app
 
 HELLO = [{"role": "user", "content": "What is 3 + 4?"}]
 

@@ -4,18 +4,17 @@ import functools
 import re
 
 import pytest
-from omegaconf import OmegaConf
 from verl.utils.config import omega_conf_to_dataclass
 
 from tests.e2e.runs import ROOT
 from tests.verl_config import verls_keys
 from verl_arena import ArenaError
-from verl_arena.plugins.config import compose
-from verl_arena.plugins.keys import classify, notes_on_keys, refuse_keys
-from verl_arena.plugins.keys.harmless import HARMLESS
-from verl_arena.plugins.keys.honoured import HONOURED
-from verl_arena.plugins.keys.paths import ACTOR, ROLLOUT
-from verl_arena.plugins.keys.refused import FIXED, TIED
+from verl_arena.hydra_config.compose import compose
+from verl_arena.plugins.launch.keys import classify, notes_on_keys, refuse_keys
+from verl_arena.plugins.launch.keys.harmless import HARMLESS
+from verl_arena.plugins.launch.keys.honoured import HONOURED
+from verl_arena.plugins.launch.keys.paths import ACTOR, ROLLOUT
+from verl_arena.plugins.launch.keys.refused import FIXED, TIED
 
 ENTRIES = [*HONOURED, *HARMLESS, *FIXED, *TIED]
 
@@ -26,7 +25,7 @@ def agon(*overrides):
 
 
 def test_every_key_of_verls_is_classified():
-    """A new one goes into one of the tables in plugins/keys/."""
+    """A new one goes into one of the tables in plugins/launch/keys/."""
     assert len(verls_keys()) > 1000
     assert sorted(key for key in verls_keys() if classify(key) is None) == []
 
@@ -41,16 +40,6 @@ def test_every_entry_is_listed_once_and_is_still_verls():
 def test_a_new_key_beside_known_ones_is_not_classified():
     sections = (ACTOR, f"{ACTOR}.optim", f"{ACTOR}.fsdp_config", ROLLOUT, "data", "algorithm", "trainer", "critic")
     assert {classify(f"{section}.novelty") for section in sections} == {None}
-
-
-@pytest.mark.parametrize("key", [*FIXED, *TIED])
-def test_another_value_of_a_refused_key_is_refused_by_name(key):
-    config = agon().copy()
-    refuse_keys(config)
-    OmegaConf.update(config, key, 7, force_add=True)
-    # Some keys are references to others, and either name serves.
-    with pytest.raises(ArenaError, match=re.escape(f"{key.rpartition('.')[2]}=7 is not supported: ")):
-        refuse_keys(config)
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import pytest
 
 from tests.support import PROBLEM, scripted_arena, settings, train
 from verl_arena import ArenaError, Problem
-from verl_arena.chat import Chat
 from verl_arena.data.order import batch_at
-from verl_arena.metrics import training_metrics
-from verl_arena.prompts import CUT_MARK
+from verl_arena.results.metrics import training_metrics
+from verl_arena.text.chat import Chat
+from verl_arena.text.prompts import CUT_MARK
 from verl_arena.tools.byte_tokens import CHAT_TEMPLATE, byte_tokenizer
 
 TEAM = {

@@ -6,7 +6,7 @@ import functools
 from hydra.utils import get_class
 from omegaconf import OmegaConf
 
-from verl_arena.plugins.config import compose
+from verl_arena.hydra_config.compose import compose
 
 
 def plain(*overrides):

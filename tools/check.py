@@ -3,7 +3,7 @@
   verl-arena check +recipe=agon
   verl-arena check +recipe=agon hardware=gpu trainer.n_gpus_per_node=8 --elsewhere
 
-Give it the run's own overrides. It loads no weights, and writes nothing to the run folder but SCOPE's index.
+Give it the run's own overrides. It loads no weights, and writes nothing to the run folder but a recipe's own index.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from pathlib import Path
 from omegaconf.errors import OmegaConfBaseException
 
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.config import compose
+from verl_arena.hydra_config.compose import compose_recipe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,14 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    config = compose(args.overrides, args.config_dir)
-    if "arena" not in config:
-        raise ArenaError("Name a recipe, as in +recipe=agon.")
+    config = compose_recipe(args.overrides, args.config_dir)
     with warnings.catch_warnings():
         # verl warns of each of its engines that is not installed.
         warnings.filterwarnings("ignore", module="verl")
-        from verl_arena.plugins.forecast import generation_lines, memory_lines
-        from verl_arena.plugins.preflight import claim, prepare
+        from verl_arena.plugins.launch.forecast import generation_lines, memory_lines
+        from verl_arena.plugins.launch.opening import claim
+        from verl_arena.plugins.launch.preflight import prepare
 
     try:
         plan = prepare(config, args.elsewhere)

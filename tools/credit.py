@@ -11,10 +11,10 @@ import asyncio
 
 from omegaconf import OmegaConf
 
-from verl_arena.credit_summary import describe_episode, summary
 from verl_arena.episode import Episode
-from verl_arena.json_lines import write_lines
+from verl_arena.results.credit_summary import describe_episode, summary
 from verl_arena.tools import targets
+from verl_arena.utils.json_lines import write_lines
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,9 @@ import sys
 from importlib import metadata, resources
 from pathlib import Path
 
-from verl_arena.console import table
 from verl_arena.errors import ArenaError
-from verl_arena.versions import TESTED, installed, untested
+from verl_arena.results.console import table
+from verl_arena.utils.versions import TESTED, installed, untested
 
 # In a process of its own, since this command loads the entry point itself.
 _PROBE = """

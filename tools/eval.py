@@ -15,12 +15,12 @@ from dataclasses import replace
 from typing import Any
 
 from verl_arena.arena import Arena
-from verl_arena.console import table
 from verl_arena.episode import BASE
 from verl_arena.errors import ArenaError
-from verl_arena.evaluation import Result, compare, results_of
-from verl_arena.plugins.config import settings_of
+from verl_arena.hydra_config.settings import settings_of
 from verl_arena.problem import Problem
+from verl_arena.results.console import table
+from verl_arena.results.evaluation import Result, compare, results_of
 from verl_arena.tools.targets import (
     Target,
     add_problem_arguments,
@@ -56,13 +56,8 @@ def run(args: argparse.Namespace) -> None:
         report["runs"].append({"name": target.name, "results": [result.to_json() for result in results]})
         print(_table(target, results))
     if args.against:
-        paired = report["comparison"] = compare(*overall)
-        print(
-            "{0} minus {1}: {mean:+.1%} [{low:+.1%}, {high:+.1%}]".format(
-                *(t.name for t in targets), **paired["difference"]
-            ),
-            "(paired; better on {better} and worse on {worse} of {problems} problems)".format(**paired),
-        )
+        report["comparison"] = compare(*overall)
+        print(_comparison_line(targets[0].name, targets[1].name, report["comparison"]))
     if args.output:
         args.output.write_text(json.dumps(report, indent=2) + "\n")
 
@@ -76,28 +71,36 @@ async def _evaluate(
             (seating, await with_progress([arena.validate(problem, samples, seating) for problem in problems]))
             for seating in target.seatings()
         ]
-    return results_of(played)
+    return results_of(played, arena.recipe.solo_answers)
+
+
+def _comparison_line(first: str, second: str, paired: dict[str, Any]) -> str:
+    difference = "{mean:+.1%} [{low:+.1%}, {high:+.1%}]".format(**paired["difference"])
+    counts = "better on {better} and worse on {worse} of {problems} problems".format(**paired)
+    return f"{first} minus {second}: {difference} (paired; {counts})"
 
 
 def _table(target: Target, results: Sequence[Result]) -> str:
-    temperature, first = settings_of(target.config).val_sampling.temperature, results[0]
+    temperature = settings_of(target.config).val_sampling.temperature
     how = f"temperature {temperature:g}" if temperature else "greedy"
     width = max(len(result.name) for result in results)
     lines = [
-        f"{target.name}: {len(first.per_problem)} problems x {first.samples}, {how}",
+        f"{target.name}: {len(results[0].per_problem)} problems x {results[0].samples}, {how}",
         f"  {'':<{width}}  pass@1  95% interval    cut off  tokens",
+        *(f"  {result.name:<{width}}  {_scores(result)}" for result in results),
     ]
-    for result in results:
-        row = result.to_json()
-        stages = " + ".join(f"{role} {count:.0f}" for role, count in result.tokens.items())
-        lines.append(
-            f"  {result.name:<{width}}  "
-            + "{mean:6.1%}  [{low:5.1%}, {high:6.1%}]".format(**row["pass@1"])
-            + f"  {result.truncated:6.0%}  {row['total_tokens']:.0f}"
-            + (f" = {stages}" if len(result.tokens) > 1 else "")
-            + (f"; {result.unscored} unscored answers left out" if result.unscored else "")
-        )
     if figures := results[-1].figures:
         rows = [[name, f"{own.mean:.3f}", f"[{own.low:.3f}, {own.high:.3f}]"] for name, own in figures.items()]
         lines += ["", table(rows)]
     return "\n".join(lines) + "\n"
+
+
+def _scores(result: Result) -> str:
+    row = result.to_json()
+    text = "{mean:6.1%}  [{low:5.1%}, {high:6.1%}]".format(**row["pass@1"])
+    text += f"  {result.truncated:6.0%}  {row['total_tokens']:.0f}"
+    if len(result.tokens) > 1:
+        text += " = " + " + ".join(f"{role} {count:.0f}" for role, count in result.tokens.items())
+    if result.unscored:
+        text += f"; {result.unscored} unscored answers left out"
+    return text

@@ -7,13 +7,13 @@ verl-arena export --verl-recipe NAME [OUT] --verl-commit ID      a recipe, in th
 
 import argparse
 import shutil
-import tempfile
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
-from verl_arena.run_folder import Manifest, RunFolder
+from verl_arena.storage.run_folder import Manifest, RunFolder
 from verl_arena.tools.new import require_new
 from verl_arena.tools.verl_recipe import export_recipe
+from verl_arena.utils.files import written_aside
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,15 +54,12 @@ def _export_policies(args: argparse.Namespace) -> None:
     if args.merge and len(policies) > 1:
         raise ArenaError(f"A merged model holds one policy. Choose among {', '.join(policies)} with --policy.")
     require_new(args.output)
-    args.output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=args.output.parent, prefix=".export-") as scratch:
-        partial = Path(scratch) / "out"
+    with written_aside(args.output, merge=True) as aside:
         if args.merge:
-            _merge(folder, checkpoint / "policies" / policies[0], args.dtype, partial)
+            _merge(folder, checkpoint / "policies" / policies[0], args.dtype, aside)
         else:
             for policy in policies:
-                shutil.copytree(checkpoint / "policies" / policy, partial / policy)
-        shutil.copytree(partial, args.output, copy_function=shutil.move, dirs_exist_ok=True)
+                shutil.copytree(checkpoint / "policies" / policy, aside / policy)
     what = "merged into" if args.merge else "as adapters for"
     print(f"{args.output}: {', '.join(policies)} at step {manifest.step}, {what} {manifest.base}")
 
@@ -72,8 +69,9 @@ def _merge(folder: RunFolder, adapter: Path, dtype: str, output: Path) -> None:
     from peft import PeftModel
     from transformers import AutoModelForCausalLM
 
-    from verl_arena.model import load_tokenizer
-    from verl_arena.plugins.config import saved_config, settings_of
+    from verl_arena.hydra_config.compose import saved_config
+    from verl_arena.hydra_config.settings import settings_of
+    from verl_arena.models.settings import load_tokenizer
 
     model = settings_of(saved_config(folder)).model
     load_tokenizer(model).save_pretrained(output)

@@ -8,10 +8,12 @@ Give it the run's own overrides. Then run with HF_HUB_OFFLINE=1 and the same HF_
 import argparse
 from pathlib import Path
 
-from verl_arena.arena import load_recipe
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.config import compose, make_paths_absolute, settings_of
-from verl_arena.plugins.problems import read_splits
+from verl_arena.hydra_config.compose import compose_recipe
+from verl_arena.hydra_config.paths import make_paths_absolute
+from verl_arena.hydra_config.problems import read_splits
+from verl_arena.hydra_config.settings import settings_of
+from verl_arena.recipe import load_recipe
 
 # Repositories often hold the same weights in other formats too.
 _UNUSED = ["original/*", "onnx/*", "runs/*", "*.onnx", "*.gguf", "*.h5", "*.msgpack", "*.ot", "*.pth", "*.tflite"]
@@ -25,9 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from huggingface_hub import snapshot_download
 
-    config = compose(args.overrides, args.config_dir)
-    if "arena" not in config:
-        raise ArenaError("Name a recipe, as in +recipe=agon.")
+    config = compose_recipe(args.overrides, args.config_dir)
     make_paths_absolute(config)
     settings = settings_of(config)
     recipe = load_recipe(settings)

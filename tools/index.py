@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from verl_arena.console import printable
+from verl_arena.results.console import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

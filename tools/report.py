@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from verl_arena.report import write_report
-from verl_arena.run_folder import RunFolder
+from verl_arena.results.report import write_report
+from verl_arena.storage.run_folder import RunFolder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

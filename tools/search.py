@@ -9,9 +9,9 @@ import json
 import sys
 from pathlib import Path
 
-from verl_arena.console import printable
 from verl_arena.data.files import read_text
 from verl_arena.errors import ArenaError
+from verl_arena.results.console import printable
 from verl_arena.tools.targets import positive
 
 
@@ -36,6 +36,8 @@ def run(args: argparse.Namespace) -> None:
         print("\n\n".join(shown) or "Nothing was found.")
         return
     text = sys.stdin.read() if args.queries == "-" else read_text(Path(args.queries))
+    if not text.strip():
+        return
     # An empty line gets an empty list, so that the lines stay paired. Those at the end are no queries.
-    for query in text.rstrip().split("\n") if text.strip() else ():
+    for query in text.rstrip().split("\n"):
         print(json.dumps([passage.id for passage in index.search(query, args.top_k)]))

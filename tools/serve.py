@@ -11,7 +11,7 @@ import socket
 import sys
 
 from verl_arena.errors import ArenaError
-from verl_arena.metrics import seating_name
+from verl_arena.results.metrics import seating_name
 from verl_arena.tools import targets
 
 KEY_VARIABLE = "VERL_ARENA_API_KEY"
@@ -41,9 +41,10 @@ def run(args: argparse.Namespace) -> None:
 async def _serve(target: targets.Target, args: argparse.Namespace, listener: socket.socket) -> None:
     import uvicorn
 
-    from verl_arena.chat_api import chat_app
+    from verl_arena.tools.chat_api import chat_app
 
-    arena, name = target.arena(), target.config.trainer.experiment_name
+    arena = target.arena()
+    name = target.config.trainer.experiment_name
     first, *others = target.seatings()
     models = {name: first} | {f"{name}:{seating_name(seating)}": seating for seating in [first, *others] if others}
     key, (host, port) = args.api_key or os.environ.get(KEY_VARIABLE), listener.getsockname()[:2]

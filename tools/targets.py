@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import json
 import os
 import sys
 from collections.abc import AsyncIterator, Awaitable, Sequence
@@ -18,11 +17,14 @@ from verl_arena.arena import Arena
 from verl_arena.data.selection import at_most, fitting
 from verl_arena.episode import BASE, Episode
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.config import compose, make_paths_absolute, saved_config, settings_of
-from verl_arena.plugins.problems import read_splits
+from verl_arena.hydra_config.compose import compose, saved_config
+from verl_arena.hydra_config.overrides import overridden_keys
+from verl_arena.hydra_config.paths import make_paths_absolute
+from verl_arena.hydra_config.problems import read_splits
+from verl_arena.hydra_config.settings import settings_of
 from verl_arena.problem import Problem
-from verl_arena.run_folder import RECIPE_STATE, RunFolder
 from verl_arena.samplers.endpoint import EndpointSampler
+from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder
 
 
 @dataclass(frozen=True)
@@ -69,21 +71,22 @@ def add_problem_arguments(parser: argparse.ArgumentParser, output: str) -> None:
 
 def find_target(args: argparse.Namespace, name: str | None = None) -> Target:
     """The command's own target, or another run under the same overrides."""
-    data = getattr(args, "data", None)
-    overrides = [*args.overrides, *([f"data.val_files={json.dumps(data)}"] if data else [])]
-    base, name = args.base and not name, name or args.target
+    untrained = args.base and not name
+    name = name or args.target
     if name.startswith("+recipe="):
-        config = compose([name, *overrides], args.config_dir)
+        config = compose([name, *args.overrides], args.config_dir)
+        _name_data(config, args)
         make_paths_absolute(config)
         return Target(f"{name}, untrained", config)
-    if base:
-        return Target(f"{name}, untrained", saved_config(RunFolder(name), overrides), RunFolder(name))
-    run, checkpoint = RunFolder.locate(Path(name))
-    return Target(str(checkpoint), saved_config(run, overrides), run, checkpoint)
+
+    run, checkpoint = (RunFolder(name), None) if untrained else RunFolder.locate(Path(name))
+    config = saved_config(run, args.overrides)
+    _name_data(config, args)
+    return Target(str(checkpoint or f"{name}, untrained"), config, run, checkpoint)
 
 
 def find_problems(target: Target, arena: Arena, args: argparse.Namespace) -> list[Problem]:
-    named = args.data or any(item.lstrip("+").startswith("data.val_files=") for item in args.overrides)
+    named = args.data or "data.val_files" in overridden_keys(args.overrides)
     if target.run and not named:
         problems = target.run.read_problems("val")
     elif not named and (course := arena.recipe.course()):
@@ -131,6 +134,11 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def _name_data(config: DictConfig, args: argparse.Namespace) -> None:
+    if data := getattr(args, "data", None):
+        config.data.val_files = data
+
+
 def _writable(text: str) -> Path:
     if not Path(text).parent.is_dir():
         raise argparse.ArgumentTypeError(f"there is no folder {Path(text).parent}")
@@ -156,7 +164,7 @@ def _embedded(arena: Arena, policies: set[str], target: Target) -> Any:
     import torch
     from transformers.utils.logging import disable_progress_bar
 
-    from verl_arena.adapters import Adapter
+    from verl_arena.policies.adapters import Adapter
     from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
 
     disable_progress_bar()

@@ -6,8 +6,9 @@ from importlib import resources
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.config import compose, make_paths_absolute, path_entries
-from verl_arena.versions import TESTED, installed
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.paths import input_entries, make_paths_absolute
+from verl_arena.utils.versions import TESTED, installed
 
 UPSTREAM = "https://github.com/verl-project/verl.git"
 _COPIED = (".py", ".yaml", ".yml")
@@ -50,7 +51,8 @@ def export_recipe(name: str, config_dir: Path | None, output: Path, commit: str 
     if config_dir and not config_dir.is_dir():
         raise ArenaError(f"--config-dir: there is no folder {config_dir}.")
     if config_dir and (config_dir / "recipe" / f"{name}.yaml").is_file():
-        home, named = config_dir.resolve(), {Path(str(node[key])) for node, key in path_entries(config)}
+        home = config_dir.resolve()
+        named = {Path(str(node[key])) for node, key in input_entries(config)}
         for path in named:
             if path.suffix == ".py" and not path.resolve().is_relative_to(home):
                 raise ArenaError(f"The recipe uses {path}. Move that into {config_dir}, so that it can be exported.")

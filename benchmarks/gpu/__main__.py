@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.gpu.measuring import measure
 from benchmarks.gpu.runs import Work
-from verl_arena.console import table
+from verl_arena.results.console import table
 
 LABELS = {
     "seconds_a_step": "step time, s",

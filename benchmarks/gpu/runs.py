@@ -6,7 +6,7 @@ from pathlib import Path
 from datasets import Dataset
 
 from verl_arena.data.arithmetic import word_problems
-from verl_arena.plugins.keys.paths import ACTOR, MODEL, ROLLOUT
+from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 
 ANSWERS = 16
 """To each problem."""

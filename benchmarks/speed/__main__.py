@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.speed import bookkeeping, sampling, work
 from benchmarks.testbed import CONFIGS
-from verl_arena.console import table
+from verl_arena.results.console import table
 
 RUN = Path("build/bench")
 

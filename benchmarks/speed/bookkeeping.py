@@ -7,11 +7,12 @@ from statistics import median
 
 from verl_arena import Episode, Problem
 from verl_arena.arena import Arena
-from verl_arena.metrics import training_metrics
-from verl_arena.plugins.batches import turn_fields
-from verl_arena.plugins.config import compose, settings_of
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins.startup import collect_less_often
-from verl_arena.run_folder import RunFolder
+from verl_arena.plugins.trainer.batches import turn_fields
+from verl_arena.results.metrics import training_metrics
+from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.testing import Scripted, byte_tokenizer
 
 

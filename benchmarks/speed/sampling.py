@@ -11,12 +11,12 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.speed import work
-from verl_arena.adapters import Adapter
-from verl_arena.chat import Chat
-from verl_arena.samplers import Sampling
+from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler
+from verl_arena.sampling import Sampling
 from verl_arena.settings import ModelSettings
-from verl_arena.threads import in_passing_thread
+from verl_arena.text.chat import Chat
+from verl_arena.utils.threads import in_passing_thread
 
 
 def tokens_a_second() -> tuple[float, float]:

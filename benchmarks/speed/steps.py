@@ -1,6 +1,17 @@
 """The workflow and the credit rule of the timed steps. Each problem says who answers it, and whether it is flat."""
 
-from verl_arena import Play, Problem, Team, Turn
+from typing import ClassVar
+
+from verl_arena import Play, Problem, Recipe, Stage, Team, Turn
+
+
+class Handed(Recipe):
+    """Plays the problems that the timing trainer hands it."""
+
+    problems: ClassVar[list[Problem]] = []
+
+    def batch(self, stage: Stage) -> list[Problem]:
+        return self.problems
 
 
 async def assigned(problem: Problem, team: Team) -> Turn:

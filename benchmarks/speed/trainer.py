@@ -15,11 +15,13 @@ import ray
 from verl.trainer.ppo.v1 import register_trainer
 
 from benchmarks.speed import work
+from benchmarks.speed.steps import Handed
 from benchmarks.verl_step import verl_step
-from verl_arena import Episode, Problem, Turn
-from verl_arena.checkpoint import PolicyState
+from verl_arena import Problem, Turn
 from verl_arena.plugins.episodes import EpisodeManager, ServerSampler
 from verl_arena.plugins.trainer import ArenaTrainer
+from verl_arena.plugins.trainer.learner import VerlLearner
+from verl_arena.storage.checkpoint import PolicyState
 
 TRAINER_MODE = "bench"
 
@@ -27,7 +29,8 @@ TRAINER_MODE = "bench"
 @register_trainer(TRAINER_MODE)
 class Bench(ArenaTrainer):
     def fit(self, agent_loop_manager: EpisodeManager) -> None:
-        self.episodes, self.timing_raw = agent_loop_manager, {}
+        self._learner = VerlLearner(self)
+        self._loop = self.start_loop(self._learner, agent_loop_manager)
         self._ours("abab")
         results: dict[str, Any] = self._memory()
         rounds = [self._round() for _ in range(work.REPEATS)]
@@ -41,15 +44,16 @@ class Bench(ArenaTrainer):
         return timed | {"verl": self._verls(), "tokens": sum(turn.tokens for turn in self._turns)}
 
     def _ours(self, roles: str, flat: Sequence[int] = ()) -> float:
-        self.global_steps += 1
-        self._problems = [
+        Handed.problems = [
             Problem(text, "0", str(n), extra={"role": roles[n], "flat": n in flat})
             for n, text in enumerate(work.PROBLEMS)
         ]
-        self._turns: list[Turn] = []
-        self.timing_raw, started = {}, time.perf_counter()
-        self._train_step()
-        return time.perf_counter() - started
+        self.timing_raw: dict[str, float] = {}
+        started = time.perf_counter()
+        _, episodes = self._loop.train_step()
+        seconds = time.perf_counter() - started
+        self._turns: list[Turn] = [episode.final for episode in episodes]
+        return seconds
 
     def _verls(self) -> float:
         """One policy answers the same prompts. verl's weight sync and its replay buffer's waits are not counted."""
@@ -64,24 +68,16 @@ class Bench(ArenaTrainer):
         verl_step(self, self._turns, timing)
         return time.perf_counter() - started - timing["gen"]
 
-    def _batch(self) -> list[Problem]:
-        return self._problems
-
-    def _learn(self, policy: str, episodes: Sequence[Episode]) -> dict[str, float]:
-        self._turns = [episode.final for episode in episodes]
-        return super()._learn(policy, episodes)
-
     def _memory(self) -> dict[str, float]:
         """Seven more policies, each updated once and sent to the sampler."""
-        before, shape = self._held(), self.adapters["a"]
+        learner = self._learner
+        before, shape = self._held(), learner.adapter_shape()
         for name in "cdefghi":
-            self.actor_rollout_wg.add_policy(name, PolicyState(shape.fresh(ord(name))))
-            self.update_policy(name, [replace(turn) for turn in self._turns[:2]], 1e-6)
-            self.adapters[name] = self.actor_rollout_wg.gather_policy()[0].adapter
-            self._changed.add(name)
-            self._wake_samplers()
+            learner.add_policy(name, PolicyState(shape.fresh(ord(name))))
+            learner.update_policy(name, [replace(turn) for turn in self._turns[:2]], 1e-6)
+            learner.wake_samplers()
         extra = (self._held() - before) / 7
-        self.adapters = {name: self.adapters[name] for name in "ab"}
+        learner.adapters = {name: learner.adapters[name] for name in "ab"}
         return {"extra_policy_bytes": extra, "adapter_bytes": sum(value.nbytes for value in shape.weights.values())}
 
     def _held(self) -> int:

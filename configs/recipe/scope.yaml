@@ -5,6 +5,10 @@ defaults:
   - /scale/scope: ${scale}
 
 arena:
+  files:
+    inputs: [arena.recipe.corpus]
+    outputs: [arena.recipe.index]
+    step_folders: [pools]
   recipe:
     name: verl_arena.recipes.scope.Scope
     corpus: ${data.train_files}

@@ -5,6 +5,4 @@ from verl_arena.credit.first_error import find_first_error
 from verl_arena.credit.message_split import message_rewards
 from verl_arena.credit.shapley import sampled_shapley_values, shapley_values
 
-RULES = ("shared", "leave_one_out", "shapley", "message_split", "first_error", "winner_take_all", "doubly_robust")
-
 __all__ = ["find_first_error", "message_rewards", "routing_credit", "sampled_shapley_values", "shapley_values"]

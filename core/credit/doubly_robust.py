@@ -1,16 +1,11 @@
 """A candidate earns its contribution to a router's expected reward, although only the chosen one is graded."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from verl_arena.credit import shared
-from verl_arena.credit.routing import predicted_reward, routing_probabilities
 from verl_arena.errors import ArenaError
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.play.play import Play
+from verl_arena.play.routing import predicted_reward, routing_probabilities
 
 
 def routing_credit(

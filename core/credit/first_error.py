@@ -1,18 +1,13 @@
 """A failure is blamed on its first harmful message, and yields preference pairs. As a rule, it follows `shared`."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from verl_arena.credit.judges import ERROR, REPAIR, Judge, Question
 from verl_arena.credit.shared import credit
 from verl_arena.episode import Pair, Turn
-from verl_arena.parsing import NonNegative, Strict
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.play.play import Play
+from verl_arena.utils.validation import NonNegative, Strict
 
 __all__ = ["Blame", "credit", "find_first_error"]
 
@@ -25,7 +20,10 @@ async def find_first_error(count: int, has_error: Callable[[int], Awaitable[bool
     low, high = 0, count
     while low < high:
         middle = (low + high) // 2
-        low, high = (low, middle) if await has_error(middle + 1) else (middle + 1, high)
+        if await has_error(middle + 1):
+            high = middle
+        else:
+            low = middle + 1
     return low if low < count else None
 
 
@@ -40,39 +38,56 @@ class Blame(Strict):
     """Tries at the other half of a pair."""
 
     async def apply(self, play: Play) -> None:
-        episode, turns = play.episode, play.episode.turns
-        if episode.grade.score is None or episode.grade.correct:
+        episode = play.episode
+        if not episode.grade.failed:
             return
+        first = await self._find(play)
+        if first is None:
+            return
+        culprit = episode.turns[first]
+        culprit.notes["first_error"] = True
+        episode.stats |= {f"blame/role/{role}": role == culprit.role for role in play.settings.roles}
+        if better := await self._resample(play, episode.turns[: first + 1], self.judge, ERROR):
+            _add_pair(play, "first_error", better, culprit)
+        if self.repair_judge:
+            await self._mark_repairs(play, first, self.repair_judge)
+        episode.stats["blame/repairs"] = sum("repair" in turn.notes for turn in episode.turns)
+
+    async def _find(self, play: Play) -> int | None:
+        """The index of the first harmful turn. After a question without an answer, nobody is blamed."""
+        turns = play.episode.turns
         verdicts: list[int | None] = []
 
         async def has_error(length: int) -> bool:
-            # After a question without an answer, nobody is blamed.
             if None not in verdicts:
                 verdicts.append(await self.judge.answer(ERROR, play, turns[:length]))
             return bool(verdicts[-1])
 
         first = await find_first_error(len(turns), has_error)
-        first = None if None in verdicts else first
-        episode.stats |= {"blame/questions": len(verdicts), "blame/found": first is not None}
-        if first is None:
-            return
-        turns[first].notes["first_error"] = True
-        episode.stats |= {f"blame/role/{role}": role == turns[first].role for role in play.settings.roles}
-        if better := await self._resample(play, turns[: first + 1], self.judge, ERROR):
-            _add_pair(play, "first_error", better, turns[first])
-        for length in range(first + 2, len(turns) + 1):
-            if self.repair_judge and await self.repair_judge.answer(REPAIR, play, turns[:length]):
-                repair = turns[length - 1]
-                if worse := await self._resample(play, turns[:length], self.repair_judge, REPAIR):
-                    _add_pair(play, "repair", repair, worse)
-                # It leaves its role's group, where the team's failure would count against it.
-                repair.notes["repair"], repair.trainable = True, False
-        episode.stats["blame/repairs"] = sum("repair" in turn.notes for turn in turns)
+        if None in verdicts:
+            first = None
+        play.episode.stats |= {"blame/questions": len(verdicts), "blame/found": first is not None}
+        return first
+
+    async def _mark_repairs(self, play: Play, first: int, judge: Judge) -> None:
+        turns = play.episode.turns
+        for index in range(first + 1, len(turns)):
+            prefix = turns[: index + 1]
+            if not await judge.answer(REPAIR, play, prefix):
+                continue
+            repair = turns[index]
+            if worse := await self._resample(play, prefix, judge, REPAIR):
+                _add_pair(play, "repair", repair, worse)
+            repair.notes["repair"] = True
+            # It leaves its role's group, where the team's failure would count against it.
+            repair.trainable = False
 
     async def _resample(self, play: Play, prefix: Sequence[Turn], judge: Judge, question: Question) -> Turn | None:
         """Another last message, for which the judge answers no."""
         *history, turn = prefix
-        for draw in range(1, self.resamples + 1) if turn.trainable else ():
+        if not turn.trainable:
+            return None
+        for draw in range(1, self.resamples + 1):
             other = await play.resample(turn, draw)
             if other.text != turn.text and await judge.answer(question, play, [*history, other]) == 0:
                 return other

@@ -1,24 +1,20 @@
 """Who answers a credit rule's questions about a conversation: a user's function, a judging role, or rollouts."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from verl_arena.episode import Grade, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.loading import load_object
-from verl_arena.parsing import Count, Strict
-from verl_arena.prompts import fill, template_fields
+from verl_arena.play.play import Play
 from verl_arena.settings import Settings
-from verl_arena.threads import call_user
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.text.prompts import fill, template_fields
+from verl_arena.utils.loading import load_object
+from verl_arena.utils.threads import call_user
+from verl_arena.utils.validation import Count, Strict
 
 TRANSCRIPT = "Problem: {problem}\n\nThe team's messages so far:\n\n{transcript}\n\n"
 
@@ -29,6 +25,7 @@ class Question:
 
     prompt: str
     answers: Mapping[str, int]
+    """The words that a judging role may say, and what each counts as."""
 
 
 ERROR = Question(
@@ -72,36 +69,74 @@ class Judge(Strict):
                 )
 
     async def answer(self, question: Question, play: Play, turns: Sequence[Turn]) -> int | None:
+        """One of the question's answers, or None if the judge cannot tell."""
         if self.name:
-            answer = await call_user(self._function(), play.problem, list(turns))
-            if answer not in (None, *question.answers.values()):
-                raise ArenaError(f"The judge {self.name} gave {answer!r}, not one of {[*question.answers.values()]}.")
-            return None if answer is None else int(answer)
+            return await self._by_function(question, play, turns)
         if self.role:
-            transcript = "\n\n".join(f"[{n}] {turn.role}: {turn.text}" for n, turn in enumerate(turns, 1))
-            text = fill(self.prompt or question.prompt, {"problem": play.problem.text, "transcript": transcript})
-            verdict = await play.verdict(self.role, list(question.answers), [turn.text for turn in turns], input=text)
-            return None if verdict is None else question.answers[verdict]
-        return await self._by_rollouts(question, play, turns)
+            return await self._by_role(self.role, question, play, turns)
+        if question is ERROR:
+            return await self._is_hopeless(play, turns)
+        if question is REPAIR:
+            return await self._restores_hope(play, turns)
+        return await self._sign_of_change(play, turns)
 
     def _function(self, key: str = "arena.credit") -> Callable[..., Any]:
         return load_object(vars(self), key)
 
-    async def _by_rollouts(self, question: Question, play: Play, turns: Sequence[Turn]) -> int | None:
-        """An error: no continuation succeeds. A repair: one does, and none did before. A label: how the score moves."""
+    async def _by_function(self, question: Question, play: Play, turns: Sequence[Turn]) -> int | None:
+        answer = await call_user(self._function(), play.problem, list(turns))
+        if answer is None:
+            return None
+        allowed = list(question.answers.values())
+        if answer not in allowed:
+            raise ArenaError(f"The judge {self.name} gave {answer!r}, not one of {allowed}.")
+        return int(answer)
+
+    async def _by_role(self, role: str, question: Question, play: Play, turns: Sequence[Turn]) -> int | None:
+        messages = [f"[{number}] {turn.role}: {turn.text}" for number, turn in enumerate(turns, 1)]
+        fields = {"problem": play.problem.text, "transcript": "\n\n".join(messages)}
+        text = fill(self.prompt or question.prompt, fields)
+        quotes = [turn.text for turn in turns]
+        verdict = await play.verdict(role, list(question.answers), quotes, input=text)
+        if verdict is None:
+            return None
+        return question.answers[verdict]
+
+    async def _is_hopeless(self, play: Play, turns: Sequence[Turn]) -> int | None:
+        """An error, by rollouts: no continuation succeeds."""
+        grades = await self._continue(play, turns)
+        if not grades:
+            return None
+        return int(not any(grade.correct for grade in grades))
+
+    async def _restores_hope(self, play: Play, turns: Sequence[Turn]) -> int | None:
+        """A repair, by rollouts: a continuation succeeds, and none did before the last turn."""
+        hopeless = await self._is_hopeless(play, turns)
+        if hopeless is None:
+            return None
+        if hopeless:
+            return 0
+        return await self._is_hopeless(play, turns[:-1])
+
+    async def _sign_of_change(self, play: Play, turns: Sequence[Turn]) -> int | None:
+        """A label, by rollouts: which way the last turn moves the mean score."""
         after = await self._continue(play, turns)
         if not after:
             return None
-        hopeful = any(grade.correct for grade in after)
-        if question is ERROR or (question is REPAIR and not hopeful):
-            return int(question is ERROR and not hopeful)
-        if not (before := await self._continue(play, turns[:-1])):
+        before = await self._continue(play, turns[:-1])
+        if not before:
             return None
-        if question is REPAIR:
-            return int(not any(grade.correct for grade in before))
-        change = fmean(grade.score or 0.0 for grade in after) - fmean(grade.score or 0.0 for grade in before)
-        return (change > 0) - (change < 0)
+        change = _mean_score(after) - _mean_score(before)
+        if change == 0:
+            return 0
+        return 1 if change > 0 else -1
 
     async def _continue(self, play: Play, turns: Sequence[Turn]) -> list[Grade]:
-        episodes = await asyncio.gather(*(play.replay(after=turns, draw=n + 1) for n in range(self.rollouts)))
+        """The grades of those continuations that could be scored."""
+        replays = [play.replay(after=turns, draw=draw) for draw in range(1, self.rollouts + 1)]
+        episodes = await asyncio.gather(*replays)
         return [episode.grade for episode in episodes if episode.grade.score is not None]
+
+
+def _mean_score(grades: Sequence[Grade]) -> float:
+    return fmean(grade.score or 0.0 for grade in grades)

@@ -1,20 +1,16 @@
 """A role's credit is split among its messages by a judge's labels. As a rule, it splits the team's score."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from annotated_types import Ge
 
 from verl_arena.credit.judges import LABEL, Judge
 from verl_arena.credit.roles import pay_roles
-from verl_arena.parsing import Strict
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.play.play import Play
+from verl_arena.utils.validation import Strict
 
 
 def message_rewards(

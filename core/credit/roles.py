@@ -1,15 +1,10 @@
 """What the rules that credit whole roles have in common."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from verl_arena.episode import Episode
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.play.play import Play
 
 
 async def team_values(play: Play, teams: Iterable[frozenset[str]]) -> dict[frozenset[str], float] | None:
@@ -17,7 +12,8 @@ async def team_values(play: Play, teams: Iterable[frozenset[str]]) -> dict[froze
 
     async def value(team: frozenset[str]) -> float | None:
         absent = play.settings.roles.keys() - team
-        return (await play.replay(without=absent) if absent else play.episode).grade.score
+        episode = await play.replay(without=absent) if absent else play.episode
+        return episode.grade.score
 
     distinct = list(dict.fromkeys(teams))
     scores = await asyncio.gather(*map(value, distinct))

@@ -1,21 +1,17 @@
 """A role earns its Shapley value: what it adds to the team, averaged over the orders in which the team could form."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
 import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from statistics import fmean, stdev
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 from annotated_types import Ge, Le
 
 from verl_arena.credit.roles import pay_roles, team_values
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.play.play import Play
 
 P = TypeVar("P", bound=Hashable)
 MAX_EXACT = 20
@@ -24,7 +20,8 @@ MAX_EXACT = 20
 def shapley_values(players: Iterable[P], value: Callable[[frozenset[P]], float]) -> dict[P, float]:
     """The exact values. `value` is called once for each of the 2^n teams."""
     everyone = _distinct(players)
-    n, values = len(everyone), {team: value(team) for team in _teams(everyone)}
+    n = len(everyone)
+    values = {team: value(team) for team in _teams(everyone)}
     return {
         player: math.fsum(
             (values[team | {player}] - worth) / (n * math.comb(n - 1, len(team)))
@@ -39,7 +36,8 @@ def sampled_shapley_values(
     players: Iterable[P], value: Callable[[frozenset[P]], float], permutations: int, seed: int = 0
 ) -> dict[P, tuple[float, float]]:
     """Each player's estimate and its standard error, from two or more random orders. They sum as the exact ones do."""
-    everyone, worth = _distinct(players), functools.cache(value)
+    everyone = _distinct(players)
+    worth = functools.cache(value)
     gains: dict[P, list[float]] = {player: [] for player in everyone}
     for order in _orders(everyone, permutations, seed):
         for place, player in enumerate(order):
@@ -50,11 +48,14 @@ def sampled_shapley_values(
 async def credit(
     play: Play, exact_up_to: Annotated[int, Ge(0), Le(MAX_EXACT)] = 5, permutations: Annotated[int, Ge(2)] = 8
 ) -> None:
-    roles, stats, seed = list(play.settings.roles), play.episode.stats, play.seed("shapley")
+    roles = list(play.settings.roles)
+    seed = play.seed("shapley")
     exact = len(roles) <= exact_up_to
-    prefixes = (frozenset(order[:n]) for order in _orders(roles, permutations, seed) for n in range(len(roles) + 1))
-    if not (values := await team_values(play, _teams(roles) if exact else prefixes)):
+    teams = _teams(roles) if exact else _prefixes(_orders(roles, permutations, seed))
+    values = await team_values(play, teams)
+    if not values:
         return
+    stats = play.episode.stats
     stats["credit/nobody/score"] = values[frozenset()]
     if exact:
         pay_roles(play.episode, shapley_values(roles, values.__getitem__))
@@ -80,3 +81,8 @@ def _teams(players: Sequence[P]) -> list[frozenset[P]]:
 def _orders(players: Sequence[P], count: int, seed: int) -> list[list[P]]:
     rng = random.Random(seed)
     return [rng.sample(players, len(players)) for _ in range(count)]
+
+
+def _prefixes(orders: Iterable[Sequence[P]]) -> list[frozenset[P]]:
+    """The teams that form along each order."""
+    return [frozenset(order[:size]) for order in orders for size in range(len(order) + 1)]

@@ -1,11 +1,6 @@
 """Every turn gets the team's score."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.play.play import Play
 
 
 async def credit(play: Play) -> None:

@@ -1,11 +1,6 @@
 """The turn that the workflow returned gets the score, as does one that a router chose. The others get 0."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from verl_arena.play import Play
+from verl_arena.play.play import Play
 
 
 async def credit(play: Play) -> None:

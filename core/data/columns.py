@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from verl_arena.errors import ArenaError
+from verl_arena.settings import Columns
 
 TEXT = ("question", "problem", "prompt", "query", "description", "statement", "problem_statement", "instruction")
 ANSWER = ("answer", "answers", "final_answer", "expected_answer", "correct_answer", "golden_answers", "gold")
@@ -17,24 +17,6 @@ USUAL = {
     "answer": ((*ANSWER, *TESTS, "ground_truth", "target"), ("solution", "label", "output")),
     "source": (("data_source",),),
 }
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Column names, in any letter case; `a.b` is the field `b` of the column `a`. Unset ones are recognised."""
-
-    __pydantic_config__ = {"extra": "forbid"}
-
-    text: str | list[str] | None = None
-    """The problem. Several names are joined with a line break."""
-    answer: str | None = None
-    """The gold, or "none" for problems without one."""
-    source: str | None = None
-    """What is passed to the reward function as `data_source`."""
-
-    @property
-    def text_names(self) -> list[str]:
-        return [self.text] if isinstance(self.text, str) else list(self.text or ())
 
 
 def fold(name: str) -> str:

@@ -6,9 +6,10 @@ import json
 import re
 from typing import Any
 
-from verl_arena.data.columns import Columns, expected_names, fold
+from verl_arena.data.columns import expected_names, fold
 from verl_arena.data.table import MAX_BYTES, Row, Table, check_length
 from verl_arena.errors import ArenaError
+from verl_arena.settings import Columns
 
 SEPARATORS = ",\t;|"
 HEADER_WITHIN = 20

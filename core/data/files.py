@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from verl_arena.data.columns import Columns
 from verl_arena.data.delimited import read_delimited
 from verl_arena.data.table import MAX_BYTES, Row, Table, check_length
 from verl_arena.errors import ArenaError
+from verl_arena.settings import Columns
 
 PARQUET = (".parquet", ".pq")
 JSON = (".json", ".jsonl", ".ndjson")

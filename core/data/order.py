@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 
 from verl_arena.problem import Problem
-from verl_arena.seeds import derive_seed
+from verl_arena.utils.seeds import derive_seed
 
 
 def batch_at(problems: Sequence[Problem], size: int, step: int, seed: int | None) -> list[Problem]:

@@ -12,6 +12,7 @@ from verl_arena.data.split import hold_out, text_key
 from verl_arena.data.table import Row
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
+from verl_arena.utils.files import written_aside
 
 SEED = 0
 # Part of each cached file's name: raise it when a filter changes.
@@ -84,11 +85,10 @@ def _cached(name: str, fetch: Callable[[], Iterable[Row]]) -> list[Problem]:
     path = folder / f"{name}-v{CACHE_VERSION}.json"
     if not path.exists():
         rows = list({text_key(row["text"]): row for row in fetch()}.values())
-        partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            partial.write_text(json.dumps(rows))
-            partial.replace(path)
+            # Several runs may fetch at once.
+            with written_aside(path, name=uuid.uuid4().hex) as aside:
+                aside.write_text(json.dumps(rows))
         except OSError as error:
             raise ArenaError(f"Cannot write {path}: {error.strerror}. Set XDG_CACHE_HOME to another folder.") from None
     return [Problem(**row) for row in json.loads(path.read_text())]

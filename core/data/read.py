@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from verl_arena.data import files, hub
-from verl_arena.data.columns import Columns
 from verl_arena.data.presets import read_preset
 from verl_arena.data.rows import to_problems
 from verl_arena.data.split import digest, text_key
 from verl_arena.data.table import check_length
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
+from verl_arena.settings import Columns
 
 
 def read_problems(spec: str | Sequence[str], columns: Columns = Columns()) -> list[Problem]:  # noqa: B008

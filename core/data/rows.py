@@ -6,10 +6,11 @@ import re
 import unicodedata
 from typing import Any
 
-from verl_arena.data.columns import Columns, fold, resolve, setting
+from verl_arena.data.columns import fold, resolve, setting
 from verl_arena.data.table import Row, Table
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message, Problem
+from verl_arena.settings import Columns
 
 
 def to_problems(table: Table, columns: Columns) -> list[Problem]:

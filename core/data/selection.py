@@ -3,12 +3,12 @@
 import random
 from collections.abc import Sequence
 
-from verl_arena.chat import Chat
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
-from verl_arena.prompts import CUT_MARK, fill, opening, template_fields
-from verl_arena.seeds import derive_seed
 from verl_arena.settings import Settings
+from verl_arena.text.chat import Chat
+from verl_arena.text.prompts import CUT_MARK, fill, opening, template_fields
+from verl_arena.utils.seeds import derive_seed
 
 
 def at_most(problems: Sequence[Problem], count: int, seed: int | None) -> list[Problem]:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from verl_arena.chat import Chat
 from verl_arena.errors import ArenaError
-from verl_arena.json_client import JsonClient
 from verl_arena.problem import Message
-from verl_arena.samplers import Completion, Sampling
+from verl_arena.sampling import Completion, Sampling
 from verl_arena.settings import EndpointSettings
+from verl_arena.text.chat import Chat
+from verl_arena.utils.json_client import JsonClient
 
 _TIMEOUT_SECONDS = 1800
 
@@ -19,7 +19,9 @@ class EndpointSampler:
 
     def __init__(self, url: str, models: Mapping[str, str], chat: Chat, api_key: str | None = None) -> None:
         """`models` gives the server's name for each policy."""
-        self._url, self._models, self._chat = url.rstrip("/"), models, chat
+        self._url = url.rstrip("/")
+        self._models = models
+        self._chat = chat
         self._client = JsonClient(url, "--endpoint", _TIMEOUT_SECONDS, api_key)
 
     async def check(self) -> None:

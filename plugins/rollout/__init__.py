@@ -1,6 +1,5 @@
 """The samplers, as rollout replicas of verl. Both kinds of server take adapters and requests in the same form."""
 
-import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,12 +7,24 @@ import ray
 from safetensors.torch import save
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 
-from verl_arena.adapters import Adapter
+from verl_arena.policies.adapters import Adapter
 
-RolloutReplicaRegistry.register("arena_vllm", lambda: importlib.import_module(f"{__name__}.vllm").VllmReplica)
-RolloutReplicaRegistry.register(
-    "arena_embedded", lambda: importlib.import_module(f"{__name__}.embedded").EmbeddedReplica
-)
+
+def _vllm_replica() -> type:
+    from verl_arena.plugins.rollout.vllm import VllmReplica
+
+    return VllmReplica
+
+
+def _embedded_replica() -> type:
+    from verl_arena.plugins.rollout.embedded import EmbeddedReplica
+
+    return EmbeddedReplica
+
+
+# Each is imported only by a run that uses it.
+RolloutReplicaRegistry.register("arena_vllm", _vllm_replica)
+RolloutReplicaRegistry.register("arena_embedded", _embedded_replica)
 
 
 def wake_with_adapters(servers: Sequence[Any], adapters: Mapping[str, Adapter], asleep: bool) -> None:

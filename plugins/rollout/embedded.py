@@ -8,10 +8,10 @@ from safetensors.torch import load
 from verl.utils.device import get_device_name, get_resource_name, get_visible_devices_keyword
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
-from verl_arena.adapters import Adapter
-from verl_arena.model import ModelSettings
-from verl_arena.samplers import Sampling
+from verl_arena.models.settings import ModelSettings
+from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
+from verl_arena.sampling import Sampling
 
 
 class EmbeddedServer:
@@ -60,7 +60,8 @@ class EmbeddedReplica(RolloutReplica):
             max_concurrency=self.max_concurrency,
         )
         settings = ModelSettings(model.path, model.tokenizer_path, model.trust_remote_code)
-        config, kind = self.config, get_device_name()
+        config = self.config
+        kind = get_device_name()
         # On a CPU the samplers of a node share one memory.
         share = config.gpu_memory_utilization / (self.gpus_per_node if kind == "cpu" else 1)
         self._server_handle = server.remote(settings, kind, config.dtype, config.max_num_seqs, share)

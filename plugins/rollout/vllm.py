@@ -17,7 +17,7 @@ from vllm.sampling_params import RequestOutputKind
 from verl_arena.episode import BASE
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.rollout.vllm_worker import IN_MEMORY
-from verl_arena.samplers import Sampling
+from verl_arena.sampling import Sampling
 
 
 class VllmServer(vLLMHttpServer):
@@ -47,7 +47,8 @@ class VllmServer(vLLMHttpServer):
 
     async def load_policy(self, policy: str, config: dict[str, Any], weights: bytes) -> None:
         # vLLM keys its prefix cache by the adapter's name, so each version needs its own.
-        old, version = self._policies.pop(policy, None), next(self._versions)
+        old = self._policies.pop(policy, None)
+        version = next(self._versions)
         name = f"{policy}@{version}"
         await self.engine.collective_rpc("load_policy", args=(old and old.lora_int_id, version, name, config, weights))
         self._policies[policy] = LoRARequest(name, version, IN_MEMORY)
@@ -57,7 +58,8 @@ class VllmServer(vLLMHttpServer):
     ) -> TokenOutput:
         if policy not in self._policies:
             raise ArenaError(f"The sampler holds no policy {policy!r}.")
-        params, request_id = _vllm_params(Sampling(**sampling_params), seed), uuid.uuid4().hex
+        params = _vllm_params(Sampling(**sampling_params), seed)
+        request_id = uuid.uuid4().hex
         prompt = TokensPrompt(prompt_token_ids=prompt_ids)
         results = self.engine.generate(prompt, params, request_id, lora_request=self._policies[policy])
         (output,) = [result async for result in results][-1].outputs

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from verl_arena import ArenaError, Episode, Grade, Play, Problem, Recipe, Team, Turn
-from verl_arena.prompts import template_fields
-from verl_arena.reasoning import after_reasoning
+from verl_arena import ArenaError, Episode, Grade, Play, Problem, Recipe, Team, Turn, after_reasoning, template_fields
 from verl_arena.recipes.agon.rewards import Weights, challenge_reward, draft_reward
 from verl_arena.recipes.agon.summary import is_visible, same_answer, stated_answer, summarize
 from verl_arena.rollout_workers.cascade import draft_then_challenge, side_by_side
@@ -37,7 +35,8 @@ class Agon(Recipe):
 
     async def measure(self, play: Play) -> None:
         draft, challenge = _pair(play.episode)
-        stats, answer = play.episode.stats, stated_answer(draft.text)
+        stats = play.episode.stats
+        answer = stated_answer(draft.text)
         drafted, challenged = await play.grade(draft), await play.grade(challenge)
         if self.exchange and answer is not None:
             stats["agon/leak_rate"] = is_visible(answer, summarize(draft.text, self.hide))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from verl_arena.parsing import Strict
+from verl_arena import Strict
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from math import isclose
 
-from verl_arena.errors import ArenaError
-from verl_arena.reasoning import after_reasoning
+from verl_arena import ArenaError, after_reasoning
 from verl_arena.reward_fns.answers import Answer, find_answers
-from verl_arena.reward_fns.math_mentions import mentions, number_words, values_of
-from verl_arena.reward_fns.math_values import DIGITS, RATIO, bare, equal, number
+from verl_arena.reward_fns.answers.mentions import mentions, number_words, values_of
+from verl_arena.reward_fns.answers.values import DIGITS, RATIO, bare, equal, number
 
 CUT_OFF = "(The draft was cut off while it was still reasoning, so it has no summary.)"
 NO_WORKING = "(The draft shows no working.)"

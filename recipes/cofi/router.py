@@ -13,7 +13,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from verl_arena.errors import ArenaError
+from verl_arena import ArenaError
 from verl_arena.recipes.cofi.settings import RouterSettings
 
 _WORD = re.compile(r"\w+|\S")

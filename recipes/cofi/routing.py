@@ -10,13 +10,23 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from verl_arena import ArenaError, Episode, Play, Problem, Recipe, Team, Turn
-from verl_arena.credit.routing import predicted_reward
-from verl_arena.parsing import Count, Positive, Share
+from verl_arena import (
+    ArenaError,
+    Count,
+    Episode,
+    Play,
+    Positive,
+    Problem,
+    Recipe,
+    Share,
+    Team,
+    Turn,
+    derive_seed,
+    predicted_reward,
+)
 from verl_arena.recipes.cofi.router import Example, Router
 from verl_arena.recipes.cofi.settings import RouterSettings
 from verl_arena.rollout_workers.routing import route
-from verl_arena.seeds import derive_seed
 
 
 @dataclass
@@ -35,8 +45,9 @@ class Routing(Recipe):
     def check(self) -> None:
         if not min(self.epsilon) > 0:
             raise ArenaError("arena.recipe.epsilon must be above 0, so that any candidate may get graded.")
-        for role in self.specialties.keys() - self.settings.arena.roles.keys():
-            raise ArenaError(f"arena.recipe.specialties.{role}: there is no such role.")
+        unknown = [role for role in self.specialties if role not in self.settings.arena.roles]
+        if unknown:
+            raise ArenaError(f"arena.recipe.specialties.{unknown[0]}: there is no such role.")
         steps = self.anneal_steps
         if steps and steps <= self.router.warmup:
             raise ArenaError(
@@ -77,15 +88,17 @@ class Routing(Recipe):
         router, self._steps_done = self._router, step
         for episode in episodes:
             if episode.grade.score is not None:
-                tokens, chance = router.encode(episode.problem.text, episode.final.text), episode.final.notes["chance"]
+                tokens = router.encode(episode.problem.text, episode.final.text)
+                chance = episode.final.notes["chance"]
                 router.buffer.append(Example(tokens, episode.choices[0].chosen, episode.grade.score, chance))
         replays = self.router.replays if step > self.router.warmup else self.router.warmup_replays
         seeds = (derive_seed(self.settings.arena.seed, "replay", step, n) for n in range(replays) if router.buffer)
-        losses, choice = [router.replay(seed) for seed in seeds], episodes[0].choices[0]
+        losses = [router.replay(seed) for seed in seeds]
+        choice = episodes[0].choices[0]
         metrics = {"buffer": len(router.buffer), "temperature": choice.temperature, "epsilon": choice.epsilon}
-        return {
-            f"router/{name}": value for name, value in (metrics | ({"loss": fmean(losses)} if losses else {})).items()
-        }
+        if losses:
+            metrics["loss"] = fmean(losses)
+        return {f"router/{name}": value for name, value in metrics.items()}
 
     def snapshot(self) -> Any:
         return self._steps_done, self._router.network.state_dict()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from verl_arena.parsing import Count, NonNegative, Positive, Share, Strict
+from verl_arena import Count, NonNegative, Positive, Share, Strict
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,54 @@
 """SCOPE's figures for one episode."""
 
-from verl_arena import Play
-from verl_arena.reasoning import last_block
+from typing import Any
+
+from verl_arena import Play, last_block
 from verl_arena.recipes.scope import judging
 from verl_arena.recipes.scope.problems import HELD_OUT, PASSAGE
 
 
 def figures(play: Play) -> dict[str, float]:
-    turn, grade, problem = play.episode.final, play.episode.grade, play.problem
-    details, searches = grade.details, sum(call.valid for call in turn.calls)
-    if problem.source in (PASSAGE, HELD_OUT):
-        lost = details.get("lost")
-        found = {
-            "challenger_searches": searches,
-            "task_written": lost != judging.NO_TASK,
-            "gate/entities": details.get("entities"),
-            "gate/grounded": details.get("grounded"),
-            "rubric_unreadable": lost == judging.NO_RUBRIC
-            if lost == judging.NO_RUBRIC or "criteria" in details
-            else None,
-            "difficulty": details.get("g"),
-            **({"in_band": grade.correct} if problem.source == PASSAGE else {"rubric": grade.score}),
-        }
-    else:
-        opening = problem.extra.get("opening")
-        found = {
-            "searches": searches,
-            "answered": last_block(turn.text, "answer") is not None,
-            "answer_tokens": answer_tokens(play),
-            "source_retrieved": opening and any(opening in " ".join(call.result.split()) for call in turn.calls),
-            "rubric": grade.score if "answered" in details else None,
-            "exact_match": details.get("em"),
-            "f1": details.get("f1"),
-        }
+    is_challengers = play.problem.source in (PASSAGE, HELD_OUT)
+    found = _of_task(play) if is_challengers else _of_answer(play)
     return {f"scope/{name}": value for name, value in found.items() if value is not None}
+
+
+def _of_task(play: Play) -> dict[str, Any]:
+    grade = play.episode.grade
+    lost = grade.details.get("lost")
+    found = {
+        "challenger_searches": _searches(play),
+        "task_written": lost != judging.NO_TASK,
+        "gate/entities": grade.details.get("entities"),
+        "gate/grounded": grade.details.get("grounded"),
+    }
+    if lost == judging.NO_RUBRIC or "criteria" in grade.details:
+        found["rubric_unreadable"] = lost == judging.NO_RUBRIC
+    found["difficulty"] = grade.details.get("g")
+    if play.problem.source == PASSAGE:
+        found["in_band"] = grade.correct
+    else:
+        found["rubric"] = grade.score
+    return found
+
+
+def _of_answer(play: Play) -> dict[str, Any]:
+    turn, grade = play.episode.final, play.episode.grade
+    opening = play.problem.extra.get("opening")
+    results = [" ".join(call.result.split()) for call in turn.calls]
+    return {
+        "searches": _searches(play),
+        "answered": last_block(turn.text, "answer") is not None,
+        "answer_tokens": answer_tokens(play),
+        "source_retrieved": opening and any(opening in result for result in results),
+        "rubric": grade.score if "answered" in grade.details else None,
+        "exact_match": grade.details.get("em"),
+        "f1": grade.details.get("f1"),
+    }
+
+
+def _searches(play: Play) -> int:
+    return sum(call.valid for call in play.episode.final.calls)
 
 
 def answer_tokens(play: Play) -> int:

@@ -1,10 +1,9 @@
 """What a SCOPE run says about itself at the start."""
 
-from verl_arena.console import printable
+from verl_arena import Settings, printable
 from verl_arena.recipes.scope.passages import Passages
 from verl_arena.recipes.scope.settings import Options, PoolSettings
 from verl_arena.rollout_workers.retrieval import Index
-from verl_arena.settings import Settings
 
 _SKIPPED_SHOWN = 10
 
@@ -21,7 +20,8 @@ def header(options: Options, settings: Settings, index: Index, passages: Passage
     # A turn has an exchange for each call, one for a call too many, and its last.
     attempt = settings.roles["solver"].max_calls + 2 + options.criteria[1]
     task = settings.roles["challenger"].max_calls + 2 + 2 * options.gates + 1
-    drawn, samples = min(challenger.batch, len(passages)), settings.samples
+    drawn = min(challenger.batch, len(passages))
+    samples = settings.samples
     lines += [
         f"phases      {options.iterations} x (challenger steps: {challenger.steps}, a task pool, "
         f"solver steps: {solver.steps})",

@@ -3,20 +3,19 @@
 import asyncio
 from typing import Any
 
-from verl_arena import Grade, Play, Turn
-from verl_arena.prompts import fill
-from verl_arena.reasoning import last_block
+from verl_arena import YES_OR_NO, Grade, Play, Turn, fill, last_block
 from verl_arena.recipes.scope.problems import HELD_OUT, task_problem
 from verl_arena.recipes.scope.rewards import difficulty, read_rubric, tent
 from verl_arena.recipes.scope.settings import Options
 from verl_arena.reward_fns.rubric import judge_criteria, rubric_score
-from verl_arena.verdicts import YES_OR_NO
 
 NO_TASK, ENTITIES, GROUNDED, NO_RUBRIC, NO_ANSWER = "no task", "entity gate", "grounding gate", "no rubric", "no answer"
 
 
 async def grade_answer(options: Options, play: Play, turn: Turn) -> Grade:
-    task, criteria, answer = play.problem.text, play.problem.answer, last_block(turn.text, "answer")
+    task = play.problem.text
+    criteria = play.problem.answer
+    answer = last_block(turn.text, "answer")
     if answer is None:
         return Grade(0.0, False, {"answered": False})
 
@@ -49,7 +48,8 @@ async def grade_task(options: Options, play: Play, turn: Turn) -> Grade:
 
 
 async def _vet(options: Options, play: Play, turn: Turn) -> dict[str, Any]:
-    prompts, task = options.prompts, last_block(turn.text, "task")
+    prompts = options.prompts
+    task = last_block(turn.text, "task")
     if task is None:
         return {"lost": NO_TASK}
     details: dict[str, Any] = {"task": task}

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from verl_arena import Problem
+from verl_arena import Problem, derive_seed
 from verl_arena.recipes.scope.problems import HELD_OUT, PASSAGE, passage_problem
 from verl_arena.recipes.scope.settings import Options
 from verl_arena.rollout_workers.retrieval import Index
-from verl_arena.seeds import derive_seed
 
 
 class Passages:
@@ -38,8 +37,10 @@ class Passages:
         return [self._problem(row, name, PASSAGE, attempts=attempts) for row in rows]
 
     def _problem(self, row: int, name: str, source: str, **extra: int) -> Problem:
-        rng, odds = self._rng(name, row), self._options.challenger.searches
-        kind, (searches,) = rng.choice(self._options.prompts.task_types), rng.choices(range(1, len(odds) + 1), odds)
+        rng = self._rng(name, row)
+        odds = self._options.challenger.searches
+        kind = rng.choice(self._options.prompts.task_types)
+        (searches,) = rng.choices(range(1, len(odds) + 1), odds)
         return passage_problem(
             self._index.passage(row), f"{name}-{row}", source, row=row, kind=kind, searches=searches, **extra
         )

@@ -7,13 +7,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from verl_arena import ArenaError, Episode, Problem
-from verl_arena.json_lines import read_lines, write_lines
-from verl_arena.recipe import Stage
+from verl_arena import ArenaError, Episode, Problem, Stage, read_lines, write_lines
 from verl_arena.recipes.scope import judging
 from verl_arena.recipes.scope.passages import Passages
 from verl_arena.recipes.scope.problems import task_problem
 from verl_arena.recipes.scope.settings import Options
+
+FOLDER = "pools"
+"""In the run folder. The config lists it in `arena.files.step_folders`."""
 
 TOO_HARD, TOO_EASY, SAME_PASSAGE, SURPLUS = "too hard", "too easy", "same passage", "pool full"
 FILTERS = (
@@ -72,7 +73,7 @@ class Pool:
             for problem in problems:
                 self._sift([episode for episode in episodes if episode.problem.id == problem.id], size, options)
             self.done = len(self.tasks) >= size or (self.round >= options.pool.rounds and not self.waiting)
-            self.write(stage.run.pools)
+            self.write(stage.run.path / FOLDER)
             if not self.tasks:
                 stage.run.write_episodes("pool", self.step, episodes)
             stage.run.announce(f"task pool: {len(self.tasks)} of {size} in round {self.round}; {self._losses()}")
@@ -88,7 +89,8 @@ class Pool:
 
     def _sift(self, candidates: Sequence[Episode], size: int, options: Options) -> None:
         """Of a passage's tasks in the band, the one nearest to the target is kept."""
-        best, lost = max(candidates, key=lambda e: (e.grade.correct, e.grade.score)), Counter[str]()
+        best = max(candidates, key=lambda e: (e.grade.correct, e.grade.score))
+        lost = Counter[str]()
         for episode in candidates:
             details = episode.grade.details
             if not episode.grade.correct:
@@ -105,7 +107,7 @@ class Pool:
 
     def _give_up(self, stage: Stage) -> None:
         # So that the next start, with other settings, tries afresh.
-        for path in _paths(stage.run.pools, self.step):
+        for path in _paths(stage.run.path / FOLDER, self.step):
             path.unlink()
         counts = ", ".join(
             f"{name} {count}" for name, count in self.lost.items() if name not in (SAME_PASSAGE, SURPLUS)

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from verl_arena import Problem
+from verl_arena import Problem, derive_seed
 from verl_arena.rollout_workers.retrieval import Passage
-from verl_arena.seeds import derive_seed
 
 PASSAGE, HELD_OUT, TASK = "scope/passage", "scope/held_out", "scope/task"
 

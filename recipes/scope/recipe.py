@@ -5,24 +5,34 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from verl_arena import ArenaError, Episode, Grade, Play, Problem, Recipe, Team, Turn
-from verl_arena.data.order import batch_at
-from verl_arena.prompts import fill, template_fields
-from verl_arena.reasoning import last_block
-from verl_arena.recipe import Course, Stage
+from verl_arena import (
+    ArenaError,
+    Course,
+    Episode,
+    Grade,
+    Play,
+    Problem,
+    Recipe,
+    Stage,
+    Team,
+    Turn,
+    batch_at,
+    derive_seed,
+    fill,
+    in_thread,
+    last_block,
+    template_fields,
+)
 from verl_arena.recipes.scope import judging
 from verl_arena.recipes.scope.figures import answer_tokens, figures
 from verl_arena.recipes.scope.header import header
 from verl_arena.recipes.scope.passages import Passages
-from verl_arena.recipes.scope.pool import Pool
+from verl_arena.recipes.scope.pool import FOLDER, Pool
 from verl_arena.recipes.scope.problems import HELD_OUT, PASSAGE, TASK, task_problem
 from verl_arena.recipes.scope.rewards import challenger_reward, format_score, solver_reward
 from verl_arena.recipes.scope.settings import Options
-from verl_arena.rollout_workers.retrieval import Index, Passage, RetrieverClient
-from verl_arena.rollout_workers.retrieval.corpus import Corpus
+from verl_arena.rollout_workers.retrieval import Corpus, Index, Passage, RetrieverClient
 from verl_arena.rollout_workers.searching import search_then_answer
-from verl_arena.seeds import derive_seed
-from verl_arena.threads import in_thread
 
 JUDGES = ("gate", "rubric_writer", "grader")
 
@@ -93,7 +103,8 @@ class Scope(Options, Recipe):
                     **challenger_reward(self.challenger, format_score(turn, "task"), gated, grade.details.get("g"))
                 )
             elif grade.score is not None:
-                form, searches = format_score(turn, "answer"), sum(call.valid for call in turn.calls)
+                form = format_score(turn, "answer")
+                searches = sum(call.valid for call in turn.calls)
                 turn.pay(**solver_reward(self.solver, grade.score, answer_tokens(play), form, searches))
 
     def reply(self, final: Turn) -> str:
@@ -112,9 +123,10 @@ class Scope(Options, Recipe):
         filled_after = stage.step - number
         if not (self._pool and self._pool.done and self._pool.step == filled_after):
             stage.checkpoint()
-            self._pool = Pool.read(stage.run.pools, filled_after)
+            self._pool = Pool.read(stage.run.path / FOLDER, filled_after)
             self._pool.fill(stage, self._passages, self)
-        tasks, seed = self._pool.problems(), derive_seed(self.settings.arena.seed, filled_after)
+        tasks = self._pool.problems()
+        seed = derive_seed(self.settings.arena.seed, filled_after)
         return batch_at(tasks, min(self.solver.batch, len(tasks)), number, seed)
 
     def learn(self, step: int, episodes: Sequence[Episode]) -> dict[str, float]:

@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
-from verl_arena import Turn
-from verl_arena.reasoning import CLOSE, after_reasoning, last_block
+from verl_arena import CLOSE, Turn, after_reasoning, last_block
 from verl_arena.recipes.scope.settings import ChallengerSettings, LengthSettings, SolverSettings
 
 _ITEM = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+(\S.*)$", re.MULTILINE)
@@ -14,7 +13,11 @@ _ITEM = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+(\S.*)$", re.MULTILINE)
 
 def tent(g: float, target: float = 0.5) -> float:
     """1 at the target, falling in straight lines to 0 for a task that is always or never done."""
-    return 1.0 if g == target else g / target if g < target else (1 - g) / (1 - target)
+    if g == target:
+        return 1.0
+    if g < target:
+        return g / target
+    return (1 - g) / (1 - target)
 
 
 def difficulty(scores: Sequence[float | None]) -> float | None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from verl_arena.json_client import JsonClient
 from verl_arena.rollout_workers.retrieval.passages import Passage
+from verl_arena.utils.json_client import JsonClient
 
 
 class RetrieverClient:

@@ -1,7 +1,6 @@
 """Reading a corpus as a stream of passages: a folder of documents, a table, a hub data set or the preset."""
 
 import functools
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
@@ -15,7 +14,8 @@ from verl_arena.errors import ArenaError
 from verl_arena.rollout_workers.retrieval import documents
 from verl_arena.rollout_workers.retrieval.facts import fact_passages
 from verl_arena.rollout_workers.retrieval.passages import Passage, split
-from verl_arena.seeds import derive_seed
+from verl_arena.utils.json_lines import scan_lines
+from verl_arena.utils.seeds import derive_seed
 
 PRESET = "preset:facts"
 _LINES = (".jsonl", ".ndjson")
@@ -46,7 +46,8 @@ class Corpus:
     def __iter__(self) -> Iterator[Passage]:
         for spec in self.specs:
             # Ids must differ from one part of the corpus to another.
-            path, prefix = _path(spec), f"{spec.rstrip('/')}/" if len(self.specs) > 1 else ""
+            path = _path(spec)
+            prefix = f"{spec.rstrip('/')}/" if len(self.specs) > 1 else ""
             if spec == PRESET:
                 yield from fact_passages()
             elif path.is_dir():
@@ -120,13 +121,11 @@ def _rows(path: Path) -> Iterable[tuple[str, Row]]:
 
 
 def _streamed(path: Path) -> Iterator[tuple[str, Row]]:
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                if text := line.decode("utf-8-sig").strip():
-                    yield f"line {number}", dict(json.loads(text))
-            except (ValueError, TypeError) as error:
-                raise ArenaError(f"{path}, line {number}: not a JSON object in UTF-8. {error}.") from None
+    for line in scan_lines(path, finished=True):
+        try:
+            yield f"line {line.number}", dict(line.parse())
+        except (ValueError, TypeError) as error:
+            raise ArenaError(f"{path}, line {line.number}: not a JSON object in UTF-8. {error}.") from None
 
 
 def _row(row: Row, prefix: str, number: int, place: str) -> list[Passage]:
@@ -136,7 +135,8 @@ def _row(row: Row, prefix: str, number: int, place: str) -> list[Passage]:
         raise ArenaError(f"{place}: found no text under `contents` or `text`, only: {', '.join(row)}.")
     if not isinstance(body := next(filter(None, bodies), ""), str):
         raise ArenaError(f"{place}: a passage must be text, not {body!r:.60}.")
-    id, title = prefix + (str(fields.get("id", "")) or str(number)), str(fields.get("title", "")).strip()
+    id = prefix + (str(fields.get("id", "")) or str(number))
+    title = str(fields.get("title", "")).strip()
     passage = Passage(id, title, body.replace("\r\n", "\n").strip(), title or id)
     passage = Passage.from_contents(id, body) if fields.get("contents") and not title else passage
     if len(passage.text) <= _MAX_CHARACTERS:

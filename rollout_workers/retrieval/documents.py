@@ -27,10 +27,13 @@ def sections(path: Path) -> list[tuple[str, str]]:
 
 
 def _markdown(path: Path) -> tuple[str, list[tuple[str, str]]]:
-    text, title, fenced = read_text(path), "", False
+    text = read_text(path)
+    title = ""
+    fenced = False
     if front := _FRONT_MATTER.match(text):
         named = re.search(r"^title:(.*)", front[1], re.MULTILINE)
-        text, title = text[front.end() :], named[1].strip(" \"'") if named else ""
+        text = text[front.end() :]
+        title = named[1].strip(" \"'") if named else ""
     parts: list[tuple[str, list[str]]] = [("", [])]
     for line in text.split("\n"):
         fenced ^= line.lstrip().startswith(("```", "~~~"))

@@ -12,7 +12,8 @@ _SIGHTS = ("bridge", "castle", "lighthouse", "market", "mill", "tower")
 
 def fact_passages() -> list[Passage]:
     """The same on every call."""
-    rng, passages = random.Random(0), []
+    rng = random.Random(0)
+    passages = []
     for town in map("".join, itertools.product(_STARTS, _ENDS)):
         text = (
             f"{town} is a town that makes {rng.choice(_GOODS)}. It was founded in {rng.randrange(1200, 1900)}. "

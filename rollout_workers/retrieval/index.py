@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import shutil
 import sys
 from array import array
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from tqdm import tqdm
 from verl_arena.errors import ArenaError
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
 from verl_arena.rollout_workers.retrieval.passages import Passage
+from verl_arena.utils.files import written_aside
 
 FORMAT = 1
 MAX_QUERY_WORDS = 256
@@ -46,7 +45,9 @@ class Index:
             """The number of each passage's document."""
         except (OSError, ValueError) as error:
             raise ArenaError(f"The index in {folder} is damaged; delete it to have it rebuilt. {error}") from None
-        self._schema, self._searcher, self._analyzer = index.schema, index.searcher(), _analyzer()
+        self._schema = index.schema
+        self._searcher = index.searcher()
+        self._analyzer = _analyzer()
 
     @classmethod
     def of(cls, corpus: Corpus, folder: Path) -> "Index":
@@ -57,7 +58,9 @@ class Index:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{folder.name}.lock")):
             if not (folder / _MANIFEST).exists() or _read_about(folder).stamp != corpus.stamp():
-                _replace(folder, lambda partial: _build(corpus, partial))
+                # The manifest's name sorts last, so it is replaced last. Other files in the folder stay.
+                with written_aside(folder, merge=True) as aside:
+                    _build(corpus, aside)
             return cls(folder)
 
     def __len__(self) -> int:
@@ -89,7 +92,8 @@ def _read_about(folder: Path) -> About:
 
 
 def _analyzer() -> tantivy.TextAnalyzer:
-    builder, filters = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.simple()), tantivy.Filter
+    builder = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.simple())
+    filters = tantivy.Filter
     for step in (filters.remove_long(80), filters.lowercase(), filters.ascii_fold(), filters.stopword("english")):
         builder = builder.filter(step)
     return builder.filter(filters.stemmer("english")).build()
@@ -100,32 +104,21 @@ def _clean(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _replace(folder: Path, build: Callable[[Path], None]) -> None:
-    """The old index stays until the new one is whole. Other files in the folder stay too."""
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    try:
-        build(partial)
-        folder.mkdir(exist_ok=True)
-        shutil.rmtree(folder / _TERMS, ignore_errors=True)
-        for name in (_TERMS, _DOCUMENTS, _MANIFEST):
-            (partial / name).replace(folder / name)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
 def _build(corpus: Corpus, folder: Path) -> None:
     (folder / _TERMS).mkdir(parents=True)
     schema = tantivy.SchemaBuilder().add_text_field("words", tokenizer_name="english", index_option="freq")
     schema = schema.add_integer_field("row", indexed=True).add_bytes_field("passage", stored=True)
     index = tantivy.Index(schema.build(), str(folder / _TERMS))
     index.register_tokenizer("english", _analyzer())
-    stamp, digest, names = corpus.stamp(), hashlib.blake2b(digest_size=8), array("q")
+    stamp = corpus.stamp()
+    digest = hashlib.blake2b(digest_size=8)
+    names = array("q")
     # One thread keeps the passages in order, and with it the order of equal scores.
     with index.writer(num_threads=1) as writer:
         for row, passage in enumerate(tqdm(corpus, "indexing", unit=" passages", disable=None, file=sys.stderr)):
             fields = [_clean(field) for field in vars(passage).values()]
-            stored, entry = json.dumps(fields, ensure_ascii=False).encode(), tantivy.Document()
+            stored = json.dumps(fields, ensure_ascii=False).encode()
+            entry = tantivy.Document()
             entry.add_text("words", f"{fields[1]}\n{fields[2]}")
             entry.add_integer("row", row)
             entry.add_bytes("passage", stored)

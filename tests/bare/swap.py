@@ -12,9 +12,9 @@ from transformers import AutoModelForCausalLM
 from tests.adapters import random_adapter
 from tests.e2e.runs import relative_difference
 from tests.packing import packed
-from verl_arena.attention import PACKED_SDPA
-from verl_arena.checkpoint import PolicyState
-from verl_arena.plugins.bank import PolicyBank
+from verl_arena.models.attention import PACKED_SDPA
+from verl_arena.plugins.workers.bank import PolicyBank
+from verl_arena.storage.checkpoint import PolicyState
 
 TOLERANCE = 0.01
 """A GPU's backward pass is not exactly repeatable. Another policy's state is off by about 1."""

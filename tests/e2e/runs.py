@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 ROOT = Path(__file__).parents[2]
 TOY = Path(__file__).parent / "toy"
+RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
 
 
 def launch(folder, *overrides, env=None, configs=TOY):

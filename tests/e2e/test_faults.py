@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.e2e.runs import TOY, small_agon, start, steps
-from verl_arena.run_folder import RunFolder
+from verl_arena.storage.run_folder import RunFolder
 
 pytestmark = [pytest.mark.e2e, pytest.mark.faults]
 # The starts also take turns with the estimators that need no critic.

@@ -18,6 +18,7 @@ from tests.e2e.runs import (
     steps,
     tensors,
 )
+from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 
 pytestmark = [pytest.mark.e2e, pytest.mark.gpu]
 
@@ -26,7 +27,6 @@ BF16_TOLERANCE = 0.25
 GRADIENT_TOLERANCE = 0.1
 """Relative. On a CPU, this model's bf16 gradient is 0.03 from its fp32 one."""
 
-ACTOR, MODEL, ROLLOUT = (f"actor_rollout_ref.{part}" for part in ("actor", "model", "rollout"))
 TWO_GPUS = "trainer.n_gpus_per_node=2"
 OFFLOAD = [f"{ACTOR}.fsdp_config.param_offload=true", f"{ACTOR}.fsdp_config.optimizer_offload=true"]
 OFFLOAD_POLICY = [f"{ACTOR}.fsdp_config.offload_policy=true"]

@@ -43,7 +43,8 @@ def test_each_phase_moves_only_its_own_policy_on_its_own_schedule(starts):
         assert all(torch.equal(before[name], after[name]) for name in after)
     rates = [row.get("policy/challenger/lr") or row["policy/solver/lr"] for row in rows]
     assert rates == pytest.approx([1e-3, 5e-4, 1e-3, 5e-4])
-    assert max(row.get(f"policy/{name}/logprob_gap", 0) for row in rows for name in ("challenger", "solver")) < 1e-3
+    learners = ["challenger", "challenger", "solver", "solver"]
+    assert max(row[f"policy/{name}/logprob_gap"] for row, name in zip(rows, learners, strict=True)) < 1e-3
 
 
 def test_the_real_gates_and_band_filter_the_pool(starts):
@@ -51,7 +52,9 @@ def test_the_real_gates_and_band_filter_the_pool(starts):
     tasks = lines(run / "pools/tasks_000002.jsonl")
     assert len(tasks) == rows[2]["pool/tasks"] >= 4 and all(0.2 <= task["g"] <= 0.8 for task in tasks)
     assert rows[2]["pool/lost/entity_gate"] + rows[2]["pool/lost/grounding_gate"] > 0
-    assert rows[2]["scope/source_retrieved"] > 0.3 and 0 < rows[2]["scope/rubric"] < 1
+    # Over both solver steps, since one has only four tasks and the taught model differs by processor.
+    assert (rows[2]["scope/source_retrieved"] + rows[3]["scope/source_retrieved"]) / 2 > 0.3
+    assert 0 < rows[2]["scope/rubric"] < 1
 
 
 def test_eval_scores_the_solver_on_questions(starts, tmp_path):

@@ -9,14 +9,13 @@ from omegaconf import OmegaConf
 
 from benchmarks import testbed
 from tests.e2e import twin
-from tests.e2e.runs import ROOT, finish, launch, probed, steps, tensors
+from tests.e2e.runs import RECIPES, finish, launch, probed, steps, tensors
 from tests.release import stored
 from tests.support import open_config
-from verl_arena.plugins.config import compose
+from verl_arena.hydra_config.compose import compose
 
 pytestmark = [pytest.mark.e2e, pytest.mark.twin]
 
-RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
 FAMILIES = {"shapley": ("shapley", "cofi"), "scope": ("scope",), "agon": ("agon", "grpo")}
 """The recipe that verl is started with, and the beginnings of the names of all that share its loss and its start."""
 SAMPLERS = {"agon": os.environ.get("TWIN_SAMPLER", "vllm"), "shapley": "embedded", "scope": "embedded"}

@@ -1,6 +1,7 @@
 # @package _global_
 defaults: [/arena/base]
 arena:
+  recipe: {name: benchmarks.speed.steps.Handed}
   workflow: {name: benchmarks.speed.steps.assigned}
   credit: {name: benchmarks.speed.steps.alternate}
   roles:

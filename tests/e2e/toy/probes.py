@@ -11,14 +11,38 @@ from verl.trainer.ppo.v1 import register_trainer
 
 import verl_arena
 from benchmarks.verl_step import verl_step
-from verl_arena.checkpoint import PolicyState
 from verl_arena.plugins.episodes import ServerSampler
 from verl_arena.plugins.trainer import ArenaTrainer
-from verl_arena.samplers import Sampling
+from verl_arena.plugins.trainer.learner import VerlLearner
+from verl_arena.sampling import Sampling
+from verl_arena.storage.checkpoint import PolicyState
 
 TRAINER_MODE = "probes"
 PROMPT = [40 + (7 * n) % 50 for n in range(300)]
 SAMPLING = Sampling(max_tokens=16, temperature=0.6)
+
+
+class Twinned(VerlLearner):
+    """Gives each update's samples to verl's own step too, from its replay buffer on, for a twin of the policy."""
+
+    def __init__(self, trainer):
+        super().__init__(trainer)
+        self.trainer, self.workers = trainer, trainer.actor_rollout_wg
+
+    def add_policy(self, policy, state):
+        super().add_policy(policy, state)
+        self.workers.add_policy("twin", PolicyState(state.adapter))
+
+    def update_policy(self, policy, turns, lr):
+        if self.trainer.global_steps == 3:
+            self.trainer.config.actor_rollout_ref.actor.ppo_mini_batch_size = 1
+        metrics = super().update_policy(policy, turns, lr)
+        self.workers.select_policy("twin", lr)
+        verls = verl_step(self.trainer, turns, {})
+        twin = self.workers.gather_policy(with_optimizer=True)[0]
+        torch.save(twin.adapter.weights | twin.optimizer, self.trainer.run.path / "twin.pt")
+        self.trainer.report.setdefault("verl_grad_norms", []).append(float(verls["actor/grad_norm"]))
+        return metrics
 
 
 @register_trainer(TRAINER_MODE)
@@ -26,11 +50,11 @@ class Probes(ArenaTrainer):
     def fit(self, manager):
         self.report = {"prompt": PROMPT, "package": verl_arena.__file__}
         self.report["attention"] = self.actor_rollout_wg.attention_implementation()[0]
-        if os.environ.get("PROBE_VERL_STEP"):
-            self.actor_rollout_wg.add_policy("twin", PolicyState(self.adapters["a"]))
-        self._save_checkpoint(self.global_steps)
+        self.learner = Twinned(self) if os.environ.get("PROBE_VERL_STEP") else VerlLearner(self)
+        loop = self.start_loop(self.learner, manager)
+        loop.ensure_checkpoint()
         asyncio.run(self.sample_each_policy())
-        super().fit(manager)
+        loop.train()
         asyncio.run(self.sample_each_policy())
         asyncio.run(self.sample_with_options())
         if self.config.actor_rollout_ref.rollout.name == "arena_vllm":
@@ -72,7 +96,7 @@ class Probes(ArenaTrainer):
     def sleep_and_wake(self):
         self.checkpoint_manager.sleep_replicas()
         self.report["free_asleep"] = self.free_memory()
-        self._wake_samplers()
+        self.learner.wake_samplers()
         self.report["free_awake"] = self.free_memory()
         sampler = ServerSampler(self.get_llm_client())
         self.report["woken"] = asdict(asyncio.run(sampler.generate("a", PROMPT, SAMPLING, 1)))
@@ -81,19 +105,3 @@ class Probes(ArenaTrainer):
         if self.config.trainer.device == "cpu":
             return None
         return ray.get(self.actor_rollout_wg.workers[0].__ray_call__.remote(lambda _: torch.cuda.mem_get_info()[0]))
-
-    def update_policy(self, policy, turns, lr):
-        if os.environ.get("PROBE_VERL_STEP") and self.global_steps == 3:
-            self.config.actor_rollout_ref.actor.ppo_mini_batch_size = 1
-        metrics = super().update_policy(policy, turns, lr)
-        if os.environ.get("PROBE_VERL_STEP"):
-            self.verl_step(turns, lr)
-        return metrics
-
-    def verl_step(self, turns, lr):
-        """Give the same samples to verl's own step, from its replay buffer on, for a twin of the policy."""
-        self.actor_rollout_wg.select_policy("twin", lr)
-        metrics = verl_step(self, turns, {})
-        twin = self.actor_rollout_wg.gather_policy(with_optimizer=True)[0]
-        torch.save(twin.adapter.weights | twin.optimizer, self.run.path / "twin.pt")
-        self.report.setdefault("verl_grad_norms", []).append(float(metrics["actor/grad_norm"]))

@@ -10,10 +10,9 @@ import ray
 from omegaconf import OmegaConf
 from verl.trainer.ppo.v1 import register_trainer
 
-from verl_arena.checkpoint import PolicyState
 from verl_arena.plugins.episodes import EpisodeManager
 from verl_arena.plugins.trainer import ArenaTrainer
-from verl_arena.run_folder import RunFolder
+from verl_arena.storage.run_folder import RunFolder
 
 TRAINER_MODE = "relay"
 
@@ -42,12 +41,10 @@ class Relay(ArenaTrainer):
 
     def take_up(self, run):
         # The live policy cannot be replaced, so another takes its place first.
-        self.actor_rollout_wg.add_policy("spare", PolicyState(next(iter(self.adapters.values()))))
+        self.actor_rollout_wg.add_policy("spare", self.actor_rollout_wg.gather_policy()[0])
         self.actor_rollout_wg.select_policy("spare")
         for worker in self.get_reward_handles():
             ray.kill(worker)
         self.checkpoint_manager.sleep_replicas()
         super().__init__(OmegaConf.load(run.config))
         self._init_dataloader()
-        self._load_checkpoint()
-        self.on_init_end()

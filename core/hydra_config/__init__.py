@@ -1,0 +1,1 @@
+"""Reading verl's Hydra config. Nothing here imports verl itself."""

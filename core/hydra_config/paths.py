@@ -1,0 +1,108 @@
+"""The entries of a config that name files. They are made absolute, since Ray's processes may run in another folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from verl_arena.compat import UNDECLARED_FILES
+from verl_arena.errors import ArenaError
+from verl_arena.settings import FileSettings
+from verl_arena.utils.validation import parse
+
+Entry = tuple[Any, Any]
+"""A node of the config, and a key or an index in it."""
+
+_INPUTS = (
+    "arena.workflow.path",
+    "arena.credit.path",
+    "arena.credit.split.judge.path",
+    "arena.credit.blame.judge.path",
+    "arena.credit.blame.repair_judge.path",
+    "arena.recipe.path",
+    "arena.imports",
+    "reward.custom_reward_function.path",
+    "actor_rollout_ref.model.path",
+    "actor_rollout_ref.model.tokenizer_path",
+    "data.train_files",
+    "data.val_files",
+)
+
+
+def make_paths_absolute(config: DictConfig) -> None:
+    """A user's file is looked for in the working folder, and then beside their recipe."""
+    trainer = config.trainer
+    choices = config.hydra.runtime.choices
+    trainer.experiment_name = trainer.experiment_name or f"{choices.get('recipe')}-{choices.get('scale')}"
+    trainer.default_local_dir = str(Path(trainer.default_local_dir).expanduser().resolve())
+
+    for name in files_of(config).outputs:
+        for node, key in _entries(config, name):
+            node[key] = os.path.abspath(os.path.expanduser(node[key]))
+
+    folders = _folders_to_search(config)
+    for node, key in input_entries(config):
+        candidates = (folder / os.path.expanduser(node[key]) for folder in folders)
+        found = next((path for path in candidates if path.exists()), None)
+        if found:
+            node[key] = os.path.abspath(found)
+
+
+def input_entries(config: DictConfig) -> Iterator[Entry]:
+    """Every entry that may name a file or a folder to read. Some name a hub's model or a preset instead."""
+    for name in (*_INPUTS, *files_of(config).inputs):
+        yield from _entries(config, name)
+    for reward in config.arena.reward.by_source.values():
+        yield from _entries(reward, "path")
+    for policy in config.arena.policies.values():
+        yield from _entries(policy, "adapter")
+
+
+def files_of(config: DictConfig) -> FileSettings:
+    """What the recipe has declared in `arena.files`."""
+    declared = config.arena.get("files")
+    if declared is None:
+        return UNDECLARED_FILES
+    plain = OmegaConf.to_container(declared, resolve=True) if OmegaConf.is_config(declared) else declared
+    files = parse(FileSettings, plain, "arena.files")
+    for name in (*files.inputs, *files.outputs):
+        if _locate(config, name) is None:
+            raise ArenaError(
+                f"arena.files names {name}, which is not a key. Write it in full, as in arena.recipe.NAME."
+            )
+    return files
+
+
+def _folders_to_search(config: DictConfig) -> list[Path]:
+    folders = [Path.cwd()]
+    for source in config.hydra.runtime.config_sources:
+        if source.provider == "command-line":
+            folders += [Path(source.path), Path(source.path) / "recipe"]
+    return folders
+
+
+def _entries(config: Any, name: str) -> Iterator[Entry]:
+    """The paths under a dotted key, which holds one or a list of them. A URL is no path."""
+    entry = _locate(config, name)
+    if entry is None:
+        return
+    node, key = entry
+    entries = [entry]
+    if OmegaConf.is_list(node[key]):
+        entries = [(node[key], index) for index in range(len(node[key]))]
+    for node, key in entries:
+        value = node[key]
+        if isinstance(value, str) and value and "://" not in value:
+            yield node, key
+
+
+def _locate(config: Any, name: str) -> Entry | None:
+    *sections, key = name.split(".")
+    node = config
+    for section in sections:
+        node = node.get(section) if isinstance(node, DictConfig) else None
+    if isinstance(node, DictConfig) and key in node:
+        return node, key
+    return None

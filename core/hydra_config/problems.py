@@ -1,0 +1,49 @@
+"""The problems that verl's `data` keys describe."""
+
+from typing import Any
+
+from omegaconf import DictConfig
+
+from verl_arena.data import hold_out, read_problems
+from verl_arena.data.selection import at_most
+from verl_arena.errors import ArenaError
+from verl_arena.problem import Problem
+from verl_arena.settings import Settings
+
+
+def shuffle_seed(config: DictConfig, settings: Settings) -> int | None:
+    """None keeps the data's own order."""
+    return _data_seed(config, settings) if config.data.shuffle else None
+
+
+def read_splits(config: DictConfig, settings: Settings, training: bool = True) -> tuple[list[Problem], list[Problem]]:
+    """The training and the validation problems. Without `training`, the first are read only to split off the second."""
+    data, own = config.data, settings.arena.data
+    val_files = data.val_files
+    if val_files is None and str(data.train_files).startswith("preset:") and own.held_out is None:
+        val_files = data.train_files.removesuffix("/train") + "/test"
+
+    train: list[Problem] = []
+    if training or not val_files:
+        if not data.train_files:
+            raise ArenaError("data.train_files is not set. Name a file of problems, a hub data set or a preset.")
+        train = read_problems(_specs(data.train_files), own.columns)
+
+    val: list[Problem] = []
+    count = min(300, len(train) // 10) if own.held_out is None else own.held_out
+    if val_files:
+        val = read_problems(_specs(val_files), own.columns)
+    elif count:
+        train, val = hold_out(train, count, _data_seed(config, settings))
+
+    train = at_most(train, data.train_max_samples, shuffle_seed(config, settings))
+    val = at_most(val, data.val_max_samples, None)
+    return train, val
+
+
+def _data_seed(config: DictConfig, settings: Settings) -> int:
+    return settings.arena.seed if config.data.seed is None else config.data.seed
+
+
+def _specs(files: Any) -> list[str]:
+    return [files] if isinstance(files, str) else list(files)

@@ -1,0 +1,31 @@
+"""Teaching Hydra where our configs are, and the resolvers that they use. Every process that imports verl runs it."""
+
+import functools
+
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.plugins import Plugins
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+
+
+class ArenaSearchPath(SearchPathPlugin):
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        # Hydra puts --config-dir just before the first provider of this name, so a user's files win over ours.
+        search_path.append("schema", "pkg://verl_arena.configs")
+
+
+@functools.cache
+def register_with_hydra() -> None:
+    Plugins.instance().register(ArenaSearchPath)
+    OmegaConf.register_new_resolver("arena.gpus", _gpu_count)
+    OmegaConf.register_new_resolver("arena.hardware", lambda: "gpu" if _gpu_count() else "cpu")
+    OmegaConf.register_new_resolver("arena.scale", lambda hardware: "demo" if hardware == "cpu" else "paper")
+    OmegaConf.register_new_resolver("arena.needs_critic", lambda estimator: estimator == "gae")
+    # A forward pass must have room for the longest turn.
+    OmegaConf.register_new_resolver("arena.pass_tokens", lambda wanted, *lengths: max(wanted, sum(lengths)))
+
+
+def _gpu_count() -> int:
+    import torch
+
+    return torch.cuda.device_count()

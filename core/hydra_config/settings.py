@@ -1,0 +1,47 @@
+"""Our typed settings, read out of verl's config."""
+
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from verl_arena.policies.schedule import Schedule
+from verl_arena.settings import PolicySettings, Settings
+from verl_arena.utils.loading import load_module
+
+
+def settings_of(config: DictConfig) -> Settings:
+    sections: Any = {key: OmegaConf.to_container(config[key], resolve=True) for key in Settings.SECTIONS}
+    return Settings.from_config(sections)
+
+
+def schedule_of(config: DictConfig, policy: PolicySettings, total: int) -> Schedule:
+    """The schedule of a policy that is to be updated `total` times."""
+    optim = config.actor_rollout_ref.actor.optim
+    warmup = optim.lr_warmup_steps
+    if warmup <= 0:
+        warmup = int(optim.lr_warmup_steps_ratio * total)
+    return Schedule(
+        kind=policy.schedule or optim.lr_scheduler_type,
+        peak=optim.lr if policy.lr is None else policy.lr,
+        total=total,
+        warmup=warmup,
+        min_ratio=optim.min_lr_ratio or 0.0,
+        cycles=optim.num_cycles,
+        offset=0 if optim.zero_indexed_step else 1,
+    )
+
+
+def import_user_files(settings: Settings) -> None:
+    """Run the user's files in this process, so that what they register with verl is found here."""
+    arena = settings.arena
+    for path in arena.imports:
+        load_module(path, "arena.imports")
+    specs = {
+        "arena.workflow": arena.workflow,
+        "arena.credit": arena.credit,
+        "arena.recipe": arena.recipe,
+        "reward.custom_reward_function": settings.custom_reward,
+    }
+    for key, spec in specs.items():
+        if spec.get("path"):
+            load_module(spec["path"], f"{key}.path")

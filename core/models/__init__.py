@@ -1,0 +1,1 @@
+"""The base model: where it is, its attention, and its size."""

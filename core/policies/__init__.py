@@ -1,0 +1,1 @@
+"""A policy's weights and its learning rate."""

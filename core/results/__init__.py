@@ -1,0 +1,1 @@
+"""From episodes to figures, and from figures to what a person reads."""

@@ -1,0 +1,65 @@
+"""Credited episodes as text: who earned the reward, and where failures began."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from verl_arena.episode import Episode
+from verl_arena.results.console import printable, table
+from verl_arena.results.intervals import mean_by_problem
+from verl_arena.results.metrics import means
+
+
+def summary(episodes: Sequence[Episode]) -> str:
+    failures = sum(episode.grade.failed for episode in episodes)
+    cost = means(episode.cost for episode in episodes)
+    lines = [
+        f"{len(episodes)} episodes, {sum(e.grade.correct for e in episodes)} right and {failures} wrong. "
+        f"Each cost {cost['generations']:.1f} generations and {cost['tokens']:.0f} tokens."
+    ]
+    nobody = means(episode.stats for episode in episodes).get("credit/nobody/score")
+    if nobody is not None:
+        lines.append(f"With every role at its baseline the score is {nobody:.3f}.")
+    seats = dict.fromkeys((turn.role, turn.occurrence) for episode in episodes for turn in episode.turns)
+    roles = dict.fromkeys(role for role, _ in seats)
+    header = ["credit", "95% interval", "first errors", "repairs"]
+    lines += ["", table([["role", *header], *([role, *_row(episodes, role, None)] for role in roles)])]
+    if len(seats) > len(roles):
+        rows = ([f"{role} #{n + 1}", *_row(episodes, role, n)] for role, n in seats)
+        lines += ["", table([["message", *header], *rows])]
+    return "\n".join(lines)
+
+
+def describe_episode(episode: Episode) -> str:
+    lines = [f"{'right' if episode.grade.correct else 'wrong'}: {_shown(episode.problem.text)}"]
+    rows = []
+    for turn in episode.turns:
+        marks = [name.replace("_", " ") for name in ("first_error", "repair", "chosen") if turn.notes.get(name)]
+        marks += [f"label {turn.notes['label']:+}"] if "label" in turn.notes else []
+        reward = "-" if turn.reward is None else f"{turn.reward:+.3f}"
+        rows.append([turn.role, reward, ", ".join(marks), _shown(turn.text)])
+    return "\n".join([*lines, table(rows)])
+
+
+def _row(episodes: Sequence[Episode], role: str, occurrence: int | None) -> list[str]:
+    credits = defaultdict(list)
+    notes = []
+    for episode in episodes:
+        turns = [turn for turn in episode.turns if turn.role == role and occurrence in (None, turn.occurrence)]
+        notes += [turn.notes for turn in turns]
+        if rewards := [turn.reward for turn in turns if turn.reward is not None]:
+            credits[episode.problem.id].append(sum(rewards))
+    counts = [str(sum(name in own for own in notes)) for name in ("first_error", "repair")]
+    if not credits:
+        return ["-", "-", *counts]
+    estimate = mean_by_problem([fmean(own) for own in credits.values()])
+    return [
+        f"{estimate.mean:+.3f}",
+        f"[{estimate.low:+.3f}, {estimate.high:+.3f}]" if len(credits) > 1 else "-",
+        *counts,
+    ]
+
+
+def _shown(text: str) -> str:
+    line = printable(text)
+    return line if len(line) <= 90 else f"{line[:55]} ... {line[-30:]}"

@@ -1,0 +1,120 @@
+"""Figures that describe a batch of episodes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from verl_arena.episode import BASE, Episode, Grade, Turn
+
+_COSTS = ("generations", "tokens", "gradings")
+
+
+class Means:
+    """The mean of each name's finite numbers. Anything else, such as a reward function's text details, is skipped."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, list[float]] = defaultdict(list)
+
+    def add(self, name: str, value: Any) -> None:
+        if isinstance(value, int | float) and math.isfinite(value):
+            self._numbers[name].append(value)
+
+    def add_all(self, prefix: str, values: Mapping[str, Any]) -> None:
+        for name, value in values.items():
+            self.add(prefix + name, value)
+
+    def result(self) -> dict[str, float]:
+        return {name: fmean(numbers) for name, numbers in self._numbers.items()}
+
+
+def means(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """Each key's mean over the rows that have it."""
+    found = Means()
+    for row in rows:
+        found.add_all("", row)
+    return found.result()
+
+
+def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    found = Means()
+    for turn in _turns(episodes):
+        if turn.policy != BASE:
+            found.add(f"policy/{turn.policy}/reward", turn.reward)
+    for episode in episodes:
+        _add_outcome(found, "train/", episode)
+        _add_details(found, "", episode)
+    return found.result() | _counts("count/", episodes)
+
+
+def validation_metrics(by_seating: Mapping[str, Sequence[Episode]]) -> dict[str, float]:
+    """Means over all seatings, and the final answer's accuracy in each when there are several."""
+    found = Means()
+    everything = [episode for episodes in by_seating.values() for episode in episodes]
+    for episode in everything:
+        _add_outcome(found, "val/", episode)
+        _add_details(found, "val/", episode)
+    if len(by_seating) > 1:
+        for name, episodes in by_seating.items():
+            for episode in episodes:
+                _add_grade(found, f"val/seating/{name}/", episode.grade)
+    return found.result() | _counts("val/count/", everything)
+
+
+def seating_name(seating: Mapping[str, str]) -> str:
+    """The policies in the order of their roles, as in `a-b`."""
+    return "-".join(seating.values())
+
+
+def _add_grade(found: Means, prefix: str, grade: Grade) -> None:
+    if grade.score is not None:
+        found.add(prefix + "score", grade.score)
+        found.add(prefix + "acc", grade.correct)
+
+
+def _add_outcome(found: Means, prefix: str, episode: Episode) -> None:
+    """The final answer's figures, overall and for its data source."""
+    _add_grade(found, prefix, episode.grade)
+    source = f"{prefix}source/{episode.problem.source}/"
+    _add_grade(found, source, episode.grade)
+    for name, value in episode.grade.details.items():
+        if name != "acc":
+            found.add(source + name, value)
+    found.add(prefix + "tokens", sum(turn.tokens for turn in episode.turns))
+
+
+def _add_details(found: Means, prefix: str, episode: Episode) -> None:
+    """The recipe's own figures, the costs, and each role's figures."""
+    found.add_all(prefix, episode.stats)
+    for name in _COSTS:
+        found.add(f"{prefix}cost/{name}", episode.cost.get(name))
+    for turn in episode.turns:
+        role = f"{prefix}role/{turn.role}/"
+        found.add(role + "reward", turn.reward)
+        found.add(role + "tokens", turn.tokens)
+        found.add(role + "truncated", turn.truncated)
+        found.add_all(role + "reward/", turn.parts)
+        if turn.grade:
+            _add_grade(found, role, turn.grade)
+
+
+def _counts(prefix: str, episodes: Sequence[Episode]) -> dict[str, float]:
+    turns = _turns(episodes)
+    calls = [call for turn in turns for call in turn.calls]
+    grades = [turn.grade for turn in turns if turn.grade]
+    counts = {
+        "episodes": len(episodes),
+        "unscored_episodes": sum(episode.grade.score is None for episode in episodes),
+        "cut_prompts": sum(turn.cut_tokens > 0 for turn in turns),
+        "endless_replays": sum(episode.cost.get("endless_replays", 0) for episode in episodes),
+        "unreadable_verdicts": sum(episode.cost.get("unreadable_verdicts", 0) for episode in episodes),
+        "pairs": sum(len(episode.pairs) for episode in episodes),
+        "invalid_tool_calls": sum(not call.valid for call in calls),
+        "reward_timeouts": sum(bool(grade.details.get("timeout")) for grade in grades),
+    }
+    return {prefix + name: count for name, count in counts.items()}
+
+
+def _turns(episodes: Sequence[Episode]) -> list[Turn]:
+    return [turn for episode in episodes for turn in episode.turns]

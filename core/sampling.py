@@ -1,0 +1,32 @@
+"""Samplers turn a policy, prompt ids, settings and a seed into tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    temperature: float = 1.0
+    """0 is greedy."""
+    top_p: float = 1.0
+    top_k: int = -1
+    stop: tuple[str, ...] = ()
+    """The answer ends with the token that completes one of these, and keeps it."""
+    allowed: tuple[int, ...] = ()
+    """If any are listed, only these ids are sampled."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    ids: list[int]
+    logprobs: list[float]
+    """Of each id, after temperature, top-k and top-p."""
+    truncated: bool
+    """It ended at `max_tokens`, not at an end token or a stop string."""
+
+
+class Sampler(Protocol):
+    async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
+        """Sample one answer. A policy that the sampler does not hold raises; it never falls back to the base."""

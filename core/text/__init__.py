@@ -1,0 +1,1 @@
+"""From messages to tokens and back, and reading what a model wrote."""

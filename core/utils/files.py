@@ -1,0 +1,43 @@
+"""Writing a file or a folder so that nobody sees it half written."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def written_aside(target: Path, name: str | None = None, merge: bool = False) -> Iterator[Path]:
+    """A hidden path beside `target` to write to. If the block ends well, what is there becomes the target.
+
+    `name` stands for the target's own in the hidden path. What a killed writer left under that path is removed. With
+    `merge`, a folder that exists already keeps its other entries, and gets the new ones in the order of their names.
+    """
+    aside = target.parent / f".{name or target.name}.partial"
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(aside, ignore_errors=True)
+    try:
+        yield aside
+        if merge and target.is_dir():
+            _move_entries(aside, target)
+        else:
+            aside.replace(target)
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+        aside.unlink(missing_ok=True)
+
+
+def flush_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _move_entries(source: Path, target: Path) -> None:
+    for entry in sorted(source.iterdir()):
+        shutil.rmtree(target / entry.name, ignore_errors=True)
+        # Not a rename, since the target may be a mount point.
+        shutil.move(entry, target / entry.name)

@@ -1,0 +1,63 @@
+"""JSON lines files that a reader never sees half written."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from verl_arena.utils.files import written_aside
+
+
+class Line(NamedTuple):
+    number: int
+    """From 1, where the reading began."""
+    end: int
+    """The offset in the file at which the next line begins."""
+    content: bytes
+
+    def parse(self) -> Any:
+        return json.loads(self.content.decode("utf-8-sig"))
+
+
+def scan_lines(path: Path, start: int = 0, finished: bool = False) -> Iterator[Line]:
+    """The lines that hold something, from an offset on.
+
+    A last line without its newline was cut off or is still being written, unless the file is known to be `finished`.
+    """
+    with path.open("rb") as file:
+        end = file.seek(start)
+        for number, content in enumerate(file, 1):
+            end += len(content)
+            whole = finished or content.endswith(b"\n")
+            if whole and content.decode("utf-8-sig", errors="replace").strip():
+                yield Line(number, end, content)
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    """The rows of a file that `write_lines` or `append_line` wrote."""
+    return [line.parse() for line in scan_lines(path)]
+
+
+def append_line(path: Path, row: Mapping[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(_finite(row)) + "\n")
+
+
+def write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Replace the file with these rows, or leave it as it was. Its folder is made if need be."""
+    with written_aside(path) as aside, aside.open("w", encoding="utf-8") as file:
+        for row in rows:
+            file.write(json.dumps(_finite(row), default=str) + "\n")
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

@@ -1,0 +1,120 @@
+"""Fitting Ray and the sampler to the machine that the run is on."""
+
+import atexit
+import importlib.util
+import os
+import tempfile
+import uuid
+from pathlib import Path
+
+import torch
+from omegaconf import DictConfig, OmegaConf
+
+from verl_arena.errors import ArenaError
+from verl_arena.plugins.names import CPU_PLATFORM
+from verl_arena.plugins.resources import CPUS_A_RANK, Needs
+from verl_arena.settings import Settings
+
+_SPARE_CPUS = 4
+"""For Ray tasks that a user's own code starts."""
+
+
+def check_hardware(config: DictConfig, detected: bool) -> None:
+    """`detected` says that the user named no hardware."""
+    on_cpu = config.trainer.device == "cpu"
+    on_cluster = names_cluster(config)
+    if on_cpu and detected and on_cluster:
+        raise ArenaError(
+            "This run names a cluster or several nodes, and this machine has no GPU. Say which you mean: "
+            "hardware=gpu with trainer.n_gpus_per_node, or hardware=cpu."
+        )
+    if not on_cpu and config.trainer.n_gpus_per_node == 0:
+        raise ArenaError(
+            "hardware=gpu, but torch sees no GPU on this machine. If it is a cluster's head node, set "
+            "trainer.n_gpus_per_node and RAY_ADDRESS; otherwise use hardware=cpu."
+        )
+
+
+def check_this_machine(config: DictConfig) -> None:
+    """For a run that starts a Ray of its own."""
+    wanted = config.trainer.n_gpus_per_node
+    seen = torch.cuda.device_count()
+    if config.trainer.device != "cpu" and wanted > seen:
+        raise ArenaError(f"trainer.n_gpus_per_node={wanted}, and torch sees {seen} GPUs on this machine.")
+    if "vllm" in config.actor_rollout_ref.rollout.name and not importlib.util.find_spec("vllm"):
+        raise ArenaError(
+            "vLLM is not installed. Install the `gpu` extra, or set actor_rollout_ref.rollout.name=embedded."
+        )
+
+
+def configure_backends(config: DictConfig, settings: Settings) -> None:
+    rollout, init = config.actor_rollout_ref.rollout, config.ray_kwargs.ray_init
+    rollout.name = "arena_" + rollout.name.removeprefix("arena_")
+    # One slot stays empty: in a mixed batch, vLLM's CPU kernels give the base's rows the last slot's adapter.
+    OmegaConf.update(rollout, "engine_kwargs.vllm.max_loras", len(settings.policies) + 1, force_add=True)
+    if rollout.max_model_len is None:
+        rollout.max_model_len = config.data.max_prompt_length + config.data.max_response_length
+    if address := cluster_address(config):
+        OmegaConf.update(init, "address", address, force_add=True)
+    else:
+        _size_own_ray(config)
+    if not OmegaConf.select(init, hook := "runtime_env.worker_process_setup_hook"):
+        OmegaConf.update(init, hook, "verl_arena.plugins.startup.collect_less_often", force_add=True)
+    own = OmegaConf.select(init, "runtime_env.env_vars", default={})
+    OmegaConf.update(init, "runtime_env.env_vars", {**_environment(config), **own}, force_add=True)
+
+
+def cluster_address(config: DictConfig) -> str | None:
+    """Of the Ray cluster that the run joins. None for a run that starts its own."""
+    address = config.ray_kwargs.ray_init.get("address") or os.environ.get("RAY_ADDRESS")
+    if address == "local" and config.trainer.nnodes > 1:
+        raise ArenaError(f"trainer.nnodes={config.trainer.nnodes} needs a cluster, and the Ray address is `local`.")
+    if not address and config.trainer.nnodes > 1:
+        return "auto"
+    return None if address in (None, "", "local") else address
+
+
+def names_cluster(config: DictConfig) -> bool:
+    return cluster_address(config) is not None
+
+
+def _size_own_ray(config: DictConfig) -> None:
+    init = config.ray_kwargs.ray_init
+    needs = Needs.of(config)
+    if init.num_cpus is not None and init.num_cpus < needs.cpus:
+        raise ArenaError(
+            f"ray_kwargs.ray_init.num_cpus={init.num_cpus} would leave the run waiting: it reserves {needs.cpus} "
+            f"({CPUS_A_RANK} a GPU, and {needs.queue_cpus} for TransferQueue). They are only counters, so unset it."
+        )
+    sizes = {"address": "local", "num_cpus": init.num_cpus or max(_cores(), needs.cpus + _SPARE_CPUS)}
+    if config.trainer.device == "cpu":
+        sizes["num_gpus"] = needs.gpus
+    for key, value in sizes.items():
+        OmegaConf.update(init, key, value, force_add=True)
+
+
+def _environment(config: DictConfig) -> dict[str, str]:
+    """For Ray's processes."""
+    environment = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
+    if os.environ.get("ROCR_VISIBLE_DEVICES") and not torch.version.hip:
+        # Slurm sets AMD's variable beside NVIDIA's, and verl's worker raises at that.
+        environment["ROCR_VISIBLE_DEVICES"] = ""
+    if config.trainer.device != "cpu":
+        return environment
+    # Ray would give each process one thread.
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, _cores() // config.trainer.n_gpus_per_node))
+    # The driver's platform was fixed before there was a config, so only Ray's processes can be told.
+    environment |= {"VERL_PLATFORM": CPU_PLATFORM, "OMP_NUM_THREADS": threads, "TQ_NUM_THREADS": threads}
+    if config.trainer.n_gpus_per_node > 1:
+        # Each of vLLM's servers would bind itself to the same cores.
+        environment["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
+    if not names_cluster(config):
+        # The ranks meet through a file, because torch's TCP store would listen on every interface.
+        store = Path(tempfile.gettempdir(), f"verl-arena-{uuid.uuid4().hex}")
+        atexit.register(store.unlink, missing_ok=True)
+        environment["DIST_INIT_METHOD"] = f"file://{store}"
+    return environment
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,46 @@
+"""The lines with which a run says what it is about to do."""
+
+from collections.abc import Sequence
+
+from omegaconf import DictConfig
+
+from verl_arena.recipe import Course
+from verl_arena.settings import Settings
+from verl_arena.utils.versions import untested
+
+
+def choices_line(config: DictConfig, hardware_detected: bool) -> str:
+    choices = config.hydra.runtime.choices
+    hardware = str(choices.get("hardware"))
+    if hardware_detected:
+        hardware += " (no GPU found)" if hardware == "cpu" else " (detected)"
+    return f"verl-arena  recipe={choices.get('recipe')}  hardware={hardware}  scale={choices.get('scale')}"
+
+
+def model_line(config: DictConfig) -> str:
+    model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
+    return f"model       {model.path}, LoRA rank {model.lora_rank}, {rollout.name} sampler"
+
+
+def roles_line(settings: Settings) -> str:
+    seats = []
+    for name, role in settings.seats.items():
+        occupant = role.endpoint.model if role.endpoint else "/".join(role.rotation)
+        seats.append(f"{name}: {occupant}")
+    return f"roles       {', '.join(seats)}"
+
+
+def steps_line(config: DictConfig, course: Course, resumed_after: int | None) -> str:
+    line = f"steps       {config.trainer.total_training_steps}"
+    if not course.steps:
+        line += f" of {config.data.train_batch_size} problems x {config.actor_rollout_ref.rollout.n} episodes"
+    if resumed_after is not None:
+        line += f", resuming after step {resumed_after}"
+    return line
+
+
+def remarks(notes: Sequence[str]) -> list[str]:
+    lines = [f"note: {note}" for note in notes]
+    if warning := untested("verl"):
+        lines.append(f"warning: {warning}")
+    return lines

@@ -1,0 +1,63 @@
+"""Claiming the run folder, and writing a prepared run's inputs to it."""
+
+import shutil
+
+from filelock import FileLock, Timeout
+from omegaconf import DictConfig, OmegaConf
+
+from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.paths import files_of
+from verl_arena.plugins.launch.cluster import ship_user_files
+from verl_arena.plugins.launch.preflight import Plan
+from verl_arena.storage.run_folder import RunFolder
+
+
+def open_run(plan: Plan, config: DictConfig) -> FileLock:
+    """The claim lasts as long as the lock is kept."""
+    run = plan.run
+    run.path.mkdir(parents=True, exist_ok=True)
+    lock = claim(run)
+    resumes_itself = plan.checkpoint is not None and plan.checkpoint.parent.samefile(run.path)
+    if resumes_itself and plan.finished:
+        return lock
+
+    step_folders = files_of(config).step_folders
+    if resumes_itself:
+        _keep_config(run, plan.step)
+        if aside := run.rewind(plan.step, step_folders):
+            plan.header.append(f"            later steps moved to {aside}")
+    elif aside := run.rewind(None, step_folders):
+        plan.header.append(f"            earlier results moved to {aside}")
+
+    if plan.on_cluster:
+        ship_user_files(config, run)
+    run.write_problems("train", plan.train)
+    run.write_problems("val", plan.val)
+    _save_config(run, config)
+    return lock
+
+
+def claim(run: RunFolder) -> FileLock:
+    lock = FileLock(run.lock)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise ArenaError(f"Another run is using {run.path}. Set trainer.default_local_dir.") from None
+    return lock
+
+
+def _keep_config(run: RunFolder, step: int) -> None:
+    """The one that trained the steps so far, since this start's may differ."""
+    kept = run.path / "previous" / f"config_until_step_{step}.yaml"
+    if run.config.exists() and not kept.exists():
+        kept.parent.mkdir(exist_ok=True)
+        shutil.copy(run.config, kept)
+
+
+def _save_config(run: RunFolder, config: DictConfig) -> None:
+    saved = config.copy()
+    OmegaConf.set_struct(saved, False)
+    del saved["hydra"]
+    # Resolving this one would import the whole trainer here.
+    saved.trainer.v1.trainer_mode = "arena"
+    run.config.write_text(OmegaConf.to_yaml(saved, resolve=True), encoding="utf-8")

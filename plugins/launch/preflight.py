@@ -1,0 +1,146 @@
+"""Checking and completing the config before Ray starts. Nothing is written until all of it is known to be sound."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf
+
+from verl_arena.arena import Arena
+from verl_arena.data.selection import fitting
+from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.overrides import overridden_keys
+from verl_arena.hydra_config.paths import make_paths_absolute
+from verl_arena.hydra_config.problems import read_splits
+from verl_arena.hydra_config.settings import import_user_files, settings_of
+from verl_arena.plugins.launch import header
+from verl_arena.plugins.launch.hardware import check_hardware, check_this_machine, configure_backends, names_cluster
+from verl_arena.plugins.launch.keys import notes_on_keys
+from verl_arena.plugins.launch.keys.paths import MODEL
+from verl_arena.plugins.launch.models import check_model, settle_compute, shape_of
+from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported
+from verl_arena.plugins.launch.resuming import find_checkpoint
+from verl_arena.problem import Problem
+from verl_arena.recipe import Course
+from verl_arena.settings import Settings
+from verl_arena.storage.run_folder import RECIPE_STATE, Manifest, RunFolder
+
+
+@dataclass
+class Plan:
+    run: RunFolder
+    train: list[Problem]
+    val: list[Problem]
+    checkpoint: Path | None
+    """To resume from."""
+    step: int
+    """The last one that is done already."""
+    finished: bool
+    header: list[str]
+    on_cluster: bool
+    arena: Arena
+    """With no sampler."""
+
+
+def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
+    """Complete the config in place. `elsewhere` leaves out the checks of this machine's GPUs and packages."""
+    hardware_detected = "hardware" not in overridden_keys(config.hydra.overrides.task)
+    check_hardware(config, hardware_detected)
+    on_cluster = names_cluster(config)
+    runs_here = not elsewhere and not on_cluster
+
+    notes = list(notes_on_keys(config))
+    _follow_older_keys(config)
+    make_paths_absolute(config)
+    settings = settings_of(config)
+    import_user_files(settings)
+    refuse_unsupported(config, settings)
+    if runs_here:
+        check_this_machine(config)
+
+    shape = shape_of(config, MODEL)
+    check_model(config, settings, shape)
+    compute_lines = settle_compute(config, shape, runs_here)
+
+    arena = Arena(settings)
+    own_course = arena.recipe.course()
+    course = _with_named_validation(own_course, config, arena) if own_course else _course_from_data(config, arena)
+    _settle_total_steps(config, course)
+
+    run = RunFolder(config.trainer.default_local_dir)
+    checkpoint = find_checkpoint(config, settings, run, course.train)
+    config.trainer.resume_from_path = checkpoint and str(checkpoint)
+    step = 0
+    if checkpoint:
+        step = Manifest.read(checkpoint).step
+        arena.recipe.load(checkpoint / RECIPE_STATE)
+    if own_course and not config.data.val_files and checkpoint in run.checkpoints():
+        # The recipe may have fixed its validation problems since the start.
+        course = replace(course, val=run.read_problems("val"))
+
+    lines = [
+        header.choices_line(config, hardware_detected),
+        header.model_line(config),
+        *compute_lines,
+        header.roles_line(settings),
+        *course.header,
+        header.steps_line(config, course, resumed_after=step if checkpoint else None),
+        f"run folder  {run.path}",
+        *header.remarks(notes),
+    ]
+
+    configure_backends(config, settings)
+    _hand_schedule_to_policies(config, settings)
+    refuse_as_verl_would(config)
+    finished = step >= config.trainer.total_training_steps and not config.trainer.val_only
+    return Plan(run, course.train, course.val, checkpoint, step, finished, lines, on_cluster, arena)
+
+
+def _follow_older_keys(config: DictConfig) -> None:
+    optim = config.actor_rollout_ref.actor.optim
+    if optim.warmup_style is not None:
+        optim.lr_scheduler_type = optim.warmup_style
+        optim.warmup_style = None
+
+
+def _course_from_data(config: DictConfig, arena: Arena) -> Course:
+    data = config.data
+    all_train, all_val = read_splits(config, arena.settings)
+    train = fitting(all_train, arena.settings, arena.chat, data.filter_overlong_prompts)
+    val = fitting(all_val, arena.settings, arena.chat, data.filter_overlong_prompts)
+    # This loads and checks each reward function that will be needed.
+    for source in {problem.source for problem in (*train, *val)}:
+        arena.grader.function_for(source)
+    if len(train) < data.train_batch_size:
+        raise ArenaError(
+            f"{len(train)} problems to train on are fewer than data.train_batch_size={data.train_batch_size}."
+        )
+
+    line = f"data        {len(train)} to train, {len(val)} to validate"
+    dropped = len(all_train) + len(all_val) - len(train) - len(val)
+    if dropped:
+        line += f", {dropped} too long"
+    return Course(train, val, header=(line,))
+
+
+def _with_named_validation(course: Course, config: DictConfig, arena: Arena) -> Course:
+    if not config.data.val_files:
+        return course
+    _, val = read_splits(config, arena.settings, training=False)
+    return replace(course, val=fitting(val, arena.settings, arena.chat, config.data.filter_overlong_prompts))
+
+
+def _settle_total_steps(config: DictConfig, course: Course) -> None:
+    trainer = config.trainer
+    trainer.total_training_steps = trainer.total_training_steps or course.steps
+    if trainer.total_training_steps is None:
+        steps_an_epoch = len(course.train) // config.data.train_batch_size
+        trainer.total_training_steps = steps_an_epoch * trainer.total_epochs
+
+
+def _hand_schedule_to_policies(config: DictConfig, settings: Settings) -> None:
+    """verl's own check of its key knows no `linear`."""
+    optim = config.actor_rollout_ref.actor.optim
+    for name, policy in settings.policies.items():
+        kind = policy.schedule or optim.lr_scheduler_type
+        OmegaConf.update(config, f"arena.policies.{name}.schedule", kind, force_add=True)
+    optim.lr_scheduler_type = "constant"

@@ -1,0 +1,49 @@
+"""Counting an episode's generations without a model, by playing the workflow and its credit rule on made-up answers."""
+
+import asyncio
+import random
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from verl_arena.arena import Arena
+from verl_arena.episode import Grade
+from verl_arena.problem import Problem
+from verl_arena.sampling import Completion, Sampling
+from verl_arena.utils.seeds import derive_seed
+
+_EPISODES = 16
+
+
+class _StandIn:
+    """For the sampler, the endpoints and the reward function, so that nothing is called, run or paid for."""
+
+    def __init__(self, arena: Arena) -> None:
+        self._chat = arena.chat
+
+    async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
+        # Another prompt gets another answer, as from a model, so a replay reuses no more than it would in a run.
+        rng = random.Random(derive_seed(seed, hash(tuple(prompt_ids))))
+        ids = [rng.choice(sampling.allowed)] if sampling.allowed else self._chat.encode_text(f"{rng.random():.5f}")
+        return Completion(ids, [-1.0] * len(ids), truncated=False)
+
+    async def answer(self, messages: Any, sampling: Sampling, seed: int) -> tuple[str, bool]:
+        return f"{random.Random(derive_seed(seed, str(messages))).random():.5f}", False
+
+    async def grade(self, problem: Problem, text: str) -> Grade:
+        right = bool(text) and random.Random(text).random() < 0.5
+        return Grade(float(right), correct=right)
+
+
+def generations_an_episode(arena: Arena, problem: Problem) -> float:
+    """The mean when half of the answers are right and no tool is called. The arena is of no other use afterwards."""
+    stand_in: Any = _StandIn(arena)
+    arena.sampler = arena.grader = stand_in
+    arena.endpoints = dict.fromkeys(arena.endpoints, stand_in)
+    samples = arena.settings.samples
+
+    async def play() -> list[int]:
+        groups = [await arena.train(problem, samples, step + 1) for step in range(-(-_EPISODES // samples))]
+        return [episode.cost["generations"] for group in groups for episode in group]
+
+    return fmean(asyncio.run(play()))

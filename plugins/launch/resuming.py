@@ -1,0 +1,54 @@
+"""Which checkpoint a run goes on from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from verl_arena.data.order import fingerprint
+from verl_arena.errors import ArenaError
+from verl_arena.problem import Problem
+from verl_arena.settings import Settings
+from verl_arena.storage.run_folder import Manifest, RunFolder
+
+
+def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, train: Sequence[Problem]) -> Path | None:
+    """One that does not belong to this run is refused."""
+    checkpoint = _asked_for(config, run)
+    if checkpoint is None:
+        return None
+    if difference := _difference(checkpoint, config, settings, train):
+        raise ArenaError(f"{checkpoint} was trained with {difference}. For a new run, set trainer.default_local_dir.")
+    return checkpoint
+
+
+def _asked_for(config: DictConfig, run: RunFolder) -> Path | None:
+    mode = config.trainer.resume_mode
+    named = config.trainer.resume_from_path
+    if mode not in ("auto", "disable", "resume_path"):
+        raise ArenaError(f"trainer.resume_mode={mode}: choose auto, disable or resume_path.")
+    if (mode == "resume_path") != bool(named):
+        raise ArenaError("trainer.resume_mode=resume_path and trainer.resume_from_path go together.")
+    if named:
+        return Path(named).expanduser().absolute()
+    if mode == "auto" and run.checkpoints():
+        return run.checkpoints()[-1]
+    return None
+
+
+def _difference(checkpoint: Path, config: DictConfig, settings: Settings, train: Sequence[Problem]) -> str | None:
+    """What the checkpoint was trained with, where that is not what this run has."""
+    manifest = Manifest.read(checkpoint)
+    if set(manifest.updates) != set(settings.policies):
+        return f"the policies {sorted(manifest.updates)}, and this run has {list(settings.policies)}"
+    if manifest.base != settings.model.path and not settings.arena.resume_on_other_base:
+        return f"the base {manifest.base}; if that model has only moved, set arena.resume_on_other_base=true"
+    if manifest.data != fingerprint(train) and not config.trainer.resume_from_path:
+        return "other problems; to go on from it all the same, name it with trainer.resume_mode=resume_path"
+    if config.critic.enable:
+        critic_ranks = len(list(checkpoint.glob("critic/model_world_size_*")))
+        if critic_ranks == 0:
+            return "no critic"
+        if critic_ranks != config.trainer.nnodes * config.trainer.n_gpus_per_node:
+            return f"a critic on {critic_ranks} ranks, and verl loads it on no other number"
+    return None

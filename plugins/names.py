@@ -1,0 +1,15 @@
+"""Names that several of a run's processes must agree on."""
+
+CPU_PLATFORM = "arena_cpu"
+"""Our entry in verl's registry of platforms."""
+
+TEMPERATURE = "turn_temperature"
+"""A batch's column. verl's trainer overwrites one called `temperature` with a scalar."""
+SHARE_PREFIXES = "share_prefixes"
+"""A batch's flag. Without it, the CPU engine takes verl's own padded path."""
+ON_POLICY = "on_policy"
+"""A batch's flag: the policy is as it was when it sampled, so no pass was made for the old log-probs."""
+TOKENS = "mini_batch_tokens"
+"""A batch's normaliser, which also counts the turns that were left out for having no advantage."""
+GAP = "max_logprob_gap"
+"""A metric of the loss: the largest difference between the sampler's log-probs and the trainer's."""

@@ -1,0 +1,1 @@
+"""What runs in verl's FSDP workers."""

@@ -1,0 +1,5 @@
+"""Finding a response's final answer, and comparing it with another."""
+
+from verl_arena.reward_fns.answers.find import Answer, find_answers
+
+__all__ = ["Answer", "find_answers"]

@@ -1,0 +1,67 @@
+"""math-verify's comparison, less its false positives. It has no time limit: call it through `pool`."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import sympy
+from math_verify import LatexExtractionConfig, parse, verify
+
+from verl_arena.reward_fns.answers.values import DECIMAL_PLACES, RELATIVE_ERROR, bare
+
+# `bare` removes units instead: math-verify's list holds single letters, so that `2m` would equal `2`.
+_LATEX = LatexExtractionConfig(
+    boxed_match_priority=0, normalization_config=replace(LatexExtractionConfig().normalization_config, units=False)
+)
+# Spellings that math-verify misreads.
+_TO_LATEX = [
+    (r"\*\*", "^"),
+    (r"(?<![\\a-z])(sqrt|pi|sin|cos|tan|log)(?![a-z])", r"\\\1"),
+    (r"\\sqrt\(([^()]*)\)", r"\\sqrt{\1}"),
+    (r"\\frac ?\\pi ?(\d)", r"\\frac{\\pi}{\1}"),
+    (r"^(\d+) (\d+)/(\d+)$", r"\1\\frac{\2}{\3}"),
+]
+
+
+def equivalent(gold: str, pred: str) -> bool:
+    expected, given = _parse(gold), _parse(pred)
+    if not verify(expected, given, DECIMAL_PLACES, allow_set_relation_comp=True, timeout_seconds=None):
+        return False
+    # 10% may stand for 10, which is far from it in value.
+    return "%" in gold + pred or not _far_apart(_entries(expected[0]), _entries(given[0]))
+
+
+def _parse(answer: str) -> list[Any]:
+    latex = bare(answer)
+    for pattern, replacement in _TO_LATEX:
+        latex = re.sub(pattern, replacement, latex)
+    # Without delimiters math-verify picks a fragment, reading `2\sqrt{3}` as 2.
+    return parse(f"$\\boxed{{{latex}}}$", [_LATEX], extraction_mode="first_match", parsing_timeout=None)
+
+
+def _entries(value: Any) -> list[Any]:
+    """The scalars in a tuple, set, interval, matrix or assignment."""
+    if isinstance(value, sympy.Eq) and value.lhs.is_Symbol:
+        return _entries(value.rhs)
+    if isinstance(value, sympy.Interval):
+        return [value.start, value.end]
+    if isinstance(value, sympy.Tuple | sympy.FiniteSet | sympy.MatrixBase):
+        return [entry for item in value for entry in _entries(item)]
+    return [value]
+
+
+def _far_apart(expected: list[Any], given: list[Any]) -> bool:
+    """math-verify's tolerance is absolute, so it finds all tiny numbers equal."""
+    if not given or not all(getattr(entry, "is_number", False) for entry in expected + given):
+        return False
+    return any(all(_differ(a, b) for b in given) for a in expected)
+
+
+def _differ(a: Any, b: Any) -> bool:
+    try:
+        gap = abs((a - b).evalf(strict=True))
+        tolerance = RELATIVE_ERROR if a.has(sympy.Float) or b.has(sympy.Float) else 0
+        return bool(gap > tolerance * abs(a.evalf()))
+    except (ArithmeticError, TypeError, ValueError):
+        # The gap cannot be told from zero, or is undefined, as between infinities.
+        return False

@@ -1,0 +1,1 @@
+"""Running an untrusted program, for the code reward."""

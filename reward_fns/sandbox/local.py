@@ -1,0 +1,119 @@
+"""Running a program on this machine, and stopping it at its limits."""
+
+import os
+import select
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from verl_arena.errors import ArenaError
+from verl_arena.reward_fns.sandbox import bubblewrap as jail
+from verl_arena.reward_fns.sandbox.options import MB, Options, Run
+
+MAX_THREADS = 64
+START_SECONDS = 60
+# The limit is on CPU time, so that a busy machine does not fail right programs. The clock catches those that sleep.
+CLOCK_FACTOR = 4
+
+_POLL_SECONDS = 0.05
+_LAUNCHER = Path(__file__).with_name("launcher.py").read_text()
+_ENVIRONMENT = {
+    "PYTHONHOME": str(jail.PYTHON_HOME),
+    "PYTHONHASHSEED": "0",
+    "PYTHONUTF8": "1",
+    # Without /proc the loader cannot follow a relocatable Python's own path to its libraries.
+    "LD_LIBRARY_PATH": str(jail.PYTHON_HOME / "lib"),
+    # Otherwise each thread reserves 64 MB of the address space that the memory limit counts.
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+def run_locally(program: str, stdin: str, options: Options) -> Run:
+    with tempfile.TemporaryDirectory(prefix="verl-arena-") as name:
+        folder = Path(name)
+        (folder / "main.py").write_bytes(program.encode())
+        (folder / "stdin").write_bytes(stdin.encode())
+        ready, report = os.pipe()
+        with open(ready, "rb", buffering=0) as pipe:
+            process = _start(folder, report, options)
+            try:
+                started = _readable(ready) and bool(pipe.read(1))
+                out_of_time = started and _watch(process, CLOCK_FACTOR * options.timeout)
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        if not started:
+            cause = (folder / "stderr").read_text(errors="replace").strip()[-300:] or "Python did not start"
+            raise ArenaError(f"Cannot run programs: {cause}") if options.unsafe_no_sandbox else jail.no_sandbox(cause)
+        # bwrap reports a signal as 128 plus its number.
+        if out_of_time or process.returncode in (-signal.SIGPROF, 128 + signal.SIGPROF):
+            return Run(None, timed_out=True)
+        return Run(_output(folder / "stdout", options) if process.returncode == 0 else None)
+
+
+def _start(folder: Path, report: int, options: Options) -> subprocess.Popen[bytes]:
+    """Start the launcher, which writes to the pipe `report` before the program runs. Closes our end of that pipe."""
+    with ExitStack() as stack:
+        stack.callback(os.close, report)
+        prefix = []
+        path = str(folder / "main.py")
+        descriptors = [report]
+        if not options.unsafe_no_sandbox:
+            (folder / "filter").write_bytes(jail.filter_program())
+            descriptors.append(stack.enter_context(open(folder / "filter", "rb")).fileno())
+            prefix = jail.bubblewrap(folder, descriptors[-1])
+            path = jail.PROGRAM
+        # One byte more than is allowed tells output that was cut from output that fits exactly.
+        limits = (options.timeout, options.memory_limit_mb * MB, int(options.output_limit_mb * MB) + 1)
+        return subprocess.Popen(
+            [*prefix, jail.interpreter(), "-S", "-B", "-c", _LAUNCHER, path, str(report), *map(str, limits)],
+            stdin=stack.enter_context(open(folder / "stdin", "rb")),
+            stdout=stack.enter_context(open(folder / "stdout", "wb")),
+            stderr=stack.enter_context(open(folder / "stderr", "wb")),
+            cwd=folder,
+            env=_ENVIRONMENT,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+
+
+def _readable(descriptor: int) -> bool:
+    # select.select fails on descriptors above 1023, which a Ray worker reaches.
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return bool(poll.poll(START_SECONDS * 1000))
+
+
+def _watch(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    """Wait until the program ends or has too many threads (False), or its time is up (True)."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_POLL_SECONDS)
+        if process.poll() is not None or _threads(process.pid) > MAX_THREADS:
+            return False
+        if time.monotonic() > deadline:
+            return True
+
+
+def _threads(session: int) -> int:
+    if not os.path.isdir("/proc"):
+        return 0
+    count = 0
+    for entry in os.listdir("/proc"):
+        with suppress(OSError):
+            if entry.isdigit() and os.getsid(int(entry)) == session:
+                count += len(os.listdir(f"/proc/{entry}/task"))
+    return count
+
+
+def _output(path: Path, options: Options) -> str | None:
+    # The program owns this file, and may have made it unreadable.
+    with suppress(OSError):
+        if path.stat().st_size <= options.output_limit_mb * MB:
+            return path.read_text(encoding="utf-8", errors="replace")
+    return None

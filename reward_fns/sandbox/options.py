@@ -1,0 +1,52 @@
+"""How a program is to be run, and what came of running it."""
+
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+from pydantic import Field, StrictBool
+
+from verl_arena.errors import ArenaError
+from verl_arena.utils.validation import Strict, parse
+
+KEY = "arena.reward.options.code"
+WHERE = f"{KEY} (reward_kwargs in plain verl)"
+MB = 2**20
+
+# verl adds these to every reward function's arguments when a reward model is on.
+_FROM_VERL = ("reward_router_address", "reward_model_tokenizer")
+
+_Amount = Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)]
+_Whole = Annotated[int, Field(gt=0, strict=True)]
+_Url = Annotated[str, Field(pattern="^https?://")]
+
+
+@dataclass(frozen=True)
+class Options(Strict):
+    timeout: _Amount = 5.0
+    """Seconds of CPU time for one test."""
+    memory_limit_mb: _Whole = 1024
+    output_limit_mb: _Amount = 16
+    max_concurrent: _Whole | None = None
+    """Programs that one process runs at once. By default its number of cores, or 32 on a server."""
+    sandbox_fusion_url: _Url | None = None
+    """A SandboxFusion server's `/run_code` address, used in place of bubblewrap."""
+    unsafe_no_sandbox: StrictBool = False
+    """Run programs with the caller's own access to files and the network."""
+
+
+@dataclass(frozen=True)
+class Run:
+    stdout: str | None
+    """None if the program failed or broke a limit."""
+    timed_out: bool = False
+
+
+def parse_options(given: dict[str, Any]) -> Options:
+    """An option that is None keeps its default."""
+    known = {field.name for field in fields(Options)}
+    unset = {name for name in known if given.get(name) is None}
+    own = {name: value for name, value in given.items() if name not in (*_FROM_VERL, *unset)}
+    try:
+        return parse(Options, own, KEY)
+    except ArenaError as error:
+        raise ArenaError(f"{error} In plain verl, these options are under reward_kwargs.") from None
