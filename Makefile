@@ -52,8 +52,8 @@ check: .venv/.ready
 testbed: .venv/.ready
 	$(LOCAL) .venv/bin/python -m benchmarks.study $(STUDY)
 
-bench: .venv/.ready .venv-trl/.ready
-	$(LOCAL) .venv/bin/python -m benchmarks.speed .venv-trl/bin/python
+bench: .venv/.ready .venv-trl/.ready .venv-vllm/.ready
+	$(LOCAL) .venv/bin/python -m benchmarks.speed .venv-trl/bin/python .venv-vllm/bin/python $(PARTS)
 
 # $(call install,FOLDER,CONSTRAINTS,WHAT)
 define install

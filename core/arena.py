@@ -1,7 +1,8 @@
 """A recipe made ready to play: its workflow, reward and credit rule, on some sampler."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+import copy
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import resources
 from typing import Any
@@ -58,10 +59,12 @@ class Arena:
         plays = [self._new_play(problem, sample, step, seating, training=True) for sample in range(samples)]
         return await self._play(plays)
 
-    async def validate(self, problem: Problem, samples: int, seating: Mapping[str, str]) -> list[Episode]:
+    async def validate(
+        self, problem: Problem, samples: int, seating: Mapping[str, str], muted: Collection[str] = ()
+    ) -> list[Episode]:
         """Play a problem with the validation settings. The seeds never change, so two validations are paired."""
         plays = [self._new_play(problem, sample, 0, seating, training=False) for sample in range(samples)]
-        return await self._play(plays)
+        return await self._play(plays, muted)
 
     async def answer(
         self, problem: Problem, seating: Mapping[str, str], limits: Mapping[str, Any]
@@ -69,6 +72,14 @@ class Arena:
         """Play a problem that has no gold. `limits` replace fields of every role's `Sampling`."""
         with _named_failures(problem):
             return await self._new_play(problem, 0, 0, seating, training=False).answer(limits)
+
+    def with_workflow(self, workflow: Workflow, settings: Settings) -> "Arena":
+        """On the same sampler and reward functions, and without the recipe's own grading and figures."""
+        other = copy.copy(self)
+        other.settings = settings
+        other.workflow = workflow
+        other.recipe = Recipe()
+        return other
 
     async def close(self) -> None:
         for endpoint in self.endpoints.values():
@@ -83,9 +94,9 @@ class Arena:
         own = await self.recipe.grade(play, turn)
         return own or await self.grader.grade(play.problem, turn.text)
 
-    async def _play(self, plays: list[Play]) -> list[Episode]:
+    async def _play(self, plays: list[Play], muted: Collection[str] = ()) -> list[Episode]:
         async def one(play: Play) -> None:
-            await play.start()
+            await play.start(muted)
             await self.recipe.measure(play)
 
         with _named_failures(plays[0].problem):

@@ -17,13 +17,13 @@ from verl_arena.hydra_config.problems import shuffle_seed
 from verl_arena.hydra_config.settings import schedule_of
 from verl_arena.policies.adapters import Adapter
 from verl_arena.policies.schedule import Schedule
+from verl_arena.policies.start import starting_adapter
 from verl_arena.problem import Problem
 from verl_arena.recipe import Recipe, Stage
-from verl_arena.results.metrics import seating_name, training_metrics, validation_metrics
+from verl_arena.results.metrics import seating_name, tokens_spent, training_metrics, validation_metrics
 from verl_arena.settings import PolicySettings, Settings
 from verl_arena.storage.checkpoint import PolicyState, load_policy, save_checkpoint
 from verl_arena.storage.run_folder import RECIPE_STATE, Manifest, RunFolder
-from verl_arena.utils.seeds import derive_seed
 
 Metrics = dict[str, float]
 
@@ -149,6 +149,7 @@ class Loop:
         self._problems = run.read_problems("train")
         self._updates = dict.fromkeys(self._settings.policies, 0)
         self._idle_steps = 0
+        self._tokens = tokens_spent(run.read_metrics())
 
     def start(self) -> None:
         """Load the checkpoint or make the policies, and get ready to sample."""
@@ -172,7 +173,7 @@ class Loop:
             is_fresh = not self._run.read_metrics()
             if options.val_only or (options.val_before_train and is_fresh):
                 self._log(self._validate())
-            while self.step < options.total_steps and not options.val_only:
+            while not self._is_over() and not options.val_only:
                 self._run.check_stop()
                 self._advance()
         except Stopped:
@@ -182,12 +183,14 @@ class Loop:
     def train_step(self) -> tuple[Metrics, list[Episode]]:
         """Play the next step's episodes, and learn from them."""
         step = self.step + 1
+        tokens_before = self._tokens
         with self._monitor.timed("gen"):
-            episodes = self._episodes.train(self._batch(step), self._settings.samples, step)
+            episodes = self._play(self._batch(step), self._settings.samples, step)
             for learner in self._learners:
                 learner.sleep_samplers()
 
         metrics = training_metrics(episodes)
+        metrics["count/tokens"] = self._tokens - tokens_before
         metrics |= self._update_policies(step, episodes)
         for learner in self._learners:
             metrics |= learner.finish_updates()
@@ -216,17 +219,12 @@ class Loop:
         self._monitor.saved(self.step, folder)
 
     def _starting_state(self, policy: str, shape: Adapter) -> PolicyState:
-        own = self._settings.policies[policy]
-        if checkpoint := self._options.resume_from:
-            state = load_policy(checkpoint, policy)
-            state.adapter.require_shape_of(shape, str(checkpoint / "policies" / policy))
-            return state
-        if own.adapter:
-            adapter = Adapter.load(Path(own.adapter))
-            adapter.require_shape_of(shape, own.adapter)
-            return PolicyState(adapter)
-        seed = derive_seed(self._settings.arena.seed, "policy", policy)
-        return PolicyState(shape.fresh(seed, own.init_std))
+        checkpoint = self._options.resume_from
+        if not checkpoint:
+            return PolicyState(starting_adapter(self._settings, policy, shape))
+        state = load_policy(checkpoint, policy)
+        state.adapter.require_shape_of(shape, str(checkpoint / "policies" / policy))
+        return state
 
     def _advance(self) -> None:
         """A step, and the validation and the checkpoint that are due after it."""
@@ -254,12 +252,17 @@ class Loop:
         stage = Stage(
             step=step,
             run=StageFolder(self._run.path),
-            play=functools.partial(self._episodes.train, step=step),
+            play=functools.partial(self._play, step=step),
             checkpoint=self._checkpoint_if_saving,
         )
         if own := self._recipe.batch(stage):
             return own
         return batch_at(self._problems, self._options.batch_size, step, self._options.shuffle_seed)
+
+    def _play(self, problems: Sequence[Problem], samples: int, step: int) -> list[Episode]:
+        episodes = self._episodes.train(problems, samples, step)
+        self._tokens += sum(episode.cost["tokens"] for episode in episodes)
+        return episodes
 
     def _update_policies(self, step: int, episodes: Sequence[Episode]) -> Metrics:
         learning = self._recipe.learners(step)
@@ -319,7 +322,11 @@ class Loop:
             self._monitor.log(self.step, metrics)
 
     def _is_due(self, every: int) -> bool:
-        return every > 0 and (self.step % every == 0 or self.step == self._options.total_steps)
+        return every > 0 and (self.step % every == 0 or self._is_over())
+
+    def _is_over(self) -> bool:
+        budget = self._settings.arena.token_budget
+        return self.step >= self._options.total_steps or (budget is not None and self._tokens >= budget)
 
     def _checkpoint_if_saving(self) -> None:
         if self._options.save_every > 0:

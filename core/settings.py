@@ -155,12 +155,18 @@ class ArenaSettings(Strict):
     """Metrics for each step's line, in place of the roles' accuracies."""
     max_turns: Count = 100
     """Turns in one episode. A replay that passes it counts as a failure, and a real episode stops the run."""
+    token_budget: Count | None = None
+    """Stop after the step in which training has sampled this many tokens, replays and judges included."""
+    arm: str | None = None
+    """The name under which `verl-arena compare` shows this run and its other seeds."""
     max_idle_steps: int = 20
     """Stop after this many steps in a row in which no policy had anything to learn."""
     resume_on_other_base: bool = False
     """Resume although `actor_rollout_ref.model.path` differs from the checkpoint's, as after moving the model."""
     resource_timeout: NonNegative = 600
     """Seconds to wait for a Ray cluster to have the GPUs and CPUs that the run needs."""
+    fork_workers: bool = True
+    """On one machine's CPUs, fork Ray's workers from a process that has made their imports already."""
 
 
 @dataclass(frozen=True)

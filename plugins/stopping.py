@@ -14,11 +14,12 @@ EXIT_STATUS = 128 + signal.SIGTERM
 _POLL_SECONDS = 0.1
 
 
-def stop_on_sigterm(run: RunFolder) -> None:
+def stop_on_sigterm(*runs: RunFolder) -> None:
     """Call it on the main thread, before Ray starts."""
 
     def request(*unused: Any) -> None:
-        run.stop.touch()
+        for run in runs:
+            run.stop.touch()
 
     def install(*unused: Any) -> None:
         signal.signal(signal.SIGTERM, request)
@@ -29,7 +30,8 @@ def stop_on_sigterm(run: RunFolder) -> None:
             time.sleep(_POLL_SECONDS)
         _thread.interrupt_main(signal.SIGURG)
 
-    run.stop.unlink(missing_ok=True)
+    for run in runs:
+        run.stop.unlink(missing_ok=True)
     install()
     signal.signal(signal.SIGURG, install)
     threading.Thread(target=outlast_ray, daemon=True).start()

@@ -15,6 +15,7 @@ from tests.support import scripted_arena, settings, train
 from verl_arena import Problem
 from verl_arena.arena import BUILT_IN_REWARDS
 from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.study_file import read_study, study_of_sweep
 from verl_arena.tools.main import parse
 from verl_arena.tools.testing import rehearse
 
@@ -97,7 +98,17 @@ def test_commands_parse_and_compose(mine):
             assert parse(words[1:]).run
         elif "verl.trainer.main_ppo" in words:
             overrides = [word for word in words[words.index("verl.trainer.main_ppo") :] if "=" in word]
-            assert "+recipe=debate" in overrides or compose(overrides, mine).arena.roles
+            if "-m" in words[2:]:
+                study = study_of_sweep(overrides, default_seed=0)
+                assert all(compose(study.overrides_of(arm, 1)).arena.roles for arm in study.arms)
+            else:
+                assert "+recipe=debate" in overrides or compose(overrides, mine).arena.roles
+
+
+def test_the_manuals_study_composes(mine):
+    study = read_study(mine / "bonus.yaml")
+    weights = [compose(study.overrides_of(arm, 1)).arena.recipe.weights.conversion for arm in study.arms]
+    assert weights == [0, 2]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -59,9 +59,63 @@ def test_a_shared_prompt_is_prefilled_once_and_finished_rows_leave(sampler):
     shapes = []
     sampler.model.model.embed_tokens.register_forward_hook(lambda _, ids, out: shapes.append(tuple(ids[0].shape)))
     answers = sample(sampler, *(("base", [5] * 50, replace(SAMPLING, max_tokens=n), n) for n in (2, 4, 6, 30)))
+    beginnings = {tuple(answer.ids[:length]) for answer in answers for length in range(1, len(answer.ids))}
     assert shapes[0] == (1, 50)
-    assert sum(rows * length for rows, length in shapes) == 50 + sum(len(answer.ids) - 1 for answer in answers)
+    assert sum(rows * length for rows, length in shapes) == 50 + len(beginnings)
     assert max(rows for rows, _ in shapes) > 1
+
+
+def passed_tokens(sampler):
+    counts = []
+    sampler.model.model.embed_tokens.register_forward_hook(lambda _, ids, out: counts.append(ids[0].numel()))
+    return counts
+
+
+@pytest.mark.parametrize("window", [None, 5])
+def test_a_prefix_is_computed_once_for_each_policy_also_for_a_request_that_comes_later(window, tmp_path):
+    sliding = {"use_sliding_window": True, "sliding_window": window, "max_window_layers": 1} if window else {}
+    base = save_tiny_model(tmp_path / "base", initializer_range=0.15, **sliding)
+    sampler = EmbeddedSampler(ModelSettings(str(base)), max_rows=4)
+    adapter = random_adapter(base, 0)
+    adapter.save(tmp_path / "a")
+    sampler.load_adapter("a", adapter)
+    counts, start, brief = passed_tokens(sampler), list(range(40, 70)), replace(SAMPLING, max_tokens=1)
+    requests = [
+        ("base", [*start, 1, 2], SAMPLING, 0),
+        ("base", [*start, 3], brief, 1),
+        ("base", start[:20], brief, 2),
+        ("a", [*start, 3], brief, 3),
+        # These wait until there is room, and find the first one still running.
+        ("base", [*start, 1, 4, 5], brief, 4),
+        ("base", [*start, 1, 2], brief, 5),
+    ]
+    answers = sample(sampler, *requests)
+    assert sum(counts) == 32 + 1 + 1 + 31 + 2 + 0 + len(answers[0].ids) - 1
+    for (policy, prompt, _, _), answer in zip(requests, answers, strict=True):
+        expected = peft_logprobs(base, None if policy == "base" else tmp_path / policy, prompt, answer.ids, 0.6)
+        assert (expected - torch.tensor(answer.logprobs)).abs().max() < 1e-3
+
+
+def test_rows_are_computed_once_for_as_long_as_they_agree_and_get_the_answers_that_they_would_alone(tiny):
+    sampler = EmbeddedSampler(ModelSettings(str(tiny)), dtype="float64")
+    requests = [("base", [5] * 9, Sampling(6 + seed % 5, temperature=0.15), seed) for seed in range(16)]
+    alone = [sample(sampler, request)[0].ids for request in requests]
+    counts = passed_tokens(sampler)
+    assert [answer.ids for answer in sample(sampler, *requests)] == alone
+    beginnings = {tuple(ids[:length]) for ids in alone for length in range(1, len(ids))}
+    assert sum(counts) == 9 + len(beginnings)
+    assert 10 < len(beginnings) < sum(len(ids) - 1 for ids in alone)
+
+
+@pytest.mark.parametrize(("has_bf16", "dtype"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_auto_is_bf16_only_on_a_cpu_that_has_it(tiny, monkeypatch, has_bf16, dtype):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    sampler = EmbeddedSampler(ModelSettings(str(tiny)), dtype="auto")
+    sampler.load_adapter("a", random_adapter(tiny, 0))
+    assert sampler.model.dtype == dtype
+    answer, _ = sample(sampler, ("base", [5] * 9, SAMPLING, 0), ("a", [5] * 9, SAMPLING, 0))
+    assert (peft_logprobs(tiny, None, [5] * 9, answer.ids, 0.6) - torch.tensor(answer.logprobs)).abs().max() < 0.2
 
 
 def test_rows_are_admitted_by_memory_and_get_the_answers_that_they_would_with_room(tiny):

@@ -7,10 +7,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from tests.adapters import random_adapter
 from tests.e2e.runs import peft_logprobs, write_problems
 from tests.support import add_checkpoint, json_server, open_config
 from verl_arena.hydra_config.compose import compose
 from verl_arena.results.intervals import paired_difference, pass_rate
+from verl_arena.sampling import Completion
 from verl_arena.tools.main import main
 from verl_arena.utils import retry
 
@@ -89,6 +91,60 @@ def test_two_checkpoints_on_the_embedded_sampler_with_overrides(run, tmp_path):
     other = evaluate(tmp_path, run, "--against", run / "global_step_1", *options)["comparison"]
     assert (same["problems"], same["better"], same["worse"]) == (8, 0, 0)
     assert other["better"] + other["worse"] > 0
+
+
+@pytest.fixture
+def warm(tiny, tmp_path):
+    """A run whose policy began at 60% and ended at 40%, on a base that gets 20%. Each is scored by what it writes."""
+    random_adapter(tiny, 5).save(tmp_path / "start")
+    problems = write_problems(tmp_path / "problems.jsonl", 20)
+    overrides = ["+recipe=grpo", "hardware=cpu", f"actor_rollout_ref.model.path={tiny}", "data.max_response_length=6"]
+    overrides += [f"data.train_files={problems}", f"data.val_files={problems}"]
+    overrides += [f"++arena.policies.a.adapter={tmp_path / 'start'}"]
+    plan = open_config(compose([*overrides, f"trainer.default_local_dir={tmp_path / 'run'}"]))
+    add_checkpoint(plan, tiny, 2, policies="a")
+    return plan.run.path, overrides
+
+
+@pytest.fixture
+def by_adapter(monkeypatch, tiny):
+    """In the embedded sampler's place: it gets a share right that depends on which weights a policy was given."""
+    shares = {5: 0.6, 20: 0.4}
+
+    class Sampler:
+        def __init__(self, *unused):
+            self.tokenizer, self.right = AutoTokenizer.from_pretrained(tiny), {"base": 0.2}
+
+        def load_adapter(self, name, adapter):
+            (self.right[name],) = (
+                s for seed, s in shares.items() if adapter.distance(random_adapter(tiny, seed)) < 1e-4
+            )
+
+        async def generate(self, policy, prompt_ids, sampling, seed):
+            number = int(self.tokenizer.decode(prompt_ids).rpartition("What is ")[2].split()[0])
+            ids = self.tokenizer.encode(f"#### {number + 1 if number < 20 * self.right[policy] else 0}")
+            return Completion(ids, [0.0] * len(ids), truncated=False)
+
+    monkeypatch.setattr("verl_arena.samplers.embedded.EmbeddedSampler", Sampler)
+
+
+def test_a_warm_started_run_that_got_worse_is_shown_as_a_loss(warm, by_adapter, tmp_path, capsys):
+    folder, _ = warm
+    assert evaluate(tmp_path, folder, "--against", "start")["comparison"]["difference"]["mean"] == pytest.approx(-0.2)
+    assert evaluate(tmp_path, folder, "--against", "base")["comparison"]["difference"]["mean"] == pytest.approx(0.2)
+    assert capsys.readouterr().out.count("use --against start") == 1
+
+
+def test_a_recipe_is_scored_with_the_adapters_that_it_starts_from(warm, by_adapter, tmp_path):
+    _, overrides = warm
+    assert evaluate(tmp_path, *overrides)["runs"][0]["results"][-1]["pass@1"]["mean"] == pytest.approx(0.6)
+    assert evaluate(tmp_path, *overrides, "--base")["runs"][0]["results"][-1]["pass@1"]["mean"] == pytest.approx(0.2)
+
+
+def test_a_saved_run_takes_a_dict_override_as_hydra_reads_it(run, tmp_path):
+    (tmp_path / "mine.py").write_text("def f(**arguments):\n    return 1.0\n")
+    report = evaluate(tmp_path, run, f"reward.custom_reward_function={{path:{tmp_path}/mine.py,name:f}}", "--limit", 2)
+    assert report["runs"][0]["results"][-1]["pass@1"]["mean"] == 1
 
 
 def test_the_untrained_base_needs_no_run(tiny, tmp_path, monkeypatch):

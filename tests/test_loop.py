@@ -219,6 +219,18 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     assert Manifest.read(resumed.folder.checkpoint(4)) == Manifest.read(straight.folder.checkpoint(4))
 
 
+def test_a_budget_ends_the_run_with_a_validation_and_a_checkpoint_also_after_resuming(tmp_path):
+    """A step is 16 episodes of two 6-token turns."""
+    options = {"arena": {"token_budget": 2 * 192 + 1}, "total_steps": 9, "val_every": 100, "save_every": 2}
+    run = Run(tmp_path, **options).train()
+    assert run.column("count/tokens") == [192] * 3
+    assert [row["step"] for row in run.folder.read_metrics() if "val/acc" in row] == [3]
+    assert run.saved_steps() == [2, 3]
+
+    run.folder.rewind(2)
+    assert Run(tmp_path, resume_from=run.folder.checkpoint(2), **options).train().column("step") == [1, 2, 3]
+
+
 def test_policies_start_from_a_named_adapter_or_from_their_own_seeds(tmp_path):
     start = Learner([]).adapter_shape().fresh(1, init_std=1.0)
     start.save(tmp_path / "start")
@@ -332,6 +344,7 @@ def test_a_recipe_may_try_problems_out_save_first_and_choose_the_batch(tmp_path)
     run = Run(tmp_path, recipe=Choosy, total_steps=2, save_every=10).train()
     assert run.saved_steps() == [0, 1, 2]
     assert run.column("policy/a/turns") == [8, 8]
+    assert run.column("count/tokens") == [(8 + 3) * 12] * 2
 
 
 def test_a_recipe_may_fix_the_validation_problems(tmp_path):

@@ -219,10 +219,36 @@ def test_a_checkpoint_of_another_run_is_refused(config, tiny, change, message):
 def test_starting_again_never_loses_the_config_that_trained_a_checkpoint(config, tiny):
     plan = open_config(config("arena.recipe.hide=statement"))
     add_checkpoint(plan, tiny, 2)
-    assert open_config(config("trainer.total_training_steps=2")).finished
+    assert open_config(config("trainer.total_training_steps=2", "arena.recipe.hide=statement")).finished
     assert OmegaConf.load(plan.run.config).arena.recipe.hide == "statement"
     assert not open_config(config("trainer.total_training_steps=3")).finished
     assert OmegaConf.load(plan.run.path / "previous/config_until_step_2.yaml").arena.recipe.hide == "statement"
+
+
+def test_a_finished_folder_is_not_passed_off_as_the_run_of_other_settings(config, tiny):
+    add_checkpoint(open_config(config("arena.seed=1", "data.seed=0")), tiny, 4)
+    assert prepare(config("arena.seed=1", "data.seed=0", "trainer.n_gpus_per_node=2", "trainer.save_freq=1")).finished
+    with pytest.raises(ArenaError, match="finished run with other settings: arena.seed was 1 and is now 2. For a"):
+        prepare(config("arena.seed=2", "data.seed=0"))
+    longer = prepare(config("arena.seed=2", "data.seed=0", "trainer.total_training_steps=5"))
+    assert longer.header[-1] == "note: arena.seed was 1 and is now 2"
+
+
+def test_another_seed_is_named_also_where_it_changes_the_held_out_problems(config, tiny):
+    add_checkpoint(open_config(config("arena.seed=1")), tiny, 4)
+    with pytest.raises(ArenaError, match="arena.seed was 1 and is now 2"):
+        prepare(config("arena.seed=2"))
+
+
+def test_a_run_that_has_spent_its_budget_is_finished(config, tiny):
+    plan = open_config(config("arena.token_budget=100"))
+    add_checkpoint(plan, tiny, 1)
+    for step in (1, 2):
+        plan.run.append_metrics(step, {"count/tokens": 60})
+    assert not prepare(config("arena.token_budget=100")).finished
+    add_checkpoint(plan, tiny, 2)
+    assert prepare(config("arena.token_budget=100")).finished
+    assert not prepare(config("arena.token_budget=200")).finished
 
 
 def test_a_critic_resumes_only_from_a_checkpoint_that_has_one(config, tiny):

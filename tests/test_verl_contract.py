@@ -31,6 +31,7 @@ METHODS = {
     f"{TRAINER}._validate": "",
     f"{ENGINE}._build_module": "",
     f"{ENGINE}._gradient_sync_context": "is_last_micro_batch",
+    "ray._raylet:setproctitle": "title",
     "ray._private.state:available_resources_per_node": "",
 }
 """Each with the parameters that must be given."""

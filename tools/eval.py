@@ -1,7 +1,8 @@
 """Measure pass@1 with a 95% interval, for a run or for the untrained base. It starts no Ray.
 
   verl-arena eval runs/agon-demo                    the last checkpoint, on the run's validation problems
-  verl-arena eval runs/agon-demo --against base     and a paired comparison with the untrained model
+  verl-arena eval runs/agon-demo --against start    and a paired comparison with its own step 0
+  verl-arena eval runs/agon-demo --mute drafter     and with the team when a role says nothing
   verl-arena eval +recipe=grpo data.val_files=FILE  the untrained model in a recipe's seats
 
 KEY=VALUE arguments override the config, as in training.
@@ -21,6 +22,8 @@ from verl_arena.hydra_config.settings import settings_of
 from verl_arena.problem import Problem
 from verl_arena.results.console import table
 from verl_arena.results.evaluation import Result, compare, results_of
+from verl_arena.results.intervals import Estimate
+from verl_arena.tools.controls import add_control_arguments, check_controls, play_controls
 from verl_arena.tools.targets import (
     Target,
     add_problem_arguments,
@@ -28,66 +31,92 @@ from verl_arena.tools.targets import (
     find_problems,
     find_target,
     sampling,
+    warm_policies,
     with_progress,
 )
+
+START = "start"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_arguments(parser)
     add_problem_arguments(parser, output="also write the results as JSON")
-    parser.add_argument("--against", metavar="RUN", help="compare with another run or checkpoint, or with `base`")
+    parser.add_argument("--against", metavar="RUN", help="compare with another run or checkpoint, `start` or `base`")
+    add_control_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     targets = [find_target(args)]
-    if args.against == BASE:
-        targets.append(replace(targets[0], name="the untrained base", checkpoint=None))
-    elif args.against and args.endpoint:
-        raise ArenaError("Two runs' policies share names, so with --endpoint only `--against base` is possible.")
-    elif args.against:
-        targets.append(find_target(args, args.against))
+    if args.against:
+        targets.append(_rival(targets[0], args))
     arenas = [target.arena() for target in targets]
+    check_controls(arenas[0].settings, args)
     problems = find_problems(targets[0], arenas[0], args)
-    report: dict[str, Any] = {"runs": []}
+
+    report: dict[str, Any] = {"runs": [], "controls": []}
     overall = []
     for target in targets:
-        results = asyncio.run(_evaluate(target, arenas.pop(0), problems, args))
+        # Each arena is let go of, with its model, before the next loads its own.
+        results, controls = asyncio.run(_evaluate(target, arenas.pop(0), problems, args, target is targets[0]))
         overall.append(results[-1])
         report["runs"].append({"name": target.name, "results": [result.to_json() for result in results]})
-        print(_table(target, results))
+        print(_table(target, results, controls))
+        for control in controls:
+            paired = compare(results[-1], control)
+            report["controls"].append({"result": control.to_json(), "comparison": paired})
+            print(_comparison_line("the team", control.name, paired))
     if args.against:
         report["comparison"] = compare(*overall)
         print(_comparison_line(targets[0].name, targets[1].name, report["comparison"]))
+    if args.against == BASE and warm_policies(targets[0].config):
+        print("note: this run began from trained adapters. For what it learned itself, use --against start.")
     if args.output:
         args.output.write_text(json.dumps(report, indent=2) + "\n")
 
 
+def _rival(target: Target, args: argparse.Namespace) -> Target:
+    if args.against == BASE:
+        return replace(target, name="the untrained base", checkpoint=None, warm=())
+    if args.endpoint:
+        raise ArenaError("Both sides' policies share names, so with --endpoint only `--against base` is possible.")
+    if args.against != START:
+        return find_target(args, args.against)
+    if not target.checkpoint:
+        raise ArenaError("--against start needs a trained run, or one of its checkpoints.")
+    return replace(target, name="its start", at_start=True)
+
+
 async def _evaluate(
-    target: Target, arena: Arena, problems: Sequence[Problem], args: argparse.Namespace
-) -> list[Result]:
+    target: Target, arena: Arena, problems: Sequence[Problem], args: argparse.Namespace, with_controls: bool
+) -> tuple[list[Result], list[Result]]:
+    """The target's own results, and its controls'."""
     samples = args.samples or target.config.actor_rollout_ref.rollout.val_kwargs.n
     async with sampling(arena, target, args):
         played = [
             (seating, await with_progress([arena.validate(problem, samples, seating) for problem in problems]))
             for seating in target.seatings()
         ]
-    return results_of(played, arena.recipe.solo_answers)
+        results = results_of(played, arena.recipe.solo_answers)
+        if not with_controls:
+            return results, []
+        return results, await play_controls(arena, target.seatings(), problems, samples, results[-1], args)
 
 
 def _comparison_line(first: str, second: str, paired: dict[str, Any]) -> str:
     difference = "{mean:+.1%} [{low:+.1%}, {high:+.1%}]".format(**paired["difference"])
     counts = "better on {better} and worse on {worse} of {problems} problems".format(**paired)
-    return f"{first} minus {second}: {difference} (paired; {counts})"
+    noise = ", within noise" if Estimate(**paired["difference"]).within_noise else ""
+    return f"{first} minus {second}: {difference} (paired; {counts}){noise}"
 
 
-def _table(target: Target, results: Sequence[Result]) -> str:
+def _table(target: Target, results: Sequence[Result], controls: Sequence[Result]) -> str:
     temperature = settings_of(target.config).val_sampling.temperature
     how = f"temperature {temperature:g}" if temperature else "greedy"
-    width = max(len(result.name) for result in results)
+    width = max(len(result.name) for result in (*results, *controls))
     lines = [
         f"{target.name}: {len(results[0].per_problem)} problems x {results[0].samples}, {how}",
         f"  {'':<{width}}  pass@1  95% interval    cut off  tokens",
-        *(f"  {result.name:<{width}}  {_scores(result)}" for result in results),
+        *(f"  {result.name:<{width}}  {_scores(result)}" for result in (*results, *controls)),
     ]
     if figures := results[-1].figures:
         rows = [[name, f"{own.mean:.3f}", f"[{own.low:.3f}, {own.high:.3f}]"] for name, own in figures.items()]

@@ -10,7 +10,22 @@ from pathlib import Path
 
 from verl_arena.errors import ArenaError
 
-VERBS = ("doctor", "new", "data", "fetch", "check", "eval", "credit", "report", "export", "serve", "index", "search")
+VERBS = (
+    "doctor",
+    "new",
+    "data",
+    "fetch",
+    "check",
+    "study",
+    "compare",
+    "eval",
+    "credit",
+    "report",
+    "export",
+    "serve",
+    "index",
+    "search",
+)
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

@@ -33,17 +33,41 @@ class Target:
     config: DictConfig
     run: RunFolder | None = None
     checkpoint: Path | None = None
-    """None seats the base in every role."""
+    """None seats the base in every role, but for the `warm` policies."""
+    at_start: bool = False
+    """The policies are as they were at step 0, and the checkpoint gives only their shape."""
+    warm: tuple[str, ...] = ()
+    """Without a checkpoint: the policies that are seated with the adapters that the config starts them from."""
 
     def arena(self) -> Arena:
         arena = Arena(settings_of(self.config))
-        if self.checkpoint:
+        if self.checkpoint and not self.at_start:
             arena.recipe.load(self.checkpoint / RECIPE_STATE)
         return arena
 
     def seatings(self) -> list[dict[str, str]]:
         settings = settings_of(self.config)
-        return settings.seatings() if self.checkpoint else [dict.fromkeys(settings.roles, BASE)]
+        held = settings.policies if self.checkpoint else self.warm
+        seatings = []
+        for seating in settings.seatings():
+            own = {role: policy if policy in held else BASE for role, policy in seating.items()}
+            if own not in seatings:
+                seatings.append(own)
+        return seatings
+
+    def adapter(self, policy: str) -> Any:
+        from verl_arena.policies.adapters import Adapter
+        from verl_arena.policies.start import starting_adapter
+
+        settings = settings_of(self.config)
+        if not self.checkpoint:
+            return Adapter.load(Path(settings.policies[policy].adapter or ""))
+        trained = Adapter.load(self.checkpoint / "policies" / policy)
+        return starting_adapter(settings, policy, shape=trained) if self.at_start else trained
+
+
+def warm_policies(config: DictConfig) -> tuple[str, ...]:
+    return tuple(name for name, policy in settings_of(config).policies.items() if policy.adapter)
 
 
 def add_target_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +101,8 @@ def find_target(args: argparse.Namespace, name: str | None = None) -> Target:
         config = compose([name, *args.overrides], args.config_dir)
         _name_data(config, args)
         make_paths_absolute(config)
-        return Target(f"{name}, untrained", config)
+        warm = () if untrained else warm_policies(config)
+        return Target(f"{name}, {'at its start' if warm else 'untrained'}", config, warm=warm)
 
     run, checkpoint = (RunFolder(name), None) if untrained else RunFolder.locate(Path(name))
     config = saved_config(run, args.overrides)
@@ -164,11 +189,10 @@ def _embedded(arena: Arena, policies: set[str], target: Target) -> Any:
     import torch
     from transformers.utils.logging import disable_progress_bar
 
-    from verl_arena.policies.adapters import Adapter
     from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
 
     disable_progress_bar()
-    adapters = {name: Adapter.load(Path(target.checkpoint or "", "policies", name)) for name in policies - {BASE}}
+    adapters = {name: target.adapter(name) for name in policies - {BASE}}
     device, dtype = ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
     rollout = target.config.actor_rollout_ref.rollout
     memory = rollout.gpu_memory_utilization * device_memory(device)

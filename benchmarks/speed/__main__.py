@@ -1,18 +1,57 @@
-"""Measure every ratio, print them, and write build/bench.json. Its argument is the Python that has TRL."""
+"""Measure every ratio, print them, and write build/bench.json.
+
+python -m benchmarks.speed TRL_PYTHON VLLM_PYTHON [PART...]
+"""
 
 import json
 import subprocess
 import sys
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from benchmarks.speed import bookkeeping, sampling, work
+from benchmarks.speed import bookkeeping, sampling, starts, work
 from benchmarks.testbed import CONFIGS
 from verl_arena.results.console import table
 
 RUN = Path("build/bench")
+MIB = 2**20
 
 
-def main(trl_python: str) -> None:
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    ours: float
+    against: float
+    unit: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.against
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least or 0) <= self.ratio <= (self.at_most or float("inf"))
+
+    def row(self) -> list[str]:
+        amounts = [f"{amount:.4g} {self.unit}" for amount in (self.ours, self.against)]
+        target = ["", ""]
+        if self.at_most or self.at_least:
+            bound = f"at most {self.at_most}" if self.at_most else f"at least {self.at_least}"
+            target = [bound, "met" if self.met else "MISSED"]
+        return [self.name, *amounts, f"{self.ratio:.2f}", *target]
+
+
+def whole_runs() -> Iterator[Measure]:
+    yield Measure("a one-step run against verl's import", *starts.start_seconds(), "s", at_most=4)
+    yield Measure("a study of 8 runs against 8 alone", *starts.study_seconds(), "s", at_most=0.3)
+    peak, weights = starts.memory_bytes()
+    yield Measure("peak memory against the weights", peak / MIB, weights / MIB, "MiB", at_most=10)
+
+
+def steps(trl_python: str) -> Iterator[Measure]:
     overrides = {
         "actor_rollout_ref.model.path": work.MODEL,
         "actor_rollout_ref.model.lora_rank": work.RANK,
@@ -21,31 +60,54 @@ def main(trl_python: str) -> None:
         "data.max_response_length": work.TOKENS,
         "trainer.default_local_dir": RUN,
     }
-    command = [sys.executable, "-m", "verl.trainer.main_ppo", "--config-dir", str(CONFIGS), "+recipe=bench"]
-    subprocess.run([*command, "hardware=cpu", *(f"{key}={value}" for key, value in overrides.items())], check=True)
+    command = [*starts.TRAIN, "--config-dir", str(CONFIGS), "+recipe=bench", "hardware=cpu"]
+    subprocess.run([*command, *(f"{key}={value}" for key, value in overrides.items())], check=True)
     timed = json.loads((RUN / "timings.json").read_text())
-    trl = float(subprocess.check_output([trl_python, "-m", "benchmarks.speed.trl_step"], text=True).split()[-1])
-    rollouts, (small, large) = len(work.PROBLEMS) * work.SAMPLES, bookkeeping.seconds_a_turn((16, 160))
+    yield Measure("step time, 2 policies, a GPU's savings", timed["as_on_gpus"], timed["verl"], "s", at_most=0.8)
+    yield Measure("step time, 2 policies", timed["two_policies"], timed["verl"], "s", at_most=1.0)
+    yield Measure("step time, half the groups flat", timed["half_flat"], timed["verl"], "s", at_most=0.7)
     # Adam keeps two numbers for each weight, and the sampler one.
     unavoidable = 4 * timed["adapter_bytes"]
-    measures = [
-        ("step time, 2 policies", timed["two_policies"], timed["verl"], "s", "at most", 1.0),
-        ("step time, half the groups flat", timed["half_flat"], timed["verl"], "s", "at most", 0.7),
-        ("rollouts a second against TRL", rollouts / timed["one_policy"], rollouts / trl, "/s", "at least", 1.5),
-        ("sampler tokens a second", *sampling.tokens_a_second(), "/s", "at least", 2.0),
-        ("memory per extra policy", timed["extra_policy_bytes"] / 2**20, unavoidable / 2**20, "MiB", "at most", 1.5),
-        ("own time per turn", 1000 * large, 1000 * small, "ms", "at most", 1.2),
+    yield Measure("memory per extra policy", timed["extra_policy_bytes"] / MIB, unavoidable / MIB, "MiB", at_most=1.5)
+    rollouts = len(work.PROBLEMS) * work.SAMPLES
+    trl = _result_of(trl_python, "benchmarks.speed.trl_step")
+    yield Measure("rollouts a second against TRL", rollouts / timed["one_policy"], rollouts / trl, "/s", at_least=3)
+
+
+def samplers(vllm_python: str) -> Iterator[Measure]:
+    ours, theirs, arithmetic = sampling.tokens_a_second()
+    yield Measure("sampler against model.generate", ours, theirs, "tokens/s", at_least=2.0)
+    yield Measure("sampler against the matmul peak", arithmetic / 1e9, sampling.matmul_peak() / 1e9, "GFLOP/s")
+    rates = [_result_of(vllm_python, "benchmarks.speed.engines", engine) for engine in ("embedded", "vllm")]
+    yield Measure("sampler against vLLM, 2 adapters", rates[0], rates[1], "tokens/s", at_least=1.5)
+
+
+def own_time() -> Iterator[Measure]:
+    small, large = bookkeeping.seconds_a_turn((16, 160))
+    yield Measure("own time per turn", 1000 * large, 1000 * small, "ms", at_most=1.2)
+
+
+def _result_of(python: str, module: str, *arguments: str) -> float:
+    printed = subprocess.check_output([python, "-m", module, *arguments], text=True)
+    return float(printed.rpartition(work.RESULT)[2].split()[0])
+
+
+def main(trl_python: str, vllm_python: str, *chosen: str) -> None:
+    parts = {"runs": whole_runs(), "steps": steps(trl_python), "samplers": samplers(vllm_python), "own": own_time()}
+    if unknown := set(chosen) - parts.keys():
+        sys.exit(f"{', '.join(unknown)}: the parts are {', '.join(parts)}.")
+    measures = []
+    for name in chosen or parts:
+        for measure in parts[name]:
+            measures.append(measure)
+            print("  ".join(measure.row()), flush=True)
+    results = [
+        asdict(measure) | {"ratio": measure.ratio, "target": measure.at_most or measure.at_least, "met": measure.met}
+        for measure in measures
     ]
-    results, rows = [], [["", "ours", "against", "ratio", "target", ""]]
-    for name, ours, against, unit, bound, target in measures:
-        ratio = ours / against
-        met = ratio <= target if bound == "at most" else ratio >= target
-        results.append({"name": name, "ratio": ratio, "target": target, "met": met})
-        cells = [f"{ours:.3g} {unit}", f"{against:.3g} {unit}", f"{ratio:.2f}", f"{bound} {target}"]
-        rows.append([name, *cells, "met" if met else "MISSED"])
     Path("build/bench.json").write_text(json.dumps(results, indent=2) + "\n")
-    print(table(rows))
+    print("\n" + table([["", "ours", "against", "ratio", "target", ""], *(measure.row() for measure in measures)]))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

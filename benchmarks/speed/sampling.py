@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+import timeit
 from statistics import median
 from typing import Any
 
@@ -13,14 +14,18 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.speed import work
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler
+from verl_arena.samplers.embedded.packed import PackedLinear
 from verl_arena.sampling import Sampling
 from verl_arena.settings import ModelSettings
 from verl_arena.text.chat import Chat
 from verl_arena.utils.threads import in_passing_thread
 
 
-def tokens_a_second() -> tuple[float, float]:
-    """Ours, and transformers'. Each answer ends at its end token or at its own limit, drawn from 8 to 96."""
+def tokens_a_second() -> tuple[float, float, float]:
+    """Ours, transformers', and the arithmetic a second that ours does in the base's linear layers.
+
+    Each answer ends at its end token or at its own limit, drawn from 8 to 96.
+    """
     tokenizer = AutoTokenizer.from_pretrained(work.MODEL, padding_side="left")
     prompts = [Chat(tokenizer).encode([{"role": "user", "content": text}]) for text in work.PROBLEMS]
     prompts = [prompt for prompt in prompts for _ in range(work.SAMPLES)]
@@ -31,10 +36,22 @@ def tokens_a_second() -> tuple[float, float]:
     sampler = EmbeddedSampler(ModelSettings(work.MODEL))
     sampler.load_adapter("a", Adapter(lora.to_dict(), get_peft_model_state_dict(model)))
 
+    layers = [layer for layer in sampler.model.model.modules() if isinstance(layer, PackedLinear | torch.nn.Linear)]
+    inner = sum(layer.weight.numel() for layer in layers)
+    head = sampler.model.lm_head.weight.numel()
+    operations: list[int] = []
+
+    def count(module: Any, args: Any, kwargs: Any, output: Any) -> None:
+        operations.append(2 * (inner * kwargs["input_ids"].numel() + head * output.logits[..., 0].numel()))
+
+    sampler.model.register_forward_hook(count, with_kwargs=True)
+    tokens: list[int] = []
+
     async def ours() -> int:
         samplings = [Sampling(limit, work.TEMPERATURE) for limit in limits]
         answers = await asyncio.gather(*(sampler.generate("a", p, samplings[n], n) for n, p in enumerate(prompts)))
-        return sum(len(answer.ids) for answer in answers)
+        tokens.append(sum(len(answer.ids) for answer in answers))
+        return tokens[-1]
 
     def theirs() -> int:
         batch = tokenizer.pad({"input_ids": prompts}, return_tensors="pt")
@@ -54,4 +71,19 @@ def tokens_a_second() -> tuple[float, float]:
         return in_passing_thread(generate) / (time.perf_counter() - started)
 
     rates = [(rate(lambda: asyncio.run(ours())), rate(theirs)) for _ in range(work.REPEATS)]
-    return median(pair[0] for pair in rates), median(pair[1] for pair in rates)
+    our_rate = median(pair[0] for pair in rates)
+    return our_rate, median(pair[1] for pair in rates), our_rate * sum(operations) / sum(tokens)
+
+
+def matmul_peak(size: int = 2048) -> float:
+    """Operations a second in fp32: the best of ten products of two square matrices, by torch's kernel or oneDNN's."""
+
+    def best() -> float:
+        rows, layer = torch.randn(size, size), torch.nn.Linear(size, size, bias=False)
+        kernels = [lambda: rows @ layer.weight.T]
+        if torch.backends.mkldnn.is_available():
+            kernels.append(lambda: torch.ops.mkldnn._linear_pointwise(rows, layer.weight, None, "none", [], ""))
+        with torch.no_grad():
+            return min(seconds for kernel in kernels for seconds in timeit.repeat(kernel, number=1, repeat=10))
+
+    return 2 * size**3 / in_passing_thread(best)

@@ -1,6 +1,6 @@
 """The workflow and the credit rule of the timed steps. Each problem says who answers it, and whether it is flat."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from verl_arena import Play, Problem, Recipe, Stage, Team, Turn
 
@@ -20,3 +20,8 @@ async def assigned(problem: Problem, team: Team) -> Turn:
 
 async def alternate(play: Play) -> None:
     play.episode.final.pay(score=0 if play.problem.extra["flat"] else play.sample % 2)
+
+
+def by_length(solution_str: str, **unused: Any) -> float:
+    """A reward that a random model earns about half the time."""
+    return float(len(solution_str.encode(errors="replace")) % 2)

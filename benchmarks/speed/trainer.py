@@ -40,8 +40,23 @@ class Bench(ArenaTrainer):
     def _round(self) -> dict[str, float]:
         """verl's step does the same work whatever the rewards are, so one timing of it serves both comparisons."""
         timed = {"one_policy": self._ours("aaaa"), "half_flat": self._ours("abab", flat=(0, 1))}
-        timed |= {"two_policies": self._ours("abab"), "generation": self.timing_raw["gen"]}
+        timed |= {
+            "two_policies": self._ours("abab"),
+            "generation": self.timing_raw["gen"],
+            "update": self.timing_raw["update_actor"],
+        }
+        self._share_prefixes(False)
+        timed["as_on_gpus"] = self._ours("abab")
+        self._share_prefixes(True)
         return timed | {"verl": self._verls(), "tokens": sum(turn.tokens for turn in self._turns)}
+
+    def _share_prefixes(self, share: bool) -> None:
+        """Without this saving, which only CPUs get, our passes are verl's own."""
+
+        def switch(worker: Any) -> None:
+            next(iter(worker.worker_dict.values())).actor.engine.shares_prefixes = share
+
+        ray.get([worker.__ray_call__.remote(switch) for worker in self.actor_rollout_wg.workers])
 
     def _ours(self, roles: str, flat: Sequence[int] = ()) -> float:
         Handed.problems = [

@@ -50,4 +50,4 @@ if __name__ == "__main__":
             callbacks=[Clock()],
             peft_config=LoraConfig(r=work.RANK, lora_alpha=2 * work.RANK, target_modules="all-linear"),
         ).train()
-    print(f"\n{median(later - earlier for earlier, later in zip(ends, ends[1:], strict=False))}")
+    print(f"\n{work.RESULT}{median(later - earlier for earlier, later in zip(ends, ends[1:], strict=False))}")

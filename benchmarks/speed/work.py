@@ -4,6 +4,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLES, TOKENS, RANK, TEMPERATURE = 8, 48, 16, 1.0
 REPEATS = 3
 """Timed after one warm-up. The median counts."""
+RESULT = "measured: "
+"""Precedes the figure that a script in another environment prints."""
 # As long as SVAMP's problems, which average 32 words.
 PROBLEMS = [
     "A baker made 46 rolls in the morning and 27 more after lunch. By closing time she had sold 58 of them. "

@@ -26,9 +26,12 @@ arena:
   reasoning_markers: null
   console: []
   max_turns: 100
+  token_budget: null
+  arm: null
   max_idle_steps: 20
   resume_on_other_base: false
   resource_timeout: 600
+  fork_workers: true
 
 data:
   train_files: null
@@ -92,6 +95,9 @@ trainer:
 hydra:
   run:
     dir: ${trainer.default_local_dir}
+  sweep:
+    # Only a sweep that our callback has missed gets as far as reading this.
+    subdir: ${arena.missed_sweep:}
   output_subdir: null
   job_logging:
     handlers:

@@ -1,10 +1,13 @@
 """Teaching Hydra where our configs are, and the resolvers that they use. Every process that imports verl runs it."""
 
 import functools
+import sys
 
 from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 
@@ -21,6 +24,7 @@ def register_with_hydra() -> None:
     OmegaConf.register_new_resolver("arena.hardware", lambda: "gpu" if _gpu_count() else "cpu")
     OmegaConf.register_new_resolver("arena.scale", lambda hardware: "demo" if hardware == "cpu" else "paper")
     OmegaConf.register_new_resolver("arena.needs_critic", lambda estimator: estimator == "gae")
+    OmegaConf.register_new_resolver("arena.missed_sweep", _missed_sweep)
     # A forward pass must have room for the longest turn.
     OmegaConf.register_new_resolver("arena.pass_tokens", lambda wanted, *lengths: max(wanted, sum(lengths)))
 
@@ -29,3 +33,10 @@ def _gpu_count() -> int:
     import torch
 
     return torch.cuda.device_count()
+
+
+def _missed_sweep() -> str:
+    """Hydra itself resolves its own section only in a sweep's job. `--cfg hydra --resolve` does too."""
+    if HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN:
+        sys.exit("verl-arena: to sweep over recipes, add +arena=base, as in: -m +arena=base +recipe=agon,grpo")
+    return "0"

@@ -44,14 +44,14 @@ def causal_attention(
     window: int | None,
     dropout: float = 0.0,
 ) -> torch.Tensor:
-    """Within one sequence. Each tensor is shaped (row, head, position, dimension)."""
-    length = query.shape[2]
-    if window is None or length <= window:
+    """Within one sequence. Each tensor is shaped (row, head, position, dimension). The queries are its last."""
+    length = key.shape[2]
+    if query.shape[2] == length and (window is None or length <= window):
         return scaled_dot_product_attention(query, key, value, None, dropout, True, scale=scale, enable_gqa=True)
     steps = torch.arange(length, device=query.device)
     # With both a mask and shared key heads, CUDA has only the kernel that holds every score in memory.
     key, value = (tensor.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for tensor in (key, value))
-    mask = visible(steps[:, None] - steps, window)
+    mask = visible(steps[-query.shape[2] :, None] - steps, window)
     return scaled_dot_product_attention(query, key, value, mask, dropout, scale=scale)
 
 

@@ -83,10 +83,12 @@ class Play:
         """A seed of this play's own, the same in every run."""
         return derive_seed(self.settings.arena.seed, self.step, self.problem.id, self.sample, *parts)
 
-    async def start(self) -> None:
-        """Play the episode itself."""
+    async def start(self, muted: Collection[str] = ()) -> None:
+        """Play the episode itself. The `muted` roles follow their baselines."""
 
         async def speak(request: Request) -> Turn:
+            if request.role in muted:
+                return await self._baseline(request, draw=0)
             turn = await self._speak(request)
             turn.trainable = turn.policy != BASE and self.settings.roles[request.role].train
             self._requests[turn] = request

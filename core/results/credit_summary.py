@@ -6,7 +6,7 @@ from statistics import fmean
 
 from verl_arena.episode import Episode
 from verl_arena.results.console import printable, table
-from verl_arena.results.intervals import mean_by_problem
+from verl_arena.results.intervals import limits_of, mean_of
 from verl_arena.results.metrics import means
 
 
@@ -52,7 +52,9 @@ def _row(episodes: Sequence[Episode], role: str, occurrence: int | None) -> list
     counts = [str(sum(name in own for own in notes)) for name in ("first_error", "repair")]
     if not credits:
         return ["-", "-", *counts]
-    estimate = mean_by_problem([fmean(own) for own in credits.values()])
+    by_problem = [fmean(own) for own in credits.values()]
+    # A credit can be negative, even where none of these is.
+    estimate = mean_of(by_problem, limits_of([-1.0, *by_problem]))
     return [
         f"{estimate.mean:+.3f}",
         f"[{estimate.low:+.3f}, {estimate.high:+.3f}]" if len(credits) > 1 else "-",

@@ -8,7 +8,7 @@ from typing import Any
 
 from verl_arena.episode import Episode, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.results.intervals import Estimate, mean_by_problem, paired_difference, pass_rate
+from verl_arena.results.intervals import Estimate, limits_of, mean_of, paired_difference, pass_rate
 
 Played = tuple[Mapping[str, str], Sequence[Episode]]
 """A seating, and the episodes that were played in it."""
@@ -51,13 +51,17 @@ def results_of(by_seating: Sequence[Played], solo_answers: SoloAnswers) -> list[
     teams = []
     for seating, episodes in by_seating:
         alone |= _solo_results(episodes, solo_answers)
-        teams.append(_team_result(_describe(seating), episodes))
+        teams.append(team_result(_describe(seating), episodes))
 
     everything = [episode for _, episodes in by_seating for episode in episodes]
     if len(teams) > 1:
-        teams.append(_team_result("mean of seatings", everything))
+        teams.append(team_result("mean of seatings", everything))
     teams[-1] = replace(teams[-1], figures=_figures(everything))
     return [*alone.values(), *teams]
+
+
+def team_result(name: str, episodes: Sequence[Episode]) -> Result:
+    return _result(name, [_Answer(episode.problem.id, episode.final, episode.turns) for episode in episodes])
 
 
 def compare(first: Result, second: Result) -> dict[str, Any]:
@@ -85,10 +89,6 @@ def _solo_results(episodes: Sequence[Episode], solo_answers: SoloAnswers) -> dic
             by_name[name].append(_Answer(episode.problem.id, turn, cost=[turn]))
     complete = {name: answers for name, answers in by_name.items() if len(answers) == len(episodes)}
     return {name: _result(f"{name} alone", answers) for name, answers in complete.items()}
-
-
-def _team_result(name: str, episodes: Sequence[Episode]) -> Result:
-    return _result(name, [_Answer(episode.problem.id, episode.final, episode.turns) for episode in episodes])
 
 
 def _result(name: str, answers: Sequence[_Answer]) -> Result:
@@ -124,4 +124,5 @@ def _figure(name: str, episodes: Sequence[Episode]) -> Estimate:
     for episode in episodes:
         if name in episode.stats:
             by_problem[episode.problem.id].append(episode.stats[name])
-    return mean_by_problem([fmean(values) for values in by_problem.values()])
+    limits = limits_of(value for values in by_problem.values() for value in values)
+    return mean_of([fmean(values) for values in by_problem.values()], limits)

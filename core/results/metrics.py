@@ -62,6 +62,15 @@ def validation_metrics(by_seating: Mapping[str, Sequence[Episode]]) -> dict[str,
     return found.result() | _counts("val/count/", everything)
 
 
+def tokens_spent(rows: Iterable[Mapping[str, Any]]) -> int:
+    """The tokens sampled for training in these rows of `metrics.jsonl`, replays and judges included."""
+    total = 0.0
+    for row in rows:
+        # Release 0.1.0 logged only the mean of the episodes that were trained on.
+        total += row.get("count/tokens", row.get("cost/tokens", 0) * row.get("count/episodes", 0))
+    return round(total)
+
+
 def seating_name(seating: Mapping[str, str]) -> str:
     """The policies in the order of their roles, as in `a-b`."""
     return "-".join(seating.values())

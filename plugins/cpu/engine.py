@@ -17,6 +17,8 @@ from verl_arena.plugins.names import SHARE_PREFIXES
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu", vendor="cpu")
 class CpuEngine(FSDPEngineWithLMHead):
+    shares_prefixes = True
+
     def forward_backward_batch(
         self, data: TensorDict, loss_function: Callable[..., Any], forward_only: bool = False
     ) -> Any:
@@ -86,4 +88,4 @@ class CpuEngine(FSDPEngineWithLMHead):
         full = layers == {"full_attention"} if layers else not getattr(config, "sliding_window", None)
         flags = (tu.get_non_tensor_data(data, name, False) for name in (SHARE_PREFIXES, "use_dynamic_bsz"))
         plain = config._attn_implementation == "sdpa" and not self.model_config.use_fused_kernels
-        return all(flags) and full and plain and self.module.is_backend_compatible()
+        return self.shares_prefixes and all(flags) and full and plain and self.module.is_backend_compatible()

@@ -3,15 +3,20 @@
 import logging
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from verl_arena.errors import ArenaError, Stopped
+from verl_arena.hydra_config.overrides import overridden_keys
+from verl_arena.hydra_config.study_file import study_of_sweep
 from verl_arena.plugins.failures import root_cause
+from verl_arena.plugins.launch.forks import fork_workers_from, start_fork_server
 from verl_arena.plugins.launch.hardware import cluster_address
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
@@ -28,8 +33,10 @@ class Launch(Callback):
         # Hydra has just turned on INFO logging, at which the model hub's client prints every request.
         logging.getLogger("httpx").setLevel(logging.WARNING)
         try:
+            fork_server = start_fork_server(config)
             plan = prepare(config)
             self._lock = open_run(plan, config)
+            fork_workers_from(fork_server, config)
             total = config.trainer.total_training_steps
             self._terminal = Terminal(plan.run, total, plan.step, plan.header, list(config.arena.console))
         except (ArenaError, OmegaConfBaseException, OSError) as error:
@@ -58,4 +65,22 @@ class Launch(Callback):
             sys.exit(EXIT_STATUS if isinstance(root_cause(error), Stopped) else 1)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        sys.exit("verl-arena: Hydra's --multirun is not supported, because a run owns its process. Use a shell loop.")
+        """A sweep is run as a study, in place of Hydra's own loop over `main_ppo`."""
+        from verl_arena.plugins.launch.study.driver import run_study
+
+        items = OmegaConf.to_container(config.hydra.overrides.task)
+        assert isinstance(items, list)
+        sources = config.hydra.runtime.config_sources
+        config_dir = next((Path(source.path) for source in sources if source.provider == "command-line"), None)
+        # The runs' configs are composed anew, and Hydra allows one application at a time.
+        GlobalHydra.instance().clear()
+        try:
+            study = study_of_sweep(items, default_seed=config.arena.seed)
+            folder = Path("runs/sweep")
+            if "trainer.default_local_dir" in overridden_keys(items):
+                folder = Path(config.trainer.default_local_dir)
+            sys.exit(run_study(study, folder, config_dir))
+        except (ArenaError, OmegaConfBaseException, OSError) as error:
+            sys.exit(f"verl-arena: {error}")
+        except Exception:
+            sys.exit(traceback.format_exc())

@@ -1,31 +1,40 @@
 """On a cluster the nodes share nothing but the run folder, so the user's own files are copied into it."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from omegaconf import DictConfig
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.paths import input_entries
-from verl_arena.storage.run_folder import RunFolder
 
 MAX_FILES = 2000
 
 
-def ship_user_files(config: DictConfig, run: RunFolder) -> None:
-    """A Python file goes with the modules and packages beside it, which it may import. Starting adapters go too."""
-    copies: dict[Path, Path] = {}
-    for node, key in input_entries(config):
-        path = Path(node[key]) if isinstance(node[key], str) else Path()
-        is_code = path.suffix == ".py" and path.is_file()
-        if not (is_code or (key == "adapter" and path.name)) or path.is_relative_to(run.path):
-            continue
-        folder = path.parent if is_code else path
-        if folder not in copies:
-            copies[folder] = run.path / "inputs" / str(len(copies))
-            _copy(list(_modules(folder) if is_code else folder.glob("adapter_*")), folder, copies[folder])
-        node[key] = str(copies[folder] / path.relative_to(folder))
+class Shipper:
+    """Copies each folder once, so that a study's runs share the copies."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._copies: dict[Path, Path] = {}
+
+    def ship(self, config: DictConfig) -> None:
+        """A Python file goes with the modules and packages beside it, which it may import. Starting adapters go too."""
+        for node, key in input_entries(config):
+            path = Path(node[key])
+            if path.is_relative_to(self._home):
+                continue
+            if path.suffix == ".py" and path.is_file():
+                node[key] = str(self._copy_of(path.parent, _modules(path.parent)) / path.name)
+            elif key == "adapter":
+                node[key] = str(self._copy_of(path, path.glob("adapter_*")))
+
+    def _copy_of(self, folder: Path, files: Iterable[Path]) -> Path:
+        if folder not in self._copies:
+            self._copies[folder] = self._home / "inputs" / str(len(self._copies))
+            _copy(list(files), folder, self._copies[folder])
+        return self._copies[folder]
 
 
 def _modules(folder: Path) -> Iterator[Path]:

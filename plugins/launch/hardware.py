@@ -91,6 +91,9 @@ def _size_own_ray(config: DictConfig) -> None:
         sizes["num_gpus"] = needs.gpus
     for key, value in sizes.items():
         OmegaConf.update(init, key, value, force_add=True)
+    # Workers that Ray starts ahead of need lack the run's environment, so they would only ever sit idle.
+    for key in ("enable_worker_prestart", "prestart_worker_first_driver"):
+        OmegaConf.update(init, f"_system_config.{key}", False, force_add=True)
 
 
 def _environment(config: DictConfig) -> dict[str, str]:
@@ -109,11 +112,15 @@ def _environment(config: DictConfig) -> dict[str, str]:
         # Each of vLLM's servers would bind itself to the same cores.
         environment["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
     if not names_cluster(config):
-        # The ranks meet through a file, because torch's TCP store would listen on every interface.
-        store = Path(tempfile.gettempdir(), f"verl-arena-{uuid.uuid4().hex}")
-        atexit.register(store.unlink, missing_ok=True)
-        environment["DIST_INIT_METHOD"] = f"file://{store}"
+        environment["DIST_INIT_METHOD"] = _meeting_file()
     return environment
+
+
+def _meeting_file() -> str:
+    """The ranks meet through a file, because torch's TCP store would listen on every interface."""
+    store = Path(tempfile.gettempdir(), f"verl-arena-{uuid.uuid4().hex}")
+    atexit.register(store.unlink, missing_ok=True)
+    return f"file://{store}"
 
 
 def _cores() -> int:

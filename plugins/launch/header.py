@@ -34,6 +34,8 @@ def steps_line(config: DictConfig, course: Course, resumed_after: int | None) ->
     line = f"steps       {config.trainer.total_training_steps}"
     if not course.steps:
         line += f" of {config.data.train_batch_size} problems x {config.actor_rollout_ref.rollout.n} episodes"
+    if config.arena.token_budget:
+        line += f", or until {config.arena.token_budget:,} tokens are sampled"
     if resumed_after is not None:
         line += f", resuming after step {resumed_after}"
     return line

@@ -7,12 +7,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.paths import files_of
-from verl_arena.plugins.launch.cluster import ship_user_files
+from verl_arena.plugins.launch.cluster import Shipper
 from verl_arena.plugins.launch.preflight import Plan
 from verl_arena.storage.run_folder import RunFolder
 
 
-def open_run(plan: Plan, config: DictConfig) -> FileLock:
+def open_run(plan: Plan, config: DictConfig, shipper: Shipper | None = None) -> FileLock:
     """The claim lasts as long as the lock is kept."""
     run = plan.run
     run.path.mkdir(parents=True, exist_ok=True)
@@ -30,7 +30,7 @@ def open_run(plan: Plan, config: DictConfig) -> FileLock:
         plan.header.append(f"            earlier results moved to {aside}")
 
     if plan.on_cluster:
-        ship_user_files(config, run)
+        (shipper or Shipper(run.path)).ship(config)
     run.write_problems("train", plan.train)
     run.write_problems("val", plan.val)
     _save_config(run, config)

@@ -18,7 +18,7 @@ from verl_arena.plugins.launch.keys import notes_on_keys
 from verl_arena.plugins.launch.keys.paths import MODEL
 from verl_arena.plugins.launch.models import check_model, settle_compute, shape_of
 from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported
-from verl_arena.plugins.launch.resuming import find_checkpoint
+from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, is_finished
 from verl_arena.problem import Problem
 from verl_arena.recipe import Course
 from verl_arena.settings import Settings
@@ -35,6 +35,8 @@ class Plan:
     step: int
     """The last one that is done already."""
     finished: bool
+    changes: list[str]
+    """How the config differs from the one that trained the folder's steps so far."""
     header: list[str]
     on_cluster: bool
     arena: Arena
@@ -91,8 +93,10 @@ def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
     configure_backends(config, settings)
     _hand_schedule_to_policies(config, settings)
     refuse_as_verl_would(config)
-    finished = step >= config.trainer.total_training_steps and not config.trainer.val_only
-    return Plan(run, course.train, course.val, checkpoint, step, finished, lines, on_cluster, arena)
+    finished = is_finished(config, run, checkpoint, step)
+    changed = changes_since(config, run, checkpoint, finished)
+    lines += [f"note: {phrase}" for phrase in changed]
+    return Plan(run, course.train, course.val, checkpoint, step, finished, changed, lines, on_cluster, arena)
 
 
 def _follow_older_keys(config: DictConfig) -> None:

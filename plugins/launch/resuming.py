@@ -7,7 +7,10 @@ from omegaconf import DictConfig
 
 from verl_arena.data.order import fingerprint
 from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.compose import saved_config
+from verl_arena.hydra_config.identity import changes
 from verl_arena.problem import Problem
+from verl_arena.results.metrics import tokens_spent
 from verl_arena.settings import Settings
 from verl_arena.storage.run_folder import Manifest, RunFolder
 
@@ -18,8 +21,40 @@ def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, trai
     if checkpoint is None:
         return None
     if difference := _difference(checkpoint, config, settings, train):
-        raise ArenaError(f"{checkpoint} was trained with {difference}. For a new run, set trainer.default_local_dir.")
+        message = f"{checkpoint} was trained with {difference}. For a new run, set trainer.default_local_dir."
+        if _is_own(checkpoint, run) and run.config.exists():
+            # Such as a seed, which has held other problems out. Keys that are yet to be completed would only confuse.
+            changed = [phrase for phrase in changes(saved_config(run), config) if ".schedule " not in phrase]
+            message += "".join(f"\n  {phrase}" for phrase in changed if phrase.startswith(("arena.", "data.")))
+        raise ArenaError(message)
     return checkpoint
+
+
+def is_finished(config: DictConfig, run: RunFolder, checkpoint: Path | None, step: int) -> bool:
+    if config.trainer.val_only:
+        return False
+    if config.arena.token_budget and _is_own(checkpoint, run):
+        rows = [row for row in run.read_metrics() if row["step"] <= step]
+        if tokens_spent(rows) >= config.arena.token_budget:
+            return True
+    return step >= config.trainer.total_training_steps
+
+
+def changes_since(config: DictConfig, run: RunFolder, checkpoint: Path | None, finished: bool) -> list[str]:
+    """A run may go on under other settings. A finished one would only pass its old results off as theirs."""
+    if not _is_own(checkpoint, run) or not run.config.exists():
+        return []
+    changed = changes(saved_config(run), config)
+    if changed and finished:
+        raise ArenaError(
+            f"{run.path} holds a finished run with other settings: {'; '.join(changed)}. For a new run, set "
+            "trainer.default_local_dir, or start this one again with trainer.resume_mode=disable."
+        )
+    return changed
+
+
+def _is_own(checkpoint: Path | None, run: RunFolder) -> bool:
+    return checkpoint is not None and checkpoint.parent.resolve() == run.path
 
 
 def _asked_for(config: DictConfig, run: RunFolder) -> Path | None:

@@ -7,18 +7,33 @@ import sys
 import threading
 import traceback
 from collections.abc import Sequence
+from pathlib import Path
 from types import TracebackType
+from typing import TextIO
 
 from tqdm import tqdm
 
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.failures import describe
 from verl_arena.results import console
+from verl_arena.results.change import change_line
 from verl_arena.results.report import write_report
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.json_lines import scan_lines
 
 _POLL_SECONDS = 0.5
+
+
+def divert_output(log: Path) -> tuple[TextIO, TextIO]:
+    """Send the process's output and errors to a log from now on. Returns the two streams as they were."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    out, err = (open(os.dup(fd), "w", buffering=1, errors="replace") for fd in (1, 2))  # noqa: SIM115
+    # Descriptors, not `sys.stdout`: native code and child processes write there too.
+    with log.open("a") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    return out, err
 
 
 class Terminal:
@@ -27,13 +42,7 @@ class Terminal:
         self._total = total
         self._shown = shown
         self._warned = set[str]()
-        sys.stdout.flush()
-        sys.stderr.flush()
-        self._out, self._err = (open(os.dup(fd), "w", buffering=1, errors="replace") for fd in (1, 2))  # noqa: SIM115
-        # Descriptors, not `sys.stdout`: native code and child processes write there too.
-        with run.log.open("a") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+        self._out, self._err = divert_output(run.log)
         sys.excepthook = self._uncaught
         print("\n".join(header), file=self._out)
         self._bar = tqdm(
@@ -49,6 +58,8 @@ class Terminal:
     def finish(self, note: str | None = None) -> None:
         self._stop()
         lines = ["", *([note] if note else []), *console.before_and_after(self._run.read_metrics())]
+        if change := change_line(self._run):
+            lines.append(change)
         lines.append(f"results in {self._run.path}: {self._report()}metrics.jsonl, episodes/, verl.log")
         if checkpoints := self._run.checkpoints():
             lines.append(f"adapters in {checkpoints[-1] / 'policies'}")

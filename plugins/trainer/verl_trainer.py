@@ -1,5 +1,6 @@
 """The class that verl builds and calls. It has verl set up the workers and samplers, and then runs our loop on them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import ray
@@ -9,6 +10,7 @@ from verl.trainer.ppo.v1 import PPOTrainerSync, register_trainer
 from verl.utils.device import get_device_name
 from verl.utils.tracking import Tracking, ValidationGenerationsLogger
 
+from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.settings import import_user_files, settings_of
 from verl_arena.loop import Learner, Loop, LoopSettings
 from verl_arena.plugins.episodes import EpisodeManager, start_workers
@@ -19,6 +21,7 @@ from verl_arena.plugins.trainer.passes import rows_a_rank
 from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
 from verl_arena.recipe import load_recipe
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.storage.study_folder import StudyFolder
 
 TRAINER_MODE = "arena"
 
@@ -38,7 +41,32 @@ class ArenaTrainer(PPOTrainerSync):
 
     def fit(self, agent_loop_manager: EpisodeManager) -> None:
         """verl's own assumes one batch of its dataloader a step, and one policy."""
-        self.start_loop(VerlLearner(self), agent_loop_manager).train()
+        if study := self.config.get("study"):
+            self._fit_in_turn(agent_loop_manager, StudyFolder(study.folder), study.later_runs)
+        else:
+            self.start_loop(VerlLearner(self), agent_loop_manager).train()
+
+    def _fit_in_turn(self, episodes: EpisodeManager, study: StudyFolder, later_runs: Sequence[str]) -> None:
+        for place, run in enumerate([self.run, *map(RunFolder, later_runs)]):
+            study.record("began", run)
+            if place > 0:
+                episodes = self.take_up(saved_config(run))
+            self.start_loop(VerlLearner(self), episodes).train()
+            study.record("ended", run)
+
+    def take_up(self, config: DictConfig) -> EpisodeManager:
+        """Become the trainer of another run, which needs the same FSDP workers and samplers.
+
+        Its episode workers are new, so that nothing a user's code has kept carries over.
+        """
+        self.logger.finish()
+        for worker in self._episode_workers:
+            ray.kill(worker)
+        self.checkpoint_manager.sleep_replicas()
+        self.actor_rollout_wg.forget_policies()
+        ArenaTrainer.__init__(self, config)
+        self._init_dataloader()
+        return EpisodeManager.create(self.get_llm_client(), self._episode_workers)
 
     def start_loop(self, learner: Learner, episodes: EpisodeManager) -> Loop:
         trainer = self.config.trainer

@@ -50,6 +50,12 @@ class PolicyBank:
             self._parked[self._live] = outgoing
         self._live = policy
 
+    def clear(self) -> None:
+        """Drop every policy. The live one's weights stay in the slot until another is selected."""
+        self._parked.clear()
+        self._engine.optimizer.state.clear()
+        self._live = None
+
     def add(self, policy: str, state: PolicyState) -> None:
         """Take this rank's part of a policy's whole tensors."""
         config = self._engine.engine_config

@@ -58,6 +58,10 @@ class PolicyWorker(ActorRolloutRefWorker):
         self.bank.add(policy, state)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def forget_policies(self) -> None:
+        self.bank.clear()
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def select_policy(self, policy: str, lr: float = 0.0) -> None:
         """Make a policy live, with the rate of its next update. verl's scheduler still ticks, and is overruled here."""
         self.bank.select(policy)

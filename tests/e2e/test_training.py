@@ -89,7 +89,7 @@ def test_the_console_is_a_header_a_line_a_step_and_a_summary(straight):
     printed = (straight.parent / "console.txt").read_text().splitlines()
     assert printed[0].startswith("verl-arena  recipe=agon  hardware=cpu  scale=demo")
     assert [line[:8] for line in printed if line.startswith("step ")] == [f"step {n}/4" for n in (1, 2, 3, 4)]
-    assert [line.split()[0] for line in printed[-4:]] == ["before", "after", "results", "adapters"]
+    assert [line.split()[0] for line in printed[-5:]] == ["before", "after", "change", "results", "adapters"]
     assert len(printed) < 24
     assert "TaskRunner" in (straight / "verl.log").read_text()
 

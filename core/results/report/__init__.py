@@ -7,6 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
+from verl_arena.results.change import change_line
 from verl_arena.results.console import before_and_after
 from verl_arena.results.report.charts import charts
 from verl_arena.results.report.episodes import sample_episodes
@@ -21,7 +22,7 @@ def write_report(run: RunFolder, output: Path | None = None) -> Path:
         data = {
             "name": run.path.resolve().name,
             "steps": max((row["step"] for row in rows), default=0),
-            "scores": list(before_and_after(rows)),
+            "scores": [*before_and_after(rows), *filter(None, [change_line(run)])],
             "charts": charts(rows),
             **sample_episodes(run),
         }

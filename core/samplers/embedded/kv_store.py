@@ -13,6 +13,7 @@ from transformers import AttentionInterface
 
 from verl_arena.errors import ArenaError
 from verl_arena.models.attention import causal_attention, visible
+from verl_arena.samplers.embedded.prefixes import Fill
 
 ATTENTION = "verl_arena_slots"
 _GROWTH = 64
@@ -26,7 +27,7 @@ class KVStore:
         self._device, self._capacity = device, capacity
         self._layers: dict[torch.nn.Module, tuple[torch.Tensor, ...]] = {}
         self._slots = self._length = 0
-        self._prompts: Sequence[tuple[int, int]] = ()
+        self._fills: Sequence[Fill] = ()
 
     @property
     def bytes(self) -> int:
@@ -50,14 +51,14 @@ class KVStore:
             for tensor in tensors:
                 tensor[target, :, :length] = tensor[source, :, :length]
 
-    def begin_prefill(self, prompts: Sequence[tuple[int, int]]) -> torch.Tensor:
-        """The next pass is one packed row of prompts, each given as (slot, length). Returns its position ids."""
-        self._prompts = prompts
-        return torch.cat([torch.arange(length, device=self._device) for _, length in prompts])[None]
+    def begin_prefill(self, fills: Sequence[Fill]) -> torch.Tensor:
+        """The next pass is one packed row of the prompts' unshared tokens. Returns its position ids."""
+        self._fills = fills
+        return torch.cat([torch.arange(fill.shared, fill.length, device=self._device) for fill in fills])[None]
 
     def begin_decode(self, positions: Sequence[int]) -> torch.Tensor:
         """The next pass is one token for each of the first slots, at these positions. Returns its position ids."""
-        self._prompts = ()
+        self._fills = ()
         self._positions = torch.tensor(positions, device=self._device)
         self._rows = torch.arange(len(positions), device=self._device)
         self._ages = self._positions[:, None] - torch.arange(max(positions) + 1, device=self._device)
@@ -67,15 +68,18 @@ class KVStore:
     def attend(self, layer: Any, query: Any, key: Any, value: Any, scale: float | None, window: int | None) -> Any:
         if layer not in self._layers:
             self._layers[layer] = tuple(self._resized(new[:0, :, :0]) for new in (key, value))
-        return (self._prefill if self._prompts else self._decode)(self._layers[layer], query, key, value, scale, window)
+        return (self._prefill if self._fills else self._decode)(self._layers[layer], query, key, value, scale, window)
 
     def _prefill(self, stored: Any, query: Any, key: Any, value: Any, scale: float | None, window: int | None) -> Any:
         outputs, start = [], 0
-        for slot, length in self._prompts:
-            q, k, v = (tensor[:, :, start : start + length] for tensor in (query, key, value))
-            stored[0][slot, :, :length], stored[1][slot, :, :length] = k[0], v[0]
-            outputs.append(causal_attention(q, k, v, scale, window))
-            start += length
+        for slot, length, donor, shared in self._fills:
+            end = start + length - shared
+            for tensor, new in zip(stored, (key, value), strict=True):
+                tensor[slot, :, :shared] = tensor[donor, :, :shared]
+                tensor[slot, :, shared:length] = new[0, :, start:end]
+            keys, values = (tensor[slot : slot + 1, :, :length] for tensor in stored)
+            outputs.append(causal_attention(query[:, :, start:end], keys, values, scale, window))
+            start = end
         return torch.cat(outputs, dim=2).transpose(1, 2).contiguous()
 
     def _decode(self, stored: Any, query: Any, key: Any, value: Any, scale: float | None, window: int | None) -> Any:

@@ -29,12 +29,22 @@ class PackedLinear(torch.nn.Module):
         return torch.ops.mkldnn._linear_pointwise(rows, self.weight, self.bias, "none", [], "")
 
 
+def native_precision(device: str) -> torch.dtype:
+    """bf16 where the device multiplies it in hardware. A CPU that only converts it is faster in fp32."""
+    if device != "cpu" or torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported():
+        return torch.bfloat16
+    return torch.float32
+
+
 def pack_linear_layers(model: torch.nn.Module) -> None:
-    """Replace the fp32 layers on an x86 CPU. The operators are those of torch's compiler, so they may be missing."""
+    """Replace the layers on an x86 CPU. The operators are those of torch's compiler, so they may be missing."""
     if platform.machine() != "x86_64" or not hasattr(torch.ops.mkldnn, "_reorder_linear_weight"):
         return
+    dtypes = [torch.float32]
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        dtypes.append(torch.bfloat16)
     # Only the names are listed, so that each weight is freed as it is replaced.
     for name in [name for name, _ in model.named_modules()]:
         layer = model.get_submodule(name)
-        if type(layer) is torch.nn.Linear and layer.weight.is_cpu and layer.weight.dtype == torch.float32:
+        if type(layer) is torch.nn.Linear and layer.weight.is_cpu and layer.weight.dtype in dtypes:
             model.set_submodule(name, PackedLinear(layer))

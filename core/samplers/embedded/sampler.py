@@ -20,7 +20,8 @@ from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded.choice import choose
 from verl_arena.samplers.embedded.kv_store import ATTENTION, KVStore
 from verl_arena.samplers.embedded.lora import LoraRows
-from verl_arena.samplers.embedded.packed import pack_linear_layers
+from verl_arena.samplers.embedded.packed import native_precision, pack_linear_layers
+from verl_arena.samplers.embedded.prefixes import Fill, plan_fills
 from verl_arena.sampling import Completion, Sampling
 from verl_arena.utils.threads import in_passing_thread
 
@@ -39,8 +40,6 @@ class _Row:
     result: Future[Completion] = field(default_factory=Future)
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
-    first_logits: torch.Tensor | None = None
-    """Kept so that a later request with the same prompt needs no prefill."""
 
     @property
     def length(self) -> int:
@@ -52,6 +51,19 @@ class _Row:
         return len(self.prompt) + self.sampling.max_tokens
 
 
+@dataclass(eq=False)
+class _Branch:
+    """Rows with the same policy, prompt and answer so far. They have one slot in the cache, and one row in a pass."""
+
+    rows: list[_Row]
+    first_logits: torch.Tensor | None = None
+    """Kept so that a later request with the same prompt needs no prefill."""
+
+    @property
+    def lead(self) -> _Row:
+        return self.rows[0]
+
+
 def device_memory(device: str) -> int:
     return psutil.virtual_memory().total if device == "cpu" else torch.cuda.get_device_properties(device).total_memory
 
@@ -59,7 +71,7 @@ def device_memory(device: str) -> int:
 def _load(settings: ModelSettings, device: str, dtype: str) -> Any:
     model = AutoModelForCausalLM.from_pretrained(
         settings.path,
-        dtype=getattr(torch, dtype),
+        dtype=native_precision(device) if dtype == "auto" else getattr(torch, dtype),
         attn_implementation=ATTENTION,
         trust_remote_code=settings.trust_remote_code,
     )
@@ -74,12 +86,16 @@ def _cache_bytes_a_token(model: Any) -> int:
     store = KVStore(model.device, capacity=1)
     token = torch.zeros(1, 1, dtype=torch.long, device=model.device)
     store.reserve(1, 1)
-    model(input_ids=token, position_ids=store.begin_prefill([(0, 1)]), use_cache=False, kv_store=store)
+    model(input_ids=token, position_ids=store.begin_prefill([Fill(slot=0, length=1)]), use_cache=False, kv_store=store)
     return store.bytes
 
 
 class EmbeddedSampler:
-    """Requests join the running batch as they arrive and leave it as they finish. A shared prompt is prefilled once."""
+    """Requests join the running batch as they arrive and leave it as they finish.
+
+    What the rows of one policy have in common is computed once: a prefix of their prompts, and their answers for as
+    long as those agree.
+    """
 
     def __init__(
         self,
@@ -105,7 +121,8 @@ class EmbeddedSampler:
         self._lock = threading.Lock()
         self._busy = False
         self._waiting: deque[_Row] = deque()
-        self._rows: list[_Row] = []
+        self._branches: list[_Branch] = []
+        """By slot."""
         self._store = self._empty_store()
 
     def load_adapter(self, policy: str, adapter: Adapter) -> None:
@@ -154,8 +171,12 @@ class EmbeddedSampler:
                 for row in {*self._rows, *arrivals}:
                     if not row.result.done():
                         row.result.set_exception(error)
-                self._rows = []
+                self._branches = []
                 self._store = self._empty_store()
+
+    @property
+    def _rows(self) -> list[_Row]:
+        return [row for branch in self._branches for row in branch.rows]
 
     def _empty_store(self) -> KVStore:
         return KVStore(self.model.device, self.capacity)
@@ -163,9 +184,10 @@ class EmbeddedSampler:
     def _take_arrivals(self) -> list[_Row]:
         """Waiting rows in their order, while the cache would hold the batch even if no answer ended early."""
         arrivals: list[_Row] = []
-        longest = max((row.longest for row in self._rows), default=0)
+        running = self._rows
+        longest = max((row.longest for row in running), default=0)
         while self._waiting:
-            rows = len(self._rows) + len(arrivals) + 1
+            rows = len(running) + len(arrivals) + 1
             longest = max(longest, self._waiting[0].longest)
             if rows > self._max_rows or rows * longest > self.capacity:
                 break
@@ -173,42 +195,52 @@ class EmbeddedSampler:
         return arrivals
 
     def _admit(self, arrivals: list[_Row]) -> None:
-        first = len(self._rows)
-        self._rows += arrivals
-        self._store.reserve(len(self._rows), max(row.length for row in self._rows))
-        owners: dict[tuple[str, tuple[int, ...]], int] = {}
-        for slot, row in enumerate(self._rows):
-            owners.setdefault((row.policy, row.prompt), slot)
-        fresh = [slot for slot in owners.values() if slot >= first]
-        for policy in dict.fromkeys(self._rows[slot].policy for slot in fresh):
-            self._prefill(policy, [slot for slot in fresh if self._rows[slot].policy == policy])
-        for slot, row in enumerate(arrivals, first):
-            owner = owners[row.policy, row.prompt]
-            if owner != slot:
-                self._store.copy(owner, slot, row.length)
-                row.first_logits = self._rows[owner].first_logits
-        self._advance(arrivals, torch.stack([row.first_logits for row in arrivals]))
+        alike: dict[tuple[str, tuple[int, ...]], list[_Row]] = {}
+        for row in arrivals:
+            alike.setdefault((row.policy, row.prompt), []).append(row)
+        first = len(self._branches)
+        newcomers = [_Branch(rows) for rows in alike.values()]
+        self._branches += newcomers
+        self._reserve()
+        for policy in dict.fromkeys(row.policy for row in arrivals):
+            self._prefill(policy, first)
+        self._advance(newcomers, torch.stack([branch.first_logits for branch in newcomers]))
 
-    def _prefill(self, policy: str, slots: list[int]) -> None:
+    def _prefill(self, policy: str, first: int) -> None:
+        """Fill the policy's slots from `first` on."""
+        prompts = {slot: b.lead.prompt for slot, b in enumerate(self._branches) if b.lead.policy == policy}
+        cached = {slot: prompt for slot, prompt in prompts.items() if slot < first}
+        needed = []
+        for fill in plan_fills(cached, {slot: prompt for slot, prompt in prompts.items() if slot >= first}):
+            if fill.shared < fill.length:
+                needed.append(fill)
+            else:
+                self._store.copy(fill.donor, fill.slot, fill.length)
+                self._branches[fill.slot].first_logits = self._branches[fill.donor].first_logits
+
         self._lora.select([policy])
-        while slots:
+        while needed:
             ids: list[int] = []
-            prompts, ends = [], []
-            while slots and len(ids) < _PREFILL_TOKENS:
-                prompt = self._rows[slots[0]].prompt
-                prompts.append((slots.pop(0), len(prompt)))
-                ids += prompt
+            fills, ends = [], []
+            while needed and len(ids) < _PREFILL_TOKENS:
+                fills.append(needed.pop(0))
+                ids += prompts[fills[-1].slot][fills[-1].shared :]
                 ends.append(len(ids) - 1)
-            logits = self._forward([ids], self._store.begin_prefill(prompts), torch.tensor(ends))[0]
-            for (slot, _), first_logits in zip(prompts, logits, strict=True):
-                self._rows[slot].first_logits = first_logits
+            logits = self._forward([ids], self._store.begin_prefill(fills), torch.tensor(ends))[0]
+            for fill, first_logits in zip(fills, logits, strict=True):
+                self._branches[fill.slot].first_logits = first_logits
 
     def _decode(self) -> None:
+        self._reserve()
+        leads = [branch.lead for branch in self._branches]
+        self._lora.select([row.policy for row in leads])
+        positions = self._store.begin_decode([row.length - 1 for row in leads])
+        self._advance(list(self._branches), self._forward([row.ids[-1:] for row in leads], positions, 1)[:, 0])
+
+    def _reserve(self) -> None:
+        """A slot for each row, since the next token may part them all."""
         rows = self._rows
         self._store.reserve(len(rows), max(row.length for row in rows))
-        self._lora.select([row.policy for row in rows])
-        positions = self._store.begin_decode([row.length - 1 for row in rows])
-        self._advance(list(rows), self._forward([row.ids[-1:] for row in rows], positions, 1)[:, 0])
 
     def _forward(self, ids: list[list[int]], positions: torch.Tensor, keep: int | torch.Tensor) -> torch.Tensor:
         output = self.model(
@@ -221,26 +253,42 @@ class EmbeddedSampler:
         # Some models have more output rows than tokens. As in verl's vLLM server, those are never sampled.
         return output.logits[..., : self._vocabulary]
 
-    def _advance(self, rows: list[_Row], logits: torch.Tensor) -> None:
-        """Give each row its next token, and let the finished ones go."""
-        alike: dict[Sampling, list[int]] = {}
-        for index, row in enumerate(rows):
-            alike.setdefault(row.sampling, []).append(index)
-        for sampling, indexes in alike.items():
-            uniforms = [rows[index].rng.random() for index in indexes]
-            chosen = choose(logits if len(alike) == 1 else logits[indexes], sampling, uniforms)
-            for index, token, logprob in zip(indexes, *chosen, strict=True):
-                rows[index].ids.append(token)
-                rows[index].logprobs.append(logprob)
-        for row in reversed(rows):
+    def _advance(self, branches: list[_Branch], logits: torch.Tensor) -> None:
+        """Give each row of these branches its next token. Finished rows leave, and those that differ now part."""
+        alike: dict[Sampling, list[tuple[int, _Row]]] = {}
+        for index, branch in enumerate(branches):
+            for row in branch.rows:
+                alike.setdefault(row.sampling, []).append((index, row))
+        for sampling, members in alike.items():
+            indexes = [index for index, _ in members]
+            own = logits if indexes == list(range(len(logits))) else logits[indexes]
+            tokens, logprobs = choose(own, sampling, [row.rng.random() for _, row in members])
+            for (_, row), token, logprob in zip(members, tokens, logprobs, strict=True):
+                row.ids.append(token)
+                row.logprobs.append(logprob)
+        for branch in reversed(branches):
+            self._regroup(branch)
+
+    def _regroup(self, branch: _Branch) -> None:
+        by_token: dict[int, list[_Row]] = {}
+        for row in branch.rows:
             stopped = self._stopped(row)
             if stopped or len(row.ids) >= row.sampling.max_tokens:
-                slot = self._rows.index(row)
-                last = self._rows.pop()
-                if last is not row:
-                    self._store.copy(len(self._rows), slot, last.length)
-                    self._rows[slot] = last
                 row.result.set_result(Completion(row.ids, row.logprobs, truncated=not stopped))
+            else:
+                by_token.setdefault(row.ids[-1], []).append(row)
+
+        slot = self._branches.index(branch)
+        if not by_token:
+            last = self._branches.pop()
+            if last is not branch:
+                self._store.copy(len(self._branches), slot, last.lead.length)
+                self._branches[slot] = last
+            return
+        branch.rows, *parted = by_token.values()
+        for rows in parted:
+            self._store.copy(slot, len(self._branches), branch.lead.length)
+            self._branches.append(_Branch(rows, branch.first_logits))
 
     def _stopped(self, row: _Row) -> bool:
         if row.ids[-1] in self._ends:

@@ -10,7 +10,6 @@ import ray
 from omegaconf import OmegaConf
 from verl.trainer.ppo.v1 import register_trainer
 
-from verl_arena.plugins.episodes import EpisodeManager
 from verl_arena.plugins.trainer import ArenaTrainer
 from verl_arena.storage.run_folder import RunFolder
 
@@ -36,15 +35,4 @@ class Relay(ArenaTrainer):
         (self.run.path / "layout.json").write_text(json.dumps(found))
         super().fit(manager)
         for folder in filter(None, os.environ["RELAY"].split(os.pathsep)):
-            self.take_up(RunFolder(folder))
-            super().fit(EpisodeManager.create(self.get_llm_client(), self.get_reward_handles()))
-
-    def take_up(self, run):
-        # The live policy cannot be replaced, so another takes its place first.
-        self.actor_rollout_wg.add_policy("spare", self.actor_rollout_wg.gather_policy()[0])
-        self.actor_rollout_wg.select_policy("spare")
-        for worker in self.get_reward_handles():
-            ray.kill(worker)
-        self.checkpoint_manager.sleep_replicas()
-        super().__init__(OmegaConf.load(run.config))
-        self._init_dataloader()
+            super().fit(self.take_up(OmegaConf.load(RunFolder(folder).config)))

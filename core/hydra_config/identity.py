@@ -1,0 +1,102 @@
+"""What makes two runs the same experiment: their configs, but for the keys that only say where and how they run."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+SEED_KEYS = ("arena.seed", "data.seed", "actor_rollout_ref.rollout.seed")
+
+_SECTIONS = ("arena", "data", "algorithm", "reward", "actor_rollout_ref", "critic")
+_CIRCUMSTANCES = (
+    "arena.arm",
+    "arena.console",
+    "arena.files*",
+    "arena.fork_workers",
+    "arena.max_idle_steps",
+    "arena.resource_timeout",
+    "arena.resume_on_other_base",
+    "arena.token_budget",
+    "actor_rollout_ref.ref.*",
+    "reward.reward_model.*",
+    "*.profiler.*",
+    "*.trace.*",
+    "*.prometheus.*",
+    "*.engine_kwargs.*",
+    "*.fsdp_config.*",
+    "critic.fsdp.*",
+    "*.attn_implementation",
+    "*.use_remove_padding",
+    "*_per_gpu",
+    "*.n_gpus_per_node",
+    "*.gpu_memory_utilization",
+    "*.num_workers",
+    # Each of these follows another key.
+    "*.rollout_n",
+    "*.prompt_length",
+    "*.response_length",
+    "*.max_model_len",
+    "*.total_training_steps",
+)
+_SHIPPED = re.compile(r".*/inputs/\d+(/.*)?")
+"""On a cluster, a user's files are named by their copies."""
+
+
+def leaves(config: DictConfig, sections: tuple[str, ...]) -> dict[str, Any]:
+    """The resolved values in these sections, by dotted key."""
+    found: dict[str, Any] = {}
+
+    def walk(key: str, value: Any) -> None:
+        if isinstance(value, Mapping) and value:
+            for name, inner in value.items():
+                walk(f"{key}.{name}", inner)
+        else:
+            found[key] = value
+
+    for section in sections:
+        walk(section, OmegaConf.to_container(config[section], resolve=True))
+    return found
+
+
+def experiment_of(config: DictConfig) -> dict[str, Any]:
+    """The keys that bear on a run's results, other than its length."""
+    ignored = _CIRCUMSTANCES if config.critic.enable else (*_CIRCUMSTANCES, "critic.*")
+    folder = config.trainer.default_local_dir
+    return {
+        key: value.replace(folder, "RUN") if isinstance(value, str) and value.startswith(folder + "/") else value
+        for key, value in leaves(config, _SECTIONS).items()
+        if not any(fnmatchcase(key, pattern) for pattern in ignored)
+    }
+
+
+def changes(saved: DictConfig, now: DictConfig) -> list[str]:
+    """A phrase for each such key that a completed config has changed from a saved one."""
+    before, after = experiment_of(saved), experiment_of(now)
+    moved_base = now.arena.resume_on_other_base
+    phrases = []
+    for key in dict.fromkeys([*before, *after]):
+        old, new = before.get(key), after.get(key)
+        # A later verl may have other keys.
+        only_one_has_it = (key in before) != (key in after) and not key.startswith("arena.")
+        is_excused = only_one_has_it or _is_shipped(old) or (moved_base and key.endswith("model.path"))
+        if old != new and not is_excused:
+            phrases.append(f"{key} was {_shown(old)} and is now {_shown(new)}")
+    return phrases
+
+
+def without_copy_folders(value: Any) -> Any:
+    """A shipped file's path from its copy's folder on, so that two runs' copies compare equal."""
+    if isinstance(value, list):
+        return [without_copy_folders(item) for item in value]
+    return _SHIPPED.sub(r"inputs\1", value) if isinstance(value, str) else value
+
+
+def _is_shipped(value: Any) -> bool:
+    return without_copy_folders(value) != value
+
+
+def _shown(value: Any) -> str:
+    text = "null" if value is None else repr(value)
+    return text if len(text) <= 80 else f"{text[:35]} ... {text[-40:]}"

@@ -1,0 +1,187 @@
+"""Arms compared over seeds."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any
+
+from verl_arena.errors import ArenaError
+from verl_arena.results.intervals import Estimate, Range, detectable_gap, limits_of, mean_of
+from verl_arena.results.metrics import tokens_spent
+from verl_arena.utils.validation import suggest
+
+Rows = Sequence[Mapping[str, Any]]
+
+_UNEQUAL_TOKENS = 1.1
+"""Arms that spent more than this times another's tokens are remarked on."""
+
+
+@dataclass(frozen=True)
+class Arm:
+    name: str
+    rows: Mapping[int, Rows]
+    """Each seed's `metrics.jsonl`."""
+    budget: int | None = None
+
+    def scores(self, metric: str) -> dict[int, float]:
+        """Each seed's last."""
+        return {seed: _measured(rows, metric)[-1][metric] for seed, rows in self.rows.items()}
+
+    def starts(self, metric: str) -> dict[int, float]:
+        """Before training, for the seeds that measured it."""
+        firsts = {seed: _measured(rows, metric)[0] for seed, rows in self.rows.items()}
+        return {seed: row[metric] for seed, row in firsts.items() if row["step"] == 0}
+
+    @property
+    def tokens(self) -> float:
+        """The mean over its runs."""
+        return fmean(tokens_spent(rows) for rows in self.rows.values())
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first minus the second, paired by seed."""
+
+    first: str
+    second: str
+    seeds: list[int]
+    estimate: Estimate
+    detectable: float | None
+    """None when there are too few seeds, or they agree exactly, so that the noise is unknown."""
+
+    @property
+    def verdict(self) -> str:
+        if len(self.seeds) < 2:
+            return "one seed"
+        if self.detectable is None:
+            return "the same in every seed"
+        if self.estimate.within_noise:
+            return "within noise"
+        return "higher" if self.estimate.mean > 0 else "lower"
+
+    def to_json(self) -> dict[str, Any]:
+        interval = asdict(self.estimate)
+        if self.detectable is None:
+            interval |= {"low": None, "high": None}
+        about = {"first": self.first, "second": self.second, "seeds": self.seeds}
+        return about | interval | {"detectable": self.detectable, "verdict": self.verdict}
+
+
+@dataclass(frozen=True)
+class Point:
+    step: float
+    tokens: float
+    estimate: Estimate
+
+
+class Comparison:
+    def __init__(self, arms: Sequence[Arm], metric: str, claim: str = "", notes: Sequence[str] = ()) -> None:
+        if not arms:
+            raise ArenaError(" ".join(["There is no finished run to compare.", *notes]))
+        _require_metric(arms, metric)
+        self.arms = arms
+        self.metric = metric
+        self.claim = claim
+        self.limits = _limits(arms, metric)
+        self.notes = [*notes, *_cautions(arms, metric)]
+
+    def mean(self, arm: Arm) -> Estimate:
+        return mean_of(list(arm.scores(self.metric).values()), self.limits)
+
+    def differences(self) -> list[Difference]:
+        """Each arm against each one before it."""
+        pairs = itertools.combinations(self.arms, 2)
+        found = [self._paired(b.name, a.name, b.scores(self.metric), a.scores(self.metric)) for a, b in pairs]
+        return [difference for difference in found if difference]
+
+    def gains(self) -> list[Difference]:
+        """Each arm against its own start."""
+        metric = self.metric
+        found = [self._paired(arm.name, "its start", arm.scores(metric), arm.starts(metric)) for arm in self.arms]
+        return [gain for gain in found if gain]
+
+    def curve(self, arm: Arm, metric: str) -> list[Point]:
+        """At the steps that all of its seeds measured, and at their ends, which a budget may put at different steps."""
+        by_step = defaultdict(list)
+        ends = []
+        for rows in arm.rows.values():
+            spent = itertools.accumulate(tokens_spent([row]) for row in rows)
+            points = [(row["step"], total, row.get(metric)) for row, total in zip(rows, spent, strict=True)]
+            measured = [point for point in points if point[2] is not None]
+            for point in measured[:-1]:
+                by_step[point[0]].append(point)
+            ends += measured[-1:]
+
+        limits = _limits(self.arms, metric)
+        curve = []
+        for together in (*by_step.values(), ends):
+            if len(together) == len(arm.rows):
+                steps, tokens, values = zip(*together, strict=True)
+                curve.append(Point(fmean(steps), fmean(tokens), mean_of(values, limits)))
+        return curve
+
+    def to_json(self) -> dict[str, Any]:
+        arms, metric = self.arms, self.metric
+        return {
+            "claim": self.claim,
+            "metric": metric,
+            "arms": {arm.name: list(arm.scores(metric).values()) for arm in arms},
+            "seeds": {arm.name: list(arm.rows) for arm in arms},
+            "tokens": {arm.name: [tokens_spent(rows) for rows in arm.rows.values()] for arm in arms},
+            "means": {arm.name: self._mean_json(arm) for arm in arms},
+            "differences": [difference.to_json() for difference in self.differences()],
+            "gains": [gain.to_json() for gain in self.gains()],
+            "notes": self.notes,
+        }
+
+    def _mean_json(self, arm: Arm) -> dict[str, Any]:
+        unknown = {"low": None, "high": None} if len(arm.rows) < 2 else {}
+        return asdict(self.mean(arm)) | unknown
+
+    def _paired(self, first: str, second: str, ours: dict[int, float], theirs: dict[int, float]) -> Difference | None:
+        seeds = [seed for seed in ours if seed in theirs]
+        if not seeds:
+            return None
+        gaps = [ours[seed] - theirs[seed] for seed in seeds]
+        width = self.limits[1] - self.limits[0]
+        varies = max(gaps) - min(gaps) > 1e-12
+        return Difference(
+            first, second, seeds, mean_of(gaps, (-width, width)), detectable_gap(gaps) if varies else None
+        )
+
+
+def _measured(rows: Rows, metric: str) -> Rows:
+    return [row for row in rows if row.get(metric) is not None]
+
+
+def _limits(arms: Sequence[Arm], metric: str) -> Range:
+    return limits_of(row[metric] for arm in arms for rows in arm.rows.values() for row in _measured(rows, metric))
+
+
+def _require_metric(arms: Sequence[Arm], metric: str) -> None:
+    for arm in arms:
+        for seed, rows in arm.rows.items():
+            if not _measured(rows, metric):
+                logged = {key for row in rows for key in row}
+                raise ArenaError(f"Seed {seed} of {arm.name} never logged {metric}.{suggest(metric, logged)}")
+
+
+def _cautions(arms: Sequence[Arm], metric: str) -> list[str]:
+    cautions = []
+    for arm in arms:
+        if any(_measured(rows, metric)[-1] is not rows[-1] for rows in arm.rows.values()):
+            cautions.append(f"{arm.name} did not log {metric} at its last step, so an earlier value stands in.")
+        if arm.budget and any(tokens_spent(rows) < arm.budget for rows in arm.rows.values()):
+            cautions.append(f"{arm.name} ran out of steps before tokens. Raise trainer.total_training_steps.")
+    for first, second in itertools.combinations(arms, 2):
+        if not first.rows.keys() & second.rows.keys():
+            cautions.append(f"{first.name} and {second.name} share no seed, so they cannot be paired.")
+    least = min(arms, key=lambda arm: arm.tokens)
+    most = max(arms, key=lambda arm: arm.tokens)
+    if least.tokens and most.tokens > _UNEQUAL_TOKENS * least.tokens:
+        cautions.append(f"{most.name} spent {most.tokens / least.tokens:.1f} times the tokens of {least.name}.")
+    if len(arms) > 2:
+        cautions.append("Each interval stands alone: among many differences, one in twenty leaves out 0 by chance.")
+    return cautions
