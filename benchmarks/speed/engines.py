@@ -4,6 +4,7 @@ Both run in vLLM's environment, so that they have the same torch.
 """
 
 import asyncio
+import os
 import random
 import sys
 import tempfile
@@ -46,6 +47,8 @@ def embedded(adapters: dict[str, Path]) -> Engine:
 
 
 def vllm(adapters: dict[str, Path]) -> Engine:
+    # By default vLLM keeps a core back for its scheduler, which on two cores is half of them.
+    os.environ |= {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
     from vllm import LLM, SamplingParams
     from vllm.lora.request import LoRARequest
 
