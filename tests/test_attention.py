@@ -98,7 +98,7 @@ def test_verl_picks_our_critic_which_loads_without_flash_attn(device, vendor, ti
     from verl.workers.config import FSDPEngineConfig, HFModelConfig
     from verl.workers.engine import EngineRegistry
 
-    import verl_arena.plugins.worker  # noqa: F401
+    import verl_arena.plugins.workers.policy  # noqa: F401
 
     monkeypatch.setenv("VERL_ENGINE_DEVICE", device)
     monkeypatch.setenv("VERL_ENGINE_VENDOR", vendor)

@@ -101,4 +101,4 @@ def test_help_is_printed(verb, capsys):
         main([*verb.split(), "--help"])
     printed = " ".join(capsys.readouterr().out.split())
     assert ended.value.code == 0 and printed.startswith(f"usage: verl-arena {verb}") and "%%" not in printed
-    assert ("a 95% interval" in printed) == (verb in ("", "eval"))
+    assert ("a 95% interval" in printed) == (verb in ("", "eval", "compare"))

@@ -61,7 +61,7 @@ def _serve(listener: socket.socket, lifeline: int) -> socket.socket | None:
     # A collection writes to every object that it looks at, which would give each fork its own copy of their pages.
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while lifeline not in select.select([listener, lifeline], [], [])[0]:
+    while lifeline not in select.select([listener.fileno(), lifeline], [], [])[0]:
         connection, _ = listener.accept()
         if _is_ours(connection) and os.fork() == 0:
             listener.close()

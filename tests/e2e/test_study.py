@@ -13,7 +13,7 @@ import yaml
 
 from tests.e2e.runs import ROOT, TOY, end_tree, finish, small_agon, start, steps, tensors, write_problems
 
-pytestmark = pytest.mark.e2e
+pytestmark = [pytest.mark.e2e, pytest.mark.study]
 
 FAILING = """\
 async def credit(play):
