@@ -21,3 +21,12 @@ def test_logits_on_the_tree_equal_each_sequences_own(tiny):
 def test_passes_keep_sharers_together_within_the_size():
     assert passes(SEQUENCES, 6) == [[0, 3, 4, 2], [5, 1]]
     assert passes(SEQUENCES, 1) == [[0], [3], [4], [2], [5], [1]]
+
+
+def test_a_large_tree_ends_where_little_is_shared():
+    def groups(prompt_length):
+        prompts = ([0] * 20 + [problem] * prompt_length for problem in (1, 2))
+        return [prompt + [answer] * 48 for prompt in prompts for answer in range(3, 11)]
+
+    for prompt_length in (50, 1000):
+        assert passes(groups(prompt_length), 10_000) == [list(range(8)), list(range(8, 16))]

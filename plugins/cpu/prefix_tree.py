@@ -6,6 +6,11 @@ from dataclasses import dataclass
 
 import torch
 
+_FULL_SPEED_NODES = 256
+"""Fewer rows than this leave the matrix products short of their speed."""
+_PAIRS_A_NODE = 4096
+"""Roughly the pairs of nodes whose attention costs as much as passing over one node again."""
+
 
 @dataclass(frozen=True)
 class PrefixTree:
@@ -47,8 +52,11 @@ def passes(sequences: Sequence[list[int]], max_nodes: int) -> list[list[int]]:
     size = 0
     for index in sorted(range(len(sequences)), key=sequences.__getitem__):
         sequence = sequences[index]
-        size += len(sequence) - (_shared(sequences[runs[-1][-1]], sequence) if runs else 0)
-        if not runs or size > max_nodes:
+        shared = _shared(sequences[runs[-1][-1]], sequence) if runs else 0
+        # Attention costs the square of a tree's size, so a large tree only takes on a sequence that shares much.
+        cheaper_apart = size >= _FULL_SPEED_NODES and size**2 > _PAIRS_A_NODE * shared
+        size += len(sequence) - shared
+        if not runs or cheaper_apart or size > max_nodes:
             runs.append([])
             size = len(sequence)
         runs[-1].append(index)
