@@ -5,11 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import torch
+import yaml
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).parents[2]
@@ -31,6 +33,22 @@ def launch(folder, *overrides, env=None, configs=TOY):
         # A shell's background job inherits an order to ignore Ctrl-C.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
+
+
+def launch_study(folder, overrides, arms, seeds=(1, 2), **more):
+    """Write `mine.yaml` and start its study, in `folder/runs/mine`."""
+    study = {"claim": "Nothing differs.", "seeds": list(seeds), "overrides": overrides, "arms": arms, **more}
+    (folder / "mine.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+    command = [ROOT / "scripts/local-only", Path(sys.executable).with_name("verl-arena"), "study", "mine.yaml"]
+    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def wait_for(path, process):
+    deadline = time.monotonic() + 600
+    while not path.exists():
+        assert process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def start(folder, *overrides, check=True, **options):

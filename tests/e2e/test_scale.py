@@ -1,7 +1,9 @@
-"""PPO on a cluster of two Ray nodes, and a long run beside another on the same machine."""
+"""PPO and a study on a cluster of two Ray nodes, and a long run beside another on the same machine."""
 
+import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,7 +12,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from tests.e2e.runs import ROOT, TOY, end_tree, finish, launch, small_agon, start, steps
+from tests.e2e.runs import ROOT, TOY, end_tree, finish, launch, launch_study, small_agon, start, steps, wait_for
 
 pytestmark = [pytest.mark.e2e, pytest.mark.faults]
 PPO = ["hardware=cpu", "algorithm.adv_estimator=gae", "critic.optim.lr=1e-3", "trainer.val_before_train=false"]
@@ -31,6 +33,12 @@ def two_nodes(hidden):
             end_tree(nodes)
 
 
+def joining(address, store):
+    # torch's own meeting place would listen on every interface.
+    meeting = f"+ray_kwargs.ray_init.runtime_env.env_vars.DIST_INIT_METHOD=file://{store}"
+    return [f"+ray_kwargs.ray_init.address={address}", "trainer.nnodes=2", meeting]
+
+
 @pytest.fixture(scope="module")
 def runs(tiny, problems, tmp_path_factory):
     """Two steps on the cluster. Then a third on two local ranks, while a run of 200 steps has a Ray of its own."""
@@ -38,10 +46,7 @@ def runs(tiny, problems, tmp_path_factory):
     own = [shutil.copy(path, home) for path in (problems, TOY / "toy.py")]
     options = [*small_agon(tiny, own[0]), *PPO, f"reward.custom_reward_function.path={own[1]}"]
     with two_nodes(home) as address:
-        cluster = [f"+ray_kwargs.ray_init.address={address}", "trainer.nnodes=2"]
-        # torch's own meeting place would listen on every interface.
-        cluster.append(f"+ray_kwargs.ray_init.runtime_env.env_vars.DIST_INIT_METHOD=file://{ppo}/store")
-        start(ppo, *options, *cluster, "trainer.total_training_steps=2")
+        start(ppo, *options, *joining(address, ppo / "store"), "trainer.total_training_steps=2")
     gauged = [f"+arena.recipe.path={TOY / 'gauge.py'}", "arena.recipe.name=Gauged", "data.max_response_length=4"]
     gauged += ["hardware=cpu", "trainer.total_training_steps=200", "trainer.save_freq=50", "arena.max_idle_steps=200"]
     beside = launch(long, *small_agon(tiny, problems), *gauged, "actor_rollout_ref.actor.optim.lr=1e-4")
@@ -65,3 +70,28 @@ def test_ppo_trains_two_policies_and_one_critic_on_two_nodes_and_resumes(runs):
 def test_memory_is_flat_over_200_steps(runs):
     sizes = [row["memory_mb"] for row in steps(runs[1]) if "memory_mb" in row]
     assert len(sizes) == 8 and sizes[-1] < 1.02 * sizes[3]
+
+
+def test_a_study_on_two_nodes_saves_at_sigterm_and_goes_on(tiny, problems, tmp_path_factory):
+    folder, home = (tmp_path_factory.mktemp(name) for name in ("study", "home"))
+    own = [shutil.copy(path, home) for path in (problems, TOY / "toy.py")]
+    _, *options = [*small_agon(tiny, own[0]), "hardware=cpu", f"reward.custom_reward_function.path={own[1]}"]
+    options += ["trainer.total_training_steps=6", "trainer.save_freq=50"]
+    arms = {"agon": {"recipe": "agon"}}
+    first_run = folder / "runs/mine/arms/agon/seed-1"
+
+    with two_nodes(home) as address:
+
+        def launched(store):
+            return launch_study(folder, [*options, *joining(address, folder / store)], arms)
+
+        first = launched("first")
+        wait_for(first_run / "episodes/train_000001.jsonl", first)
+        first.send_signal(signal.SIGTERM)
+        stopped = finish(first, folder, check=False)
+        assert stopped.returncode == 143 and "stopped by SIGTERM" in stopped.stdout, stopped
+        assert len(list(first_run.glob("global_step_*"))) == 1
+        finish(launched("second"), folder)
+
+    assert json.loads((folder / "runs/mine/comparison.json").read_text())["seeds"] == {"agon": [1, 2]}
+    assert [row["step"] for row in steps(first_run)] == [1, 2, 3, 4, 5, 6]

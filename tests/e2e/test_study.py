@@ -2,16 +2,22 @@
 
 import json
 import signal
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
 import torch
-import yaml
 
-from tests.e2e.runs import ROOT, TOY, end_tree, finish, small_agon, start, steps, tensors, write_problems
+from tests.e2e.runs import (
+    TOY,
+    end_tree,
+    finish,
+    launch_study,
+    small_agon,
+    start,
+    steps,
+    tensors,
+    wait_for,
+    write_problems,
+)
 
 pytestmark = [pytest.mark.e2e, pytest.mark.study]
 
@@ -38,27 +44,16 @@ def common(tiny, folder):
     return [*overrides, "hardware=cpu", "trainer.total_training_steps=9"]
 
 
-def launch_study(folder):
-    command = [ROOT / "scripts/local-only", Path(sys.executable).with_name("verl-arena"), "study", "mine.yaml"]
-    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-
-
 @pytest.fixture(scope="module")
 def study(folder, common):
     """Killed in its second run and started again. Its third arm fails."""
     broken = {"recipe": "agon", "overrides": ["arena.credit={path:failing.py,name:credit}"]}
     arms = {"agon": ARMS["agon"], "one": ARMS["one"], "broken": broken}
-    written = {"claim": "Nothing differs.", "seeds": [1, 2], "tokens": 600, "overrides": common, "arms": arms}
-    (folder / "mine.yaml").write_text(yaml.safe_dump(written, sort_keys=False))
-
-    first = launch_study(folder)
-    deadline = time.monotonic() + 600
-    while not (folder / "runs/mine/arms/one/seed-1/global_step_1").exists():
-        assert first.poll() is None and time.monotonic() < deadline, first.communicate()
-        time.sleep(0.02)
+    first = launch_study(folder, common, arms, tokens=600)
+    wait_for(folder / "runs/mine/arms/one/seed-1/global_step_1", first)
     first.send_signal(signal.SIGSTOP)
     end_tree(first)
-    return folder / "runs/mine", finish(launch_study(folder), folder, check=False)
+    return folder / "runs/mine", finish(launch_study(folder, common, arms, tokens=600), folder, check=False)
 
 
 def test_a_killed_study_goes_on_and_a_failing_arm_loses_no_other(study):
@@ -102,3 +97,8 @@ def test_hydras_multirun_is_a_study(common, tmp_path):
     assert "4 of 4 to train, in 1 start of verl" in done.stdout
     assert "agon_margin minus agon" in done.stdout
     assert len(list(tmp_path.glob("run/arms/*/seed-*/global_step_1"))) == 4
+
+
+def test_a_sweep_over_recipes_says_what_it_lacks(tmp_path):
+    done = start(tmp_path, "-m", "+recipe=agon,grpo", check=False)
+    assert done.returncode == 1 and "add +arena=base" in done.stderr and "Traceback" not in done.stderr

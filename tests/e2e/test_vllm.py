@@ -16,11 +16,15 @@ from tests.e2e.runs import (
     ROOT,
     check_sampler_probes,
     end_tree,
+    finish,
+    launch_study,
     peft_logprobs,
     probed,
+    relative_difference,
     small_agon,
     start,
     steps,
+    tensors,
     write_problems,
 )
 from verl_arena.tools.main import main
@@ -51,6 +55,17 @@ def test_each_request_gets_its_policy_its_seed_and_its_stop_string(run, tiny):
     assert report["again"]["ids"] == report["whole"]["ids"]
     assert report["stopped"]["ids"] == report["whole"]["ids"][: len(report["stopped"]["ids"])]
     assert report["woken"]["ids"] == report["3"]["a"]["ids"]
+
+
+def test_a_studys_later_run_samples_with_its_own_adapters(run, tiny, tmp_path):
+    """It takes over the names of the first run's, and would otherwise meet those in vLLM's caches."""
+    _, *options = small_agon(tiny, run.parent / "problems.jsonl")
+    options += ["hardware=cpu", "actor_rollout_ref.rollout.name=vllm", "trainer.total_training_steps=3"]
+    finish(launch_study(tmp_path, options, {"agon": {"recipe": "agon"}}, seeds=(7, 42)), tmp_path)
+    later = tmp_path / "runs/mine/arms/agon/seed-42"
+    for policy in "ab":
+        assert max(row[f"policy/{policy}/logprob_gap"] for row in steps(later)) < 1e-3
+        assert relative_difference(tensors(run, 3, policy), tensors(later, 3, policy), "lora_B.weight") < 1e-3
 
 
 @pytest.fixture(scope="module")
