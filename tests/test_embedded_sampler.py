@@ -181,6 +181,14 @@ def test_tokens_are_drawn_with_the_probability_that_is_reported(options, shares)
     assert dict(zip(tokens, torch.tensor(logprobs).exp().tolist(), strict=True)) == pytest.approx(shares, abs=1e-5)
 
 
+def test_draws_span_a_large_vocabulary_and_never_meet_an_impossible_token():
+    possible = [3, 127, 128, 700, 998]
+    logits = torch.full((12, 1000), -torch.inf)
+    logits[:, possible] = 0
+    uniforms = [0.0, *((n + 0.5) / 10 for n in range(10)), 1 - 2**-53]
+    assert choose(logits, Sampling(1), uniforms)[0] == [3, *sorted(possible * 2), 998]
+
+
 def test_a_wide_nucleus_is_not_cut_short():
     assert choose(torch.zeros(1, 1000), Sampling(1, top_p=0.8995), [0.5])[1][0] == pytest.approx(-6.8024, abs=1e-3)
 

@@ -10,9 +10,12 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import torch
+
 from benchmarks.speed import bookkeeping, sampling, starts, work
 from benchmarks.testbed import CONFIGS
 from verl_arena.results.console import table
+from verl_arena.samplers.embedded.packed import native_precision
 
 RUN = Path("build/bench")
 MIB = 2**20
@@ -80,6 +83,9 @@ def samplers(vllm_python: str) -> Iterator[Measure]:
     yield Measure("sampler against the matmul peak", arithmetic / 1e9, sampling.matmul_peak() / 1e9, "GFLOP/s")
     rates = [_result_of(vllm_python, "benchmarks.speed.engines", engine) for engine in ("embedded", "vllm")]
     yield Measure("sampler against vLLM, 2 adapters", rates[0], rates[1], "tokens/s", at_least=1.5)
+    if native_precision("cpu") == torch.bfloat16:
+        halved = _result_of(vllm_python, "benchmarks.speed.engines", "bf16")
+        yield Measure("sampler in bf16 against fp32", halved, rates[0], "tokens/s")
 
 
 def own_time() -> Iterator[Measure]:

@@ -1,6 +1,6 @@
-"""Print the tokens a second of one engine that serves two adapters in fp32: `embedded` or `vllm`.
+"""Print the tokens a second of one engine that serves two adapters: `embedded` or `vllm` in fp32, or `bf16`.
 
-Both run in vLLM's environment, so that they have the same torch.
+The last is the embedded sampler too. All run in vLLM's environment, so that they have the same torch.
 """
 
 import asyncio
@@ -29,10 +29,10 @@ Engine = Callable[[list[Request], int], int]
 """Answers the requests from a first seed on, and returns how many tokens that took."""
 
 
-def embedded(adapters: dict[str, Path]) -> Engine:
+def embedded(adapters: dict[str, Path], dtype: str = "float32") -> Engine:
     from verl_arena.samplers.embedded import EmbeddedSampler
 
-    sampler = EmbeddedSampler(ModelSettings(work.MODEL))
+    sampler = EmbeddedSampler(ModelSettings(work.MODEL), dtype=dtype)
     for name, folder in adapters.items():
         sampler.load_adapter(name, Adapter.load(folder))
 
@@ -80,6 +80,13 @@ def vllm(adapters: dict[str, Path]) -> Engine:
     return answer
 
 
+ENGINES: dict[str, Callable[[dict[str, Path]], Engine]] = {
+    "embedded": embedded,
+    "bf16": lambda adapters: embedded(adapters, "bfloat16"),
+    "vllm": vllm,
+}
+
+
 def _save_adapters(folder: Path) -> dict[str, Path]:
     lora = LoraConfig(r=work.RANK, lora_alpha=2 * work.RANK, target_modules="all-linear")
     model = get_peft_model(AutoModelForCausalLM.from_pretrained(work.MODEL), lora)
@@ -99,7 +106,7 @@ def main(name: str) -> None:
         for _ in range(work.SAMPLES)
     ]
     with tempfile.TemporaryDirectory() as folder:
-        engine = {"embedded": embedded, "vllm": vllm}[name](in_passing_thread(lambda: _save_adapters(Path(folder))))
+        engine = ENGINES[name](in_passing_thread(lambda: _save_adapters(Path(folder))))
         engine([(policy, prompt, 4) for policy, prompt, _ in requests], 0)
         rates = []
         for repeat in range(work.REPEATS):

@@ -1,7 +1,6 @@
 """A trainer that times its steps beside verl's own, and weighs extra policies. It writes `timings.json`."""
 
 import asyncio
-import ctypes
 import gc
 import json
 import time
@@ -22,6 +21,7 @@ from verl_arena.plugins.episodes import EpisodeManager, ServerSampler
 from verl_arena.plugins.trainer import ArenaTrainer
 from verl_arena.plugins.trainer.learner import VerlLearner
 from verl_arena.storage.checkpoint import PolicyState
+from verl_arena.utils.memory import release_freed_memory
 
 TRAINER_MODE = "bench"
 
@@ -100,7 +100,7 @@ class Bench(ArenaTrainer):
 
         def trim(*unused: Any) -> None:
             gc.collect()
-            ctypes.CDLL(None).malloc_trim(0)
+            release_freed_memory()
 
         servers = [replica.server_handle for replica in self.llm_server_manager.get_replicas()]
         ray.get([actor.__ray_call__.remote(trim) for actor in (*self.actor_rollout_wg.workers, *servers)])

@@ -11,6 +11,7 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp import FSDPEngineWithLMHead
 from verl.workers.engine.utils import postprocess_batch_func
 
+from verl_arena.plugins.cpu.linear import onednn_is_faster, use_onednn
 from verl_arena.plugins.cpu.prefix_tree import PrefixTree, passes
 from verl_arena.plugins.names import SHARE_PREFIXES
 
@@ -80,6 +81,12 @@ class CpuEngine(FSDPEngineWithLMHead):
             name: torch.nested.nested_tensor_from_jagged(zeros.index_copy(0, places, values.float()), offsets)
             for name, values in columns.items()
         }
+
+    def _build_lora_module(self, module: torch.nn.Module) -> torch.nn.Module:
+        module = super()._build_lora_module(module)
+        if onednn_is_faster():
+            use_onednn(module)
+        return module
 
     def _as_trees(self, data: TensorDict) -> bool:
         """A tree needs attention that follows a given mask and positions, in every layer."""

@@ -11,6 +11,7 @@ from verl.plugin.platform.platform_base import PlatformBase
 from verl.plugin.platform.platform_manager import PlatformRegistry
 
 from verl_arena.plugins.names import CPU_PLATFORM
+from verl_arena.utils.memory import release_freed_memory
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -23,8 +24,9 @@ def _zero(*args: Any, **kwargs: Any) -> int:
 
 # What verl asks of `torch.cuda`.
 _DEVICE = SimpleNamespace(
-    **dict.fromkeys(("empty_cache", "synchronize", "set_device", "reset_peak_memory_stats"), _nothing),
+    **dict.fromkeys(("synchronize", "set_device", "reset_peak_memory_stats"), _nothing),
     **dict.fromkeys(("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved"), _zero),
+    empty_cache=release_freed_memory,
     is_available=lambda: False,
     current_device=lambda: "cpu",
     get_device_name=lambda *args: "CPU",

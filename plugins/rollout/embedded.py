@@ -12,6 +12,7 @@ from verl_arena.models.settings import ModelSettings
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
 from verl_arena.sampling import Sampling
+from verl_arena.utils.memory import release_freed_memory
 
 
 class EmbeddedServer:
@@ -33,6 +34,8 @@ class EmbeddedServer:
         """The weights stay on the device. The cache is dropped whenever the batch is empty."""
         if self._sampler.model.device.type == "cuda":
             torch.cuda.empty_cache()
+        else:
+            release_freed_memory()
 
     async def wake_up(self, tags: list[str] | None = None) -> None:
         """Nothing was put away."""

@@ -1,5 +1,6 @@
 """Choosing the next token from logits."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,6 +10,9 @@ from verl_arena.sampling import Sampling
 
 # Sorting a whole vocabulary costs more than a small model's forward pass, and the nucleus is nearly always this small.
 _LIKELY_NUCLEUS = 256
+# A running sum in double precision over the whole vocabulary is slow too.
+_BLOCK = 128
+_BELOW_ONE = math.nextafter(1, 0)
 
 
 def choose(logits: torch.Tensor, sampling: Sampling, uniforms: Sequence[float]) -> tuple[list[int], list[float]]:
@@ -30,14 +34,28 @@ def choose(logits: torch.Tensor, sampling: Sampling, uniforms: Sequence[float]) 
     if sampling.top_p < 1:
         probs, order = _nucleus(probs, sampling.top_p)
         candidates = order if candidates is None else candidates.gather(-1, order)
-    cumulative = probs.cumsum(-1, dtype=torch.float64)
-    total = cumulative[:, -1:]
-    draws = torch.tensor(uniforms, dtype=torch.float64, device=probs.device)[:, None] * total
-    picks = torch.searchsorted(cumulative, draws, right=True)
-    if not total.isfinite().all():
-        raise FloatingPointError("the model's logits are not finite")
+    picks, total = _draw(probs, torch.tensor(uniforms, dtype=torch.float64, device=probs.device)[:, None])
     tokens = picks if candidates is None else candidates.gather(-1, picks)
     return tokens[:, 0].tolist(), (probs.gather(-1, picks) / total).log()[:, 0].tolist()
+
+
+def _draw(weights: torch.Tensor, uniforms: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The column in which each row's uniform falls, and the row's sum. It finds the block first, then the column."""
+    if missing := -weights.shape[1] % _BLOCK:
+        weights = torch.nn.functional.pad(weights, (0, missing))
+    blocks = weights.unflatten(1, (-1, _BLOCK))
+    edges = torch.nn.functional.pad(blocks.sum(-1).cumsum(-1, dtype=torch.float64), (1, 0))
+    total = edges[:, -1:]
+    if not total.isfinite().all():
+        raise FloatingPointError("the model's logits are not finite")
+    draws = uniforms * total
+    block = torch.searchsorted(edges, draws, right=True) - 1
+
+    start, end = edges.gather(-1, block), edges.gather(-1, block + 1)
+    share = ((draws - start) / (end - start)).clamp(max=_BELOW_ONE)
+    inside = blocks.take_along_dim(block[..., None], dim=1)[:, 0].cumsum(-1, dtype=torch.float64)
+    column = torch.searchsorted(inside, share * inside[:, -1:], right=True)
+    return block * _BLOCK + column, total
 
 
 def _nucleus(probs: torch.Tensor, top_p: float) -> tuple[torch.Tensor, torch.Tensor]:
