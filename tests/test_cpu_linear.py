@@ -3,6 +3,8 @@ import platform
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from verl_arena.plugins.cpu.linear import OneDnnLinear, use_onednn
 
@@ -38,3 +40,14 @@ def test_autocast_keeps_its_precision():
     use_onednn(layer)
     with torch.autocast("cpu", torch.bfloat16):
         assert layer(torch.randn(2, 256)).dtype == torch.bfloat16
+
+
+def test_peft_adapts_the_same_layers(tiny):
+    def adapted(prepare):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tiny, intermediate_size=4096))
+        prepare(model)
+        return get_peft_model(model, LoraConfig(target_modules="all-linear"))
+
+    ours, theirs = adapted(use_onednn), adapted(lambda model: None)
+    assert any(isinstance(layer, OneDnnLinear) for layer in ours.modules())
+    assert list(ours.state_dict()) == list(theirs.state_dict())

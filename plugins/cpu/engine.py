@@ -82,8 +82,8 @@ class CpuEngine(FSDPEngineWithLMHead):
             for name, values in columns.items()
         }
 
-    def _build_lora_module(self, module: torch.nn.Module) -> torch.nn.Module:
-        module = super()._build_lora_module(module)
+    def _build_module(self) -> torch.nn.Module:
+        module = super()._build_module()
         if onednn_is_faster():
             use_onednn(module)
         return module
