@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 import torch
@@ -72,7 +73,9 @@ def test_each_policy_alone_both_directions_tokens_and_a_paired_comparison(run, s
     assert rows["drafter a, challenger b"]["tokens"] == {"drafter": 7, "challenger": 9}
     assert (rows["a alone"]["total_tokens"], rows["mean of seatings"]["total_tokens"]) == (7, 16)
     assert (report["comparison"]["difference"]["mean"], report["comparison"]["better"]) == (0.5, 10)
-    assert "100.0%  [72.2%, 100.0%]" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "100.0%  [72.2%, 100.0%]" in printed
+    assert re.search(r"agon/leak_rate +0.000 +no spread, so no interval", printed)
 
 
 def test_an_endpoint_that_lacks_a_policy_or_keeps_failing_is_an_error(run, server, tmp_path):

@@ -119,9 +119,14 @@ def _table(target: Target, results: Sequence[Result], controls: Sequence[Result]
         *(f"  {result.name:<{width}}  {_scores(result)}" for result in (*results, *controls)),
     ]
     if figures := results[-1].figures:
-        rows = [[name, f"{own.mean:.3f}", f"[{own.low:.3f}, {own.high:.3f}]"] for name, own in figures.items()]
+        rows = [[name, f"{own.mean:.3f}", _interval(own)] for name, own in figures.items()]
         lines += ["", table(rows)]
     return "\n".join(lines) + "\n"
+
+
+def _interval(figure: Estimate) -> str:
+    """Equal values give an interval of no width, which would pass for certainty."""
+    return f"[{figure.low:.3f}, {figure.high:.3f}]" if figure.low < figure.high else "no spread, so no interval"
 
 
 def _scores(result: Result) -> str:
