@@ -12,6 +12,7 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.speed import work
+from verl_arena.models.onednn import padded_linear
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler
 from verl_arena.samplers.embedded.packed import PackedLinear
@@ -82,7 +83,7 @@ def matmul_peak(size: int = 2048) -> float:
         rows, layer = torch.randn(size, size), torch.nn.Linear(size, size, bias=False)
         kernels = [lambda: rows @ layer.weight.T]
         if torch.backends.mkldnn.is_available():
-            kernels.append(lambda: torch.ops.mkldnn._linear_pointwise(rows, layer.weight, None, "none", [], ""))
+            kernels.append(lambda: padded_linear(rows, layer.weight, None, multiple=1))
         with torch.no_grad():
             return min(seconds for kernel in kernels for seconds in timeit.repeat(kernel, number=1, repeat=10))
 

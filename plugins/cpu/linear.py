@@ -1,11 +1,12 @@
-"""The frozen base's linear layers on oneDNN, for AMD processors: torch's own kernels leave their AVX-512 unused."""
+"""The frozen base's linear layers on oneDNN, for AMD processors with AVX-512, where torch's own kernels are slower."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 
-# oneDNN keeps a kernel for each shape that it meets, so the number of rows takes few values.
+from verl_arena.models.onednn import padded_linear
+
 _ROW_MULTIPLE = 32
 _SMALLEST_WEIGHT = 2**16
 """Below this, the call costs more than the kernel saves."""
@@ -13,9 +14,7 @@ _SMALLEST_WEIGHT = 2**16
 
 def _times(inputs: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """`inputs @ weight.T`"""
-    rows = inputs.flatten(0, -2)
-    padded = torch.nn.functional.pad(rows, (0, 0, 0, -len(rows) % _ROW_MULTIPLE))
-    output = torch.ops.mkldnn._linear_pointwise(padded, weight, None, "none", [], "")
+    output = padded_linear(inputs.flatten(0, -2), weight, None, _ROW_MULTIPLE)
     # In place, since autograd lets nobody write to a view that a custom function returns.
     return output.resize_(*inputs.shape[:-1], len(weight))
 

@@ -4,8 +4,9 @@ import platform
 
 import torch
 
+from verl_arena.models.onednn import padded_linear
+
 _USUAL_ROWS = 32
-# oneDNN keeps a kernel of about 0.5 MB for each shape that it meets, so the number of rows takes few values.
 _ROW_MULTIPLE, _MAX_ROWS = 8, 128
 
 
@@ -24,9 +25,7 @@ class PackedLinear(torch.nn.Module):
         return output[:count].view(*inputs.shape[:-1], output.shape[1])
 
     def _times(self, rows: torch.Tensor) -> torch.Tensor:
-        if missing := -rows.shape[0] % _ROW_MULTIPLE:
-            rows = torch.nn.functional.pad(rows, (0, 0, 0, missing))
-        return torch.ops.mkldnn._linear_pointwise(rows, self.weight, self.bias, "none", [], "")
+        return padded_linear(rows, self.weight, self.bias, _ROW_MULTIPLE)
 
 
 def native_precision(device: str) -> torch.dtype:
