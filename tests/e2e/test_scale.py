@@ -70,7 +70,7 @@ def test_ppo_trains_two_policies_and_one_critic_on_two_nodes_and_resumes(runs):
 def test_memory_is_flat_over_200_steps(runs):
     sizes = [row["memory_mb"] for row in steps(runs[1]) if "memory_mb" in row]
     assert len(sizes) == 8
-    # Garbage that waits for a collection makes up to 25 MiB of this, and stops growing near step 200.
+    # About 20 MiB is usual: the trainer's process levels off only near step 200.
     assert sizes[-1] - sizes[3] < 40
 
 
