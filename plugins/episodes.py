@@ -1,41 +1,21 @@
 """Playing episodes on Ray workers. `EpisodeManager` stands where verl's agent-loop manager would."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayActorError
+from ray.exceptions import GetTimeoutError
 from verl.workers.rollout.llm_server import LLMServerClient
 
 from verl_arena.arena import Arena
 from verl_arena.episode import Episode
-from verl_arena.errors import ArenaError
-from verl_arena.plugins.failures import describe_death
+from verl_arena.plugins.rollout.requests import ServerSampler
 from verl_arena.problem import Problem
-from verl_arena.sampling import Completion, Sampling
 from verl_arena.settings import Settings
 
-
-class ServerSampler:
-    """The rollout servers, through verl's load balancer."""
-
-    def __init__(self, client: LLMServerClient) -> None:
-        self._client = client
-
-    async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
-        try:
-            output = await self._client.generate(
-                # The balancer keeps one id on one server, where equal prompts share their prefill.
-                request_id=f"{policy}/{hash(tuple(prompt_ids))}",
-                prompt_ids=list(prompt_ids),
-                sampling_params=asdict(sampling),
-                policy=policy,
-                seed=seed,
-            )
-        except RayActorError as error:
-            raise ArenaError(describe_death(error)) from None
-        return Completion(output.token_ids, output.log_probs, truncated=output.stop_reason == "length")
+_PROBLEMS_A_CALL = 16
+_CALLS_AT_ONCE = 64
 
 
 class EpisodeWorker:
@@ -48,15 +28,17 @@ class EpisodeWorker:
     async def restore(self, snapshot: Any) -> None:
         self._arena.recipe.restore(snapshot)
 
-    async def train(self, problem: Problem, samples: int, step: int) -> list[Episode]:
-        return await self._arena.train(problem, samples, step)
+    async def train(self, problems: Sequence[Problem], samples: int, step: int) -> list[list[Episode]]:
+        return await asyncio.gather(*(self._arena.train(problem, samples, step) for problem in problems))
 
-    async def validate(self, problem: Problem, samples: int, seating: Mapping[str, str]) -> list[Episode]:
-        return await self._arena.validate(problem, samples, seating)
+    async def validate(
+        self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str]
+    ) -> list[list[Episode]]:
+        return await asyncio.gather(*(self._arena.validate(problem, samples, seating) for problem in problems))
 
 
 def start_workers(settings: Settings, count: int) -> list[Any]:
-    worker = ray.remote(EpisodeWorker).options(num_cpus=0, scheduling_strategy="SPREAD")
+    worker = ray.remote(EpisodeWorker).options(num_cpus=0, scheduling_strategy="SPREAD", max_concurrency=_CALLS_AT_ONCE)
     return [worker.remote(settings) for _ in range(count)]
 
 
@@ -89,12 +71,15 @@ class EpisodeManager:
         return self._play("validate", problems, samples, seating)
 
     def _play(self, method: str, problems: Sequence[Problem], *args: Any) -> list[Episode]:
+        workers = self._workers
+        # Several in a call, once there are enough to keep the workers' shares even.
+        size = min(_PROBLEMS_A_CALL, max(1, len(problems) // (4 * len(workers))))
         futures = [
-            getattr(self._workers[index % len(self._workers)], method).remote(problem, *args)
-            for index, problem in enumerate(problems)
+            getattr(workers[index % len(workers)], method).remote(problems[first : first + size], *args)
+            for index, first in enumerate(range(0, len(problems), size))
         ]
         while True:
             try:
-                return [episode for group in ray.get(futures, timeout=1) for episode in group]
+                return [episode for call in ray.get(futures, timeout=1) for group in call for episode in group]
             except GetTimeoutError:
                 self.while_waiting()

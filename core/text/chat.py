@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from cachetools import LRUCache
+
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message
 from verl_arena.text import reasoning
@@ -16,6 +18,8 @@ KNOWN_MARKERS = (
 )
 # A Unicode noncharacter brackets the number of a control token in someone's text while the template is rendered.
 _ESCAPE = "\ufdd0"
+_PROMPTS_KEPT = 256
+"""A problem's samples and their replays repeat the same prompts."""
 
 
 class Chat:
@@ -37,6 +41,7 @@ class Chat:
         self._control = re.compile("(" + "|".join(map(re.escape, longest_first)) + ")")
         self._escapes = {name: f"{_ESCAPE}{number}{_ESCAPE}" for number, name in enumerate(longest_first)}
         self._escaped = longest_first
+        self._encoded: LRUCache[tuple[str, bool], list[int]] = LRUCache(_PROMPTS_KEPT)
         generation_prompt = self._render([{"role": "user", "content": "?"}]).rpartition("?")[2]
         self._opens_reasoning = reasoning.after_reasoning(self._standard_markers(generation_prompt)) is None
 
@@ -45,6 +50,12 @@ class Chat:
 
         Without `think`, the answer's first token comes after any reasoning.
         """
+        key = repr(messages), think
+        if key not in self._encoded:
+            self._encoded[key] = self._encode(messages, think)
+        return list(self._encoded[key])
+
+    def _encode(self, messages: Sequence[Message], think: bool) -> list[int]:
         if not any(self._control.search(message["content"]) for message in messages):
             return self.tokenizer.encode(self._render(messages, think), add_special_tokens=False)
         escaped = [

@@ -11,9 +11,12 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp import FSDPEngineWithLMHead
 from verl.workers.engine.utils import postprocess_batch_func
 
+from verl_arena.plugins.cpu.jagged import jagged, rows_of
 from verl_arena.plugins.cpu.linear import onednn_is_faster, use_onednn
 from verl_arena.plugins.cpu.prefix_tree import PrefixTree, passes
 from verl_arena.plugins.names import SHARE_PREFIXES
+
+_TOKEN_COLUMNS = ("prompts", "responses", "input_ids", "position_ids")
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu", vendor="cpu")
@@ -25,7 +28,8 @@ class CpuEngine(FSDPEngineWithLMHead):
     ) -> Any:
         if not self._as_trees(data):
             return super().forward_backward_batch(data, loss_function, forward_only)
-        runs = passes([row.tolist() for row in data["input_ids"].unbind()], data["max_token_len_per_gpu"])
+        tokens_by_row = {name: rows_of(data[name]) for name in _TOKEN_COLUMNS}
+        runs = passes(tokens_by_row["input_ids"], data["max_token_len_per_gpu"])
         group = self.get_data_parallel_group()
         tokens = data["loss_mask"].sum()
         count = torch.tensor(len(runs))
@@ -38,8 +42,10 @@ class CpuEngine(FSDPEngineWithLMHead):
         outputs = []
         for run in runs:
             last = run is runs[-1]
+            micro_batch = tu.index_select_tensor_dict(data.exclude(*_TOKEN_COLUMNS), run)
+            micro_batch.update({name: jagged([rows[row] for row in run]) for name, rows in tokens_by_row.items()})
             with torch.no_grad() if forward_only else self._gradient_sync_context(is_last_micro_batch=last):
-                loss, output = self.forward_step(tu.index_select_tensor_dict(data, run), loss_function, forward_only)
+                loss, output = self.forward_step(micro_batch, loss_function, forward_only)
                 if not forward_only:
                     loss.backward()
                     del output["model_output"]
@@ -49,7 +55,7 @@ class CpuEngine(FSDPEngineWithLMHead):
     def prepare_model_inputs(self, micro_batch: TensorDict) -> tuple[dict[str, Any], dict[str, Any]]:
         if not self._as_trees(micro_batch):
             return super().prepare_model_inputs(micro_batch)
-        tree = PrefixTree.of([row.tolist() for row in micro_batch["input_ids"].unbind()])
+        tree = PrefixTree.of(rows_of(micro_batch["input_ids"]))
         lengths = micro_batch["responses"].offsets().diff().tolist()
         # The node before each response token predicts it.
         nodes = [node for path, length in zip(tree.paths, lengths, strict=True) for node in path[-length - 1 : -1]]

@@ -6,26 +6,22 @@ import ray
 import torch
 from safetensors.torch import load
 from verl.utils.device import get_device_name, get_resource_name, get_visible_devices_keyword
-from verl.workers.rollout.replica import RolloutReplica, TokenOutput
+from verl.workers.rollout.replica import RolloutReplica
 
 from verl_arena.models.settings import ModelSettings
+from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
-from verl_arena.sampling import Sampling
+from verl_arena.sampling import Completion
 from verl_arena.utils.memory import release_freed_memory
 
 
-class EmbeddedServer:
+class EmbeddedServer(ServesRequests):
     def __init__(self, model: ModelSettings, device: str, dtype: str, max_rows: int, memory_share: float) -> None:
         self._sampler = EmbeddedSampler(model, device, dtype, max_rows, memory_share * device_memory(device))
 
-    async def generate(
-        self, prompt_ids: list[int], sampling_params: dict[str, Any], policy: str, seed: int, **unused: Any
-    ) -> TokenOutput:
-        done = await self._sampler.generate(policy, prompt_ids, Sampling(**sampling_params), seed)
-        return TokenOutput(
-            token_ids=done.ids, log_probs=done.logprobs, stop_reason="length" if done.truncated else "stop"
-        )
+    async def complete(self, request: Request) -> Completion:
+        return await self._sampler.generate(*request)
 
     async def load_policy(self, policy: str, config: dict[str, Any], weights: bytes) -> None:
         self._sampler.load_adapter(policy, Adapter(config, load(weights)))

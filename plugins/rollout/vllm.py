@@ -7,7 +7,6 @@ from typing import Any
 
 import ray
 from verl.utils.device import get_device_name
-from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, vLLMReplica
 from vllm import SamplingParams
 from vllm.inputs import TokensPrompt
@@ -16,11 +15,12 @@ from vllm.sampling_params import RequestOutputKind
 
 from verl_arena.episode import BASE
 from verl_arena.errors import ArenaError
+from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.plugins.rollout.vllm_worker import IN_MEMORY
-from verl_arena.sampling import Sampling
+from verl_arena.sampling import Completion, Sampling
 
 
-class VllmServer(vLLMHttpServer):
+class VllmServer(ServesRequests, vLLMHttpServer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._policies: dict[str, LoRARequest | None] = {BASE: None}
@@ -53,12 +53,11 @@ class VllmServer(vLLMHttpServer):
         await self.engine.collective_rpc("load_policy", args=(old and old.lora_int_id, version, name, config, weights))
         self._policies[policy] = LoRARequest(name, version, IN_MEMORY)
 
-    async def generate(
-        self, prompt_ids: list[int], sampling_params: dict[str, Any], policy: str, seed: int, **unused: Any
-    ) -> TokenOutput:
+    async def complete(self, request: Request) -> Completion:
+        policy, prompt_ids, sampling, seed = request
         if policy not in self._policies:
             raise ArenaError(f"The sampler holds no policy {policy!r}.")
-        params = _vllm_params(Sampling(**sampling_params), seed)
+        params = _vllm_params(sampling, seed)
         request_id = uuid.uuid4().hex
         prompt = TokensPrompt(prompt_token_ids=prompt_ids)
         results = self.engine.generate(prompt, params, request_id, lora_request=self._policies[policy])
@@ -67,7 +66,7 @@ class VllmServer(vLLMHttpServer):
             raise RuntimeError(f"vLLM ended a request with {output.finish_reason!r}")
         ids = list(output.token_ids)
         logprobs = [top[token].logprob for token, top in zip(ids, output.logprobs, strict=True)]
-        return TokenOutput(token_ids=ids, log_probs=logprobs, stop_reason=output.finish_reason)
+        return Completion(ids, logprobs, truncated=output.finish_reason == "length")
 
 
 class VllmReplica(vLLMReplica):

@@ -10,6 +10,7 @@ from verl_arena.episode import Turn
 from verl_arena.plugins.rollout import wake_with_adapters
 from verl_arena.plugins.trainer.batches import clear, put_turns
 from verl_arena.plugins.trainer.critic import Critic
+from verl_arena.plugins.trainer.direct import can_go_direct, update_directly
 from verl_arena.plugins.trainer.passes import Passes
 from verl_arena.plugins.trainer.update import PolicyUpdate
 from verl_arena.policies.adapters import Adapter
@@ -41,14 +42,8 @@ class VerlLearner:
         return self._workers.gather_policy(with_optimizer=True)[0]
 
     def update_policy(self, policy: str, turns: Sequence[Turn], lr: float) -> dict[str, float]:
-        batch = put_turns(turns)
-        try:
-            metrics = PolicyUpdate(self._trainer, self._passes, policy, lr, turns, batch).run()
-        finally:
-            if self._critic:
-                self._critic.keep(batch)
-            else:
-                clear(batch.keys)
+        direct = update_directly(self._trainer, policy, lr, turns) if can_go_direct(self._trainer) else None
+        metrics = direct or self._update_through_queue(policy, turns, lr)
         if metrics["updated"]:
             self.adapters[policy] = self._live_adapter()
             self._unsent.add(policy)
@@ -77,6 +72,16 @@ class VerlLearner:
     def load(self, checkpoint: Path) -> None:
         if self._critic:
             self._critic.load(checkpoint)
+
+    def _update_through_queue(self, policy: str, turns: Sequence[Turn], lr: float) -> dict[str, float]:
+        batch = put_turns(turns)
+        try:
+            return PolicyUpdate(self._trainer, self._passes, policy, lr, turns, batch).run()
+        finally:
+            if self._critic:
+                self._critic.keep(batch)
+            else:
+                clear(batch.keys)
 
     def _live_adapter(self) -> Adapter:
         return self._workers.gather_policy()[0].adapter

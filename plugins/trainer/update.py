@@ -30,13 +30,13 @@ class PolicyUpdate:
         self._lr = lr
         self._turns = turns
         self._batch = batch
-        self._on_policy = _is_on_policy(trainer.config)
+        self._on_policy = is_on_policy(trainer.config)
         self._verls_metrics: dict[str, Any] = {}
 
     def run(self) -> dict[str, float]:
         """Write each turn's advantage, and update the policy if there is anything to learn."""
         self._select_policy()
-        metrics = {"grad_norm": 0.0, "entropy": _sampled_entropy(self._turns)}
+        metrics = {"grad_norm": 0.0, "entropy": sampled_entropy(self._turns)}
         if not self._on_policy:
             metrics["logprob_gap"] = self._logprob_gap(self._batch, self._turns, self._verls_metrics)
         if self._trainer.use_reference_policy:
@@ -129,12 +129,12 @@ class PolicyUpdate:
         }
 
 
-def _sampled_entropy(turns: Sequence[Turn]) -> float:
+def sampled_entropy(turns: Sequence[Turn]) -> float:
     """Minus the mean log-probability. The exact figure replaces it where a pass computes that."""
     return -sum(sum(turn.logprobs) for turn in turns) / sum(turn.tokens for turn in turns)
 
 
-def _is_on_policy(config: DictConfig) -> bool:
+def is_on_policy(config: DictConfig) -> bool:
     """With one optimizer step, the old log-probs are the update's own, unless the advantages need them before."""
     actor = config.actor_rollout_ref.actor
     one_step = actor.ppo_epochs == 1 and actor.ppo_mini_batch_size == config.data.train_batch_size

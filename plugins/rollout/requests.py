@@ -1,0 +1,77 @@
+"""Generations on their way from an episode worker to a rollout server, several to a call of Ray's."""
+
+import asyncio
+import uuid
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ray.exceptions import RayActorError
+from verl.workers.rollout.llm_server import LLMServerClient
+from verl.workers.rollout.replica import TokenOutput
+
+from verl_arena.errors import ArenaError
+from verl_arena.plugins.failures import describe_death
+from verl_arena.sampling import Completion, Sampling
+
+SHORT_TOKENS = 32
+"""A call returns with its slowest answer, so only those with at most this limit share one."""
+
+_MOST_IN_A_CALL = 256
+_GATHER_SECONDS = 0.005
+_COMPLETIONS = "completions"
+
+
+class Request(NamedTuple):
+    policy: str
+    prompt_ids: list[int]
+    sampling: Sampling
+    seed: int
+
+
+class ServesRequests:
+    """The server's side. It comes before verl's own server among the bases."""
+
+    async def complete(self, request: Request) -> Completion:
+        raise NotImplementedError
+
+    async def generate(self, requests: Sequence[Request], **unused: Any) -> TokenOutput:
+        completions = await asyncio.gather(*map(self.complete, requests))
+        return TokenOutput(token_ids=[], extra_fields={_COMPLETIONS: completions})
+
+
+class ServerSampler:
+    """The rollout servers, through verl's load balancer. A call costs more than a small model's short answer."""
+
+    def __init__(self, client: LLMServerClient) -> None:
+        self._client = client
+        self._open: tuple[list[Request], asyncio.Future[list[Completion]]] | None = None
+        """The requests of the call that has not left yet, and its result."""
+
+    async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
+        request = Request(policy, list(prompt_ids), sampling, seed)
+        if sampling.max_tokens > SHORT_TOKENS:
+            # The balancer keeps one id on one server, where equal prompts share their prefill.
+            (completion,) = await self._call(f"{policy}/{hash(tuple(prompt_ids))}", [request])
+            return completion
+
+        if self._open is None or len(self._open[0]) >= _MOST_IN_A_CALL:
+            fresh: list[Request] = []
+            self._open = fresh, asyncio.ensure_future(self._call_soon(fresh))
+        requests, result = self._open
+        place = len(requests)
+        requests.append(request)
+        # Shielded: one caller giving up must not cancel the others' answers.
+        return (await asyncio.shield(result))[place]
+
+    async def _call_soon(self, requests: list[Request]) -> list[Completion]:
+        await asyncio.sleep(_GATHER_SECONDS)
+        if self._open and self._open[0] is requests:
+            self._open = None
+        return await self._call(uuid.uuid4().hex, requests)
+
+    async def _call(self, request_id: str, requests: list[Request]) -> list[Completion]:
+        try:
+            output = await self._client.generate(request_id, prompt_ids=[], sampling_params={}, requests=requests)
+        except RayActorError as error:
+            raise ArenaError(describe_death(error)) from None
+        return output.extra_fields[_COMPLETIONS]
