@@ -1,6 +1,7 @@
 """Train several LLM policies against or with each other on verl. Importing this package loads no torch."""
 
 from verl_arena.data.order import batch_at
+from verl_arena.data.read import read_problems
 from verl_arena.episode import Choice, Episode, Grade, Pair, ToolCall, Turn
 from verl_arena.errors import ArenaError
 from verl_arena.play.play import Play
@@ -57,6 +58,7 @@ __all__ = [
     "in_thread",
     "predicted_reward",
     "read_lines",
+    "read_problems",
     "write_lines",
 ]
 

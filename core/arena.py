@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import resources
 from typing import Any
 
@@ -54,10 +55,17 @@ class Arena:
     async def train(
         self, problem: Problem, samples: int, step: int, seating: Mapping[str, str] | None = None
     ) -> list[Episode]:
-        """Play a problem at a training step, and give each turn its reward."""
+        """Play a problem at a training step, and give each turn its reward. With branching, more episodes return."""
         seating = seating or self.settings.seating(step)
         plays = [self._new_play(problem, sample, step, seating, training=True) for sample in range(samples)]
-        return await self._play(plays)
+        episodes = await self._play(plays)
+        while self.settings.arena.branching:
+            trunk = self._trunk(plays)
+            plays = trunk.branches(range(len(episodes), len(episodes) + samples))
+            if not plays:
+                break
+            episodes += [replace(branch, trunk=trunk.sample) for branch in await self._play(plays)]
+        return episodes
 
     async def validate(
         self, problem: Problem, samples: int, seating: Mapping[str, str], muted: Collection[str] = ()
@@ -89,6 +97,12 @@ class Arena:
         rules = Rules(self.settings, self.workflow, self._grade)
         models = Models(self.sampler, self.chat, self.endpoints)
         return Play(rules, models, problem, sample, step, seating, training)
+
+    def _trunk(self, plays: list[Play]) -> Play:
+        """The play whose history the next group shares. Of equals it is the first, and so a random one."""
+        if self.settings.arena.branching == "first":
+            return plays[0]
+        return max(plays, key=lambda play: play.episode.grade.score or 0.0)
 
     async def _grade(self, play: Play, turn: Turn) -> Grade:
         own = await self.recipe.grade(play, turn)

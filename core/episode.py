@@ -161,6 +161,8 @@ class Episode:
     """One for each call of `team.choose`."""
     pairs: list[Pair] = field(default_factory=list)
     """Preference pairs that blame has made of a failure. They are trained on beside the turns."""
+    trunk: int | None = None
+    """With `arena.branching`: the sample whose first turns it repeats, if any."""
 
     def training_turns(self) -> list[Turn]:
         """The turns that policies learn from, in an order that does not depend on timing."""
@@ -173,6 +175,7 @@ class Episode:
         return {
             "problem": {"id": self.problem.id, "text": self.problem.text, "source": self.problem.source},
             "sample": self.sample,
+            **({} if self.trunk is None else {"trunk": self.trunk}),
             **asdict(self.grade),
             "stats": self.stats,
             "cost": self.cost,

@@ -314,7 +314,8 @@ class Loop:
         if fixed := self._recipe.fix_validation(episodes):
             self._run.write_problems("val", fixed)
         self._monitor.log_validation(episodes)
-        return validation_metrics(by_seating)
+        own = {f"val/{name}": value for name, value in self._recipe.measure_validation(episodes).items()}
+        return validation_metrics(by_seating) | own
 
     def _log(self, metrics: Metrics) -> None:
         if metrics:

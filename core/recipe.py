@@ -125,6 +125,10 @@ class Recipe(Strict, _Context):
         """Update the method's state from a step's credited episodes, and return figures to log."""
         return {}
 
+    def measure_validation(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        """Figures that need all of a validation's episodes, of every seating. They are logged under `val/`."""
+        return {}
+
     def fix_validation(self, episodes: Sequence[Episode]) -> list[Problem] | None:
         """After a validation: problems to use from now on in place of its own."""
         return None

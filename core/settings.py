@@ -145,6 +145,8 @@ class ArenaSettings(Strict):
     recipe: dict[str, Any] = field(default_factory=dict)
     reward: RewardSettings = RewardSettings()
     data: DataSettings = DataSettings()
+    branching: Literal["best", "first"] | None = None
+    """Compare each later turn with others that follow the same history: that of the best episode, or of the first."""
     files: FileSettings | None = None
     seed: int = 42
     imports: tuple[str, ...] = ()

@@ -47,7 +47,7 @@ async def compute_score(
 
     Plain verl needs a number, so an answer without a score gets 0 and `unscored`. verl-arena leaves it out.
     """
-    criteria, weights, task = _read_gold(ground_truth)
+    criteria, weights, task = read_gold(ground_truth)
     task = task or str((extra_info or {}).get("question", ""))
     answer = last_block(solution_str, "answer") or (after_reasoning(solution_str) or "").strip()
     judge = _endpoint(url, model, api_key_env)
@@ -81,7 +81,8 @@ def _endpoint(url: str | None, model: str | None, api_key_env: str | None) -> Ch
     return ChatEndpoint(EndpointSettings(url, model, api_key_env), "rubric")
 
 
-def _read_gold(gold: Any) -> tuple[list[str], list[float] | None, str]:
+def read_gold(gold: Any) -> tuple[list[str], list[float] | None, str]:
+    """A rubric's criteria, their weights if it has any, and its task or else no text."""
     fields = parsed if isinstance(parsed := from_json_text(gold), dict) else {"criteria": parsed}
     criteria = fields.get("criteria")
     weights = None if fields.get("weights") is None else list(fields["weights"])

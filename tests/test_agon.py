@@ -1,8 +1,11 @@
 """Agon and its variants, from their shipped configs, on a scripted sampler."""
 
+import asyncio
+
 import pytest
 
 from tests.support import scripted_arena, train
+from verl_arena import Problem
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.results.metrics import training_metrics
@@ -84,3 +87,27 @@ def dapo(data_source, solution_str, ground_truth, extra_info=None):
     from verl.utils.reward_score import default_compute_score
 
     return default_compute_score("math_dapo", solution_str, ground_truth, extra_info)
+
+
+def test_grpo_with_the_format_term_is_paid_as_a_drafter_is():
+    answers = [RIGHT, WRONG, SLOPPY]
+    assert rewards(play("grpo_format", answers, []), "solver") == rewards(play("agon", answers, answers), "drafter")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "figures"),
+    [("agon", {"agon/both_fail": 0.25, "agon/failure_overlap": 1 / 3}), ("agon_self_cascade", {})],
+)
+def test_how_often_the_two_policies_fail_on_the_same_problems(recipe, figures):
+    fails_on = {"a": ("Q1", "Q2"), "b": ("Q2", "Q3")}
+    arena = scripted_arena(
+        lambda policy, prompt, seed: WRONG if any(name in prompt for name in fails_on[policy]) else RIGHT,
+        settings_of(compose([f"+recipe={recipe}", "scale=paper"])),
+    )
+    episodes = [
+        episode
+        for seating in arena.settings.seatings()
+        for n in range(4)
+        for episode in asyncio.run(arena.validate(Problem(f"Q{n}", "7", id=str(n)), 2, seating))
+    ]
+    assert arena.recipe.measure_validation(episodes) == figures

@@ -177,3 +177,24 @@ def test_reading_a_verdict(text, verdict):
 def test_wrong_options_are_refused_on_loading(credit, message):
     with pytest.raises(ArenaError, match=message):
         arena_of(clumsy, credit)
+
+
+@pytest.mark.parametrize("rule", [{"name": "shapley", "split": {"judge": function("label")}}, {"name": None}])
+def test_with_blame_only_a_failure_teaches_through_its_pairs_alone(rule):
+    only, beside = (
+        train(arena_of(clumsy, rule | {"blame": BY_FUNCTIONS | {"only": only}}), samples=40) for only in (True, False)
+    )
+    assert any(episode.pairs for episode in only) and any(episode.grade.correct for episode in only)
+    for episode, usual in zip(only, beside, strict=True):
+        assert [pair.to_json() for pair in episode.pairs] == [pair.to_json() for pair in usual.pairs]
+        if episode.grade.correct:
+            assert [t.reward for t in episode.training_turns()] == [t.reward for t in usual.training_turns()]
+        else:
+            assert episode.training_turns() == [t for pair in episode.pairs for t in (pair.chosen, pair.rejected)]
+            assert {turn.reward for turn in episode.turns} == {None}
+
+
+def test_blame_only_spares_a_failure_the_rules_replays():
+    blame = BY_FUNCTIONS | {"only": True, "resamples": 0}
+    (episode,) = train(arena_of(lambda *_: "slip", {"name": "shapley", "blame": blame}))
+    assert episode.cost["generations"] == 4

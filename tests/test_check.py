@@ -42,6 +42,8 @@ def overrides(inputs, tmp_path, monkeypatch):
     def overrides(recipe, *more):
         data = inputs / ("corpus.jsonl" if recipe.startswith("scope") else "problems.jsonl")
         stand_ins = [f"{MODEL}.path={inputs / 'model'}", f"data.train_files={data}", "data.val_files=null"]
+        if recipe == "scope_given_tasks":
+            stand_ins.append("arena.recipe.tasks=[preset:facts/train]")
         return [f"+recipe={recipe}", *stand_ins, *more]
 
     return overrides

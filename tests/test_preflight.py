@@ -46,6 +46,7 @@ def with_critic(tiny):
 @pytest.mark.parametrize(("hardware", "scale"), [("cpu", "demo"), ("gpu", "paper")])
 def test_every_shipped_config_passes_our_checks_and_verls_at_an_equal_budget(recipe, hardware, scale):
     more = ["trainer.n_gpus_per_node=2", *(["data.train_files=documents"] if recipe.startswith("scope") else [])]
+    more += ["arena.recipe.tasks=tasks.jsonl"] if recipe == "scope_given_tasks" else []
     config = compose([f"+recipe={recipe}", f"hardware={hardware}", f"scale={scale}", *more])
     settings = settings_of(config)
     refuse_unsupported(config, settings)

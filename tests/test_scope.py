@@ -4,12 +4,12 @@ import asyncio
 import json
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 
 from tests.support import json_server, scripted_arena, train
-from verl_arena import ArenaError, Problem, Turn
+from verl_arena import ArenaError, Problem, Turn, read_lines, read_problems, write_lines
 from verl_arena.episode import ToolCall
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.paths import make_paths_absolute
@@ -18,6 +18,7 @@ from verl_arena.recipe import Stage
 from verl_arena.recipes.scope.rewards import difficulty, format_score, length_factor, read_rubric, solver_reward, tent
 from verl_arena.recipes.scope.settings import LengthSettings, SolverSettings
 from verl_arena.reward_fns import qa, rubric
+from verl_arena.rollout_workers.retrieval.facts import fact_passages
 from verl_arena.storage.run_folder import RunFolder
 
 
@@ -256,3 +257,70 @@ def test_the_rubric_reward_alone_asks_an_endpoint_once_for_each_criterion():
         assert sorted(asked) == ["a", "b", "c", "c"]
         assert score("a\n\nb")["score"] == score({"criteria": "a\nb"})["score"] == 0.5
         assert score(["a", "c", "d"])["unscored"] == 1
+
+
+def test_the_papers_pool_keeps_a_passages_first_task_in_the_band_and_ours_the_nearest(scope, tmp_path):
+    for keep, pick in (("first", lambda gs: gs[0]), ("nearest", lambda gs: max(gs, key=tent))):
+        arena = scope(Cast(), *(["arena.recipe.pool.keep=nearest"] if keep == "nearest" else []))
+        tried = defaultdict(list)
+
+        def play(problems, samples, arena=arena, tried=tried):
+            episodes = [episode for problem in problems for episode in train(arena, problem, samples, 21)]
+            for episode in (episode for episode in episodes if episode.grade.correct):
+                tried[episode.problem.extra["row"]].append(episode.grade.details["g"])
+            return episodes
+
+        arena.recipe.batch(Stage(21, RunFolder(tmp_path / keep), play, lambda: None))
+        kept = read_lines(tmp_path / keep / "pools/tasks_000020.jsonl")
+        assert [task["g"] for task in kept] == [pick(tried[task["row"]]) for task in kept]
+        assert any(gs[0] != max(gs, key=tent) for gs in tried.values())
+
+
+def test_an_examiner_writes_and_grades_validations_rubrics_and_no_others(scope, tmp_path):
+    asked = []
+
+    def answer(request):
+        asked.append(request.json["messages"][-1]["content"])
+        return {"choices": [{"message": {"content": "- x\n- y\n- z" if "List 3" in asked[-1] else "No"}}]}
+
+    async def validate(arena):
+        episodes = await arena.validate(arena.recipe.course().val[0], 1, arena.settings.seating(0))
+        await arena.close()
+        return episodes[0]
+
+    with json_server(answer) as url:
+        arena = scope(Cast(skill=1), f"arena.roles.examiner={{judge:true,endpoint:{{url:'{url}',model:m}}}}")
+        assert challenge(arena, tmp_path).grade.details["g"] == 1 and not asked
+        episode = asyncio.run(validate(arena))
+    assert (episode.grade.score, episode.grade.details["criteria"], len(asked)) == (0, ["x", "y", "z"], 4)
+    assert "training judge" not in str(arena.recipe.course().header)
+    assert "scored by the training judge" in str(scope(Cast()).recipe.course().header)
+    with pytest.raises(ArenaError, match="another model than the grader's"):
+        scope(Cast(), "arena.roles.examiner={judge:true}")
+
+
+def test_the_baseline_trains_the_solver_on_given_tasks_and_their_rubrics(scope, tmp_path):
+    rubrics = [["CRITERION 0", "CRITERION 9"], {"criteria": ["CRITERION 0", "CRITERION 9"], "weights": [3, 1]}]
+    rows = [{"prompt": f"About Town{n}?", "answer": json.dumps(gold)} for n, gold in enumerate(rubrics)]
+    write_lines(tmp_path / "tasks.jsonl", rows)
+    arena = scope(Cast(skill=1), f"arena.recipe.tasks={tmp_path}/tasks.jsonl", recipe="scope_given_tasks")
+    plays = []
+    tasks = sorted(arena.recipe.batch(stage(arena, tmp_path, 1, plays)), key=lambda task: task.text)
+    assert [train(arena, task)[0].final.parts["rubric"] for task in tasks] == [0.5, 0.75]
+    assert not plays and arena.recipe.learners(1) == {"solver"}
+    assert {call["policy"] for call in arena.sampler.calls} == {"solver", "base"}
+    assert "tasks       2 given, 2 a step" in arena.recipe.course().header
+
+
+def test_the_baseline_refuses_tasks_without_rubrics_and_the_demos_tasks_on_another_corpus(scope, tmp_path):
+    write_lines(tmp_path / "tasks.jsonl", [{"prompt": "About it?", "answer": 7}])
+    with pytest.raises(ArenaError, match="at 'About it.*list of criteria"):
+        scope(Cast(), f"arena.recipe.tasks={tmp_path}/tasks.jsonl", recipe="scope_given_tasks").recipe.course()
+    with pytest.raises(ArenaError, match="must name a file of prompts for your corpus"):
+        scope(Cast(), "data.train_files=documents", recipe="scope_given_tasks")
+
+
+def test_the_demos_questions_are_answered_by_its_corpus():
+    texts = {passage.title: passage.text for passage in fact_passages()}
+    questions = read_problems("preset:facts/test")
+    assert len(questions) == 80 and all(q.answer in texts[q.text.split()[2]] for q in questions)

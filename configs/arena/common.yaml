@@ -20,6 +20,7 @@ arena:
   data:
     columns: {text: null, answer: null, source: null}
     held_out: null
+  branching: null
   files: null
   seed: ${actor_rollout_ref.rollout.seed}
   imports: []

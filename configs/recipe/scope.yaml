@@ -18,7 +18,7 @@ arena:
     criteria: [3, 5]
     held_out: 64
     challenger: {steps: 20, batch: "${data.train_batch_size}", attempts: 8, target: 0.5, passage_tokens: 256}
-    pool: {size: null, candidates: 4, attempts: 4, band: [0.2, 0.8], rounds: 20}
+    pool: {size: null, candidates: 4, attempts: 4, band: [0.2, 0.8], rounds: 20, keep: nearest}
     solver:
       steps: 20
       batch: 256
@@ -87,6 +87,7 @@ arena:
     gate: {judge: true, endpoint: null}
     rubric_writer: {judge: true, endpoint: null}
     grader: {judge: true, endpoint: null}
+    examiner: null  # {judge: true, endpoint: ...} writes and grades the rubrics in validation
 
 actor_rollout_ref:
   actor:

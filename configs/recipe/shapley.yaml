@@ -10,6 +10,7 @@ arena:
       k: 0.5
       judge: {role: judge, path: null, name: null, rollouts: 4}
     blame:
+      only: false
       resamples: 4
       judge: {role: judge, path: null, name: null, rollouts: 4}
       repair_judge: {role: judge, path: null, name: null, rollouts: 4}

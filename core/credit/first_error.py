@@ -36,11 +36,19 @@ class Blame(Strict):
     """None looks for no repairs."""
     resamples: NonNegative = 4
     """Tries at the other half of a pair."""
+    only: bool = False
+    """A failure teaches through its pairs alone, so that a right message before the error is never punished."""
 
     async def apply(self, play: Play) -> None:
-        episode = play.episode
-        if not episode.grade.failed:
+        if not play.episode.grade.failed:
             return
+        await self._make_pairs(play)
+        if self.only:
+            for turn in play.episode.turns:
+                turn.trainable, turn.reward, turn.parts = False, None, {}
+
+    async def _make_pairs(self, play: Play) -> None:
+        episode = play.episode
         first = await self._find(play)
         if first is None:
             return

@@ -73,6 +73,13 @@ class Crediting:
         await asyncio.gather(*map(self._one, plays))
 
     async def _one(self, play: Play) -> None:
+        blame = self._steps.blame
+        if not (blame and blame.only and play.episode.grade.failed):
+            await self._pay(play)
+        if blame:
+            await blame.apply(play)
+
+    async def _pay(self, play: Play) -> None:
         if self._steps.success_only and play.episode.grade.failed:
             for turn in play.episode.turns:
                 turn.pay(credit=0.0)
@@ -82,8 +89,6 @@ class Crediting:
             _record_credits(play)
         if self._steps.split:
             await self._steps.split.apply(play)
-        if self._steps.blame:
-            await self._steps.blame.apply(play)
 
 
 def _built_in_name(spec: Mapping[str, Any]) -> str | None:

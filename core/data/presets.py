@@ -10,6 +10,7 @@ from pathlib import Path
 from verl_arena.data.hub import stream_columns
 from verl_arena.data.split import hold_out, text_key
 from verl_arena.data.table import Row
+from verl_arena.data.towns import town_problems
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
 from verl_arena.utils.files import written_aside
@@ -31,7 +32,12 @@ _UNGRADABLE = re.compile(
 
 
 def read_preset(spec: str) -> list[Problem]:
-    presets = {"arithmetic": _arithmetic, "codecontests-easy": _codecontests_easy, "deepmath-hard": _deepmath_hard}
+    presets = {
+        "arithmetic": _arithmetic,
+        "codecontests-easy": _codecontests_easy,
+        "deepmath-hard": _deepmath_hard,
+        "facts": town_problems,
+    }
     name, _, split = spec.removeprefix("preset:").partition("/")
     if name not in presets or split not in ("train", "test"):
         raise ArenaError(

@@ -40,6 +40,8 @@ _CIRCUMSTANCES = (
     "*.max_model_len",
     "*.total_training_steps",
 )
+_AS_IF_ABSENT = {"arena.credit.blame.only": False, "arena.recipe.pool.keep": "nearest"}
+"""Keys that release 0.1.0 lacks, each with the value that does what it did."""
 _SHIPPED = re.compile(r".*/inputs/\d+(/.*)?")
 """On a cluster, a user's files are named by their copies."""
 
@@ -67,7 +69,7 @@ def experiment_of(config: DictConfig) -> dict[str, Any]:
     return {
         key: value.replace(folder, "RUN") if isinstance(value, str) and value.startswith(folder + "/") else value
         for key, value in leaves(config, _SECTIONS).items()
-        if not any(fnmatchcase(key, pattern) for pattern in ignored)
+        if not any(fnmatchcase(key, pattern) for pattern in ignored) and (key, value) not in _AS_IF_ABSENT.items()
     }
 
 

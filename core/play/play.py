@@ -7,6 +7,7 @@ from typing import Any
 
 from verl_arena.episode import BASE, Episode, Grade, Turn
 from verl_arena.errors import ArenaError
+from verl_arena.play.history import History
 from verl_arena.play.speaker import Models, Speaker
 from verl_arena.play.team import Record, Request, Speak, Team, TooManyTurns
 from verl_arena.problem import Problem
@@ -73,6 +74,7 @@ class Play:
         self._speaker = Speaker(models, rules.settings.seats, rules.settings.max_prompt_tokens)
         self._limits: Mapping[str, Any] = {}
         self._requests: dict[Turn, Request] = {}
+        self._history = History() if training and rules.settings.arena.branching else None
 
     @property
     def cost(self) -> Mapping[str, int]:
@@ -81,7 +83,7 @@ class Play:
 
     def seed(self, *parts: str | int) -> int:
         """A seed of this play's own, the same in every run."""
-        return derive_seed(self.settings.arena.seed, self.step, self.problem.id, self.sample, *parts)
+        return self._seed_of(None, *parts)
 
     async def start(self, muted: Collection[str] = ()) -> None:
         """Play the episode itself. The `muted` roles follow their baselines."""
@@ -90,11 +92,23 @@ class Play:
             if request.role in muted:
                 return await self._baseline(request, draw=0)
             turn = await self._speak(request)
-            turn.trainable = turn.policy != BASE and self.settings.roles[request.role].train
+            turn.trainable = self._learns(request.role) and (not self._history or self._history.is_next(request))
             self._requests[turn] = request
             return turn
 
         self.episode = await self._run(speak)
+
+    def branches(self, samples: Sequence[int]) -> list["Play"]:
+        """Plays that repeat this one up to its next turns that learn, at no cost. There are none at its end."""
+        asked = list(self._requests.values())
+        history = self._history or History()
+        while True:
+            history = history.continued(asked, self.sample)
+            coming = [request.role for request in asked if history.is_next(request)]
+            if not coming:
+                return []
+            if any(map(self._learns, coming)):
+                return [self._branch(sample, history) for sample in samples]
 
     async def answer(self, limits: Mapping[str, Any]) -> tuple[Turn, list[Turn]]:
         """Run the workflow without grading, under a client's sampling settings. Returns the answer and all turns."""
@@ -171,6 +185,20 @@ class Play:
         self._speaker.cost.update(unreadable_verdicts=1)
         return None
 
+    def _branch(self, sample: int, history: History) -> "Play":
+        branch = Play(self._rules, self._models, self.problem, sample, self.step, self._seating, self.training)
+        branch._speaker = self._speaker.fork()
+        branch._history = history
+        return branch
+
+    def _learns(self, role: str) -> bool:
+        return self._seating[role] != BASE and self.settings.roles[role].train
+
+    def _seed_of(self, sample: int | None, *parts: str | int) -> int:
+        """None is this play's own sample."""
+        sample = self.sample if sample is None else sample
+        return derive_seed(self.settings.arena.seed, self.step, self.problem.id, sample, *parts)
+
     async def _run(self, speak: Speak) -> Episode:
         final, record = await self._converse(speak)
         turns = record.turns
@@ -178,7 +206,8 @@ class Play:
         return Episode(self.problem, self.sample, turns, final, grade, choices=record.choices)
 
     async def _converse(self, speak: Speak) -> tuple[Turn, Record]:
-        rng = random.Random(self.seed("choose")) if self.training else None
+        seed = self._seed_of(self._history.root if self._history else None, "choose")
+        rng = random.Random(seed) if self.training else None
         record = Record(speak, self.settings.arena.max_turns, rng)
         team = Team(self.settings.roles, self.problem, record)
         final = await self._rules.workflow(self.problem, team)
@@ -191,7 +220,8 @@ class Play:
         role = request.role
         if policy is None and role not in self._models.endpoints:
             policy = self._seating[role]
-        seed = self.seed(role, request.occurrence, *(part for part in draw if part))
+        said_by = self._history.sample_of(request) if self._history else None
+        seed = self._seed_of(said_by, role, request.occurrence, *(part for part in draw if part))
         turn = await self._speaker.speak(request, self.problem, policy, self._sampling(role), seed)
         turn.group = f"{self.problem.id}/{role}/{request.occurrence}"
         return turn

@@ -44,6 +44,12 @@ class Speaker:
         self._max_prompt_tokens = max_prompt_tokens
         self._made: dict[Hashable, asyncio.Future[Any]] = {}
 
+    def fork(self) -> "Speaker":
+        """One that knows all that this one has made, and has cost nothing yet."""
+        other = Speaker(self._models, self._seats, self._max_prompt_tokens)
+        other._made = dict(self._made)
+        return other
+
     async def once(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
         if key not in self._made:
             self._made[key] = asyncio.ensure_future(make())

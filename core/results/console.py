@@ -9,12 +9,12 @@ TRUNCATION_WARNING = 0.3
 
 def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
     parts = [f"step {row['step']:>{len(str(total))}}/{total}"]
-    for name, updated in _named(row, "policy/", "/updated").items():
+    for name, updated in named(row, "policy/", "/updated").items():
         if f"policy/{name}/reward" not in row and not updated:
             continue
         gradient = f"grad {_number(row[f'policy/{name}/grad_norm'], '.3f')}" if updated else "no update"
         parts.append(f"{name}: reward {_number(row.get(f'policy/{name}/reward'), '.2f')}, {gradient}")
-    right = [f"{role} {acc:4.0%}" for role, acc in _named(row, "role/", "/acc").items()]
+    right = [f"{role} {acc:4.0%}" for role, acc in named(row, "role/", "/acc").items()]
     figures = [f"{key.rpartition('/')[2]} {_number(row[key], '.2f')}" for key in shown if key in row]
     parts.append(", ".join(figures) if figures else "right: " + (", ".join(right) or "-"))
     if row["cost/tokens"] > row["train/tokens"]:
@@ -28,7 +28,7 @@ def validation_line(row: Row) -> str:
 
 def warnings(row: Row) -> Iterator[tuple[str, str]]:
     """(topic, text) for what a user should hear about once."""
-    for role, share in _named(row, "role/", "/truncated").items():
+    for role, share in named(row, "role/", "/truncated").items():
         if share > TRUNCATION_WARNING:
             yield role, f"{share:.0%} of the {role}'s answers hit the token limit; see data.max_response_length"
     for name, text in (
@@ -64,11 +64,11 @@ def _scores(row: Row) -> str:
     text = f"{_number(row.get('val/acc'), '.1%')} right of {row['val/count/episodes']:.0f} episodes"
     if row.get("val/score") != row.get("val/acc"):
         text += f", score {row['val/score']:.3f}"
-    seatings = ", ".join(f"{name} {acc:.1%}" for name, acc in _named(row, "val/seating/", "/acc").items())
+    seatings = ", ".join(f"{name} {acc:.1%}" for name, acc in named(row, "val/seating/", "/acc").items())
     return f"{text} ({seatings})" if seatings else text
 
 
-def _named(row: Row, prefix: str, suffix: str) -> dict[str, Any]:
+def named(row: Row, prefix: str, suffix: str) -> dict[str, Any]:
     """The values of the keys PREFIX + NAME + SUFFIX, by name."""
     found = {k[len(prefix) : -len(suffix)]: v for k, v in row.items() if k.startswith(prefix) and k.endswith(suffix)}
     return {name: value for name, value in found.items() if "/" not in name}

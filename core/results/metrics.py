@@ -42,7 +42,8 @@ def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     for turn in _turns(episodes):
         if turn.policy != BASE:
             found.add(f"policy/{turn.policy}/reward", turn.reward)
-    for episode in episodes:
+    # A branch repeats the turns of a chosen episode, and would flatter the team.
+    for episode in (episode for episode in episodes if episode.trunk is None):
         _add_outcome(found, "train/", episode)
         _add_details(found, "", episode)
     return found.result() | _counts("count/", episodes)

@@ -44,6 +44,6 @@ def generations_an_episode(arena: Arena, problem: Problem) -> float:
 
     async def play() -> list[int]:
         groups = [await arena.train(problem, samples, step + 1) for step in range(-(-_EPISODES // samples))]
-        return [episode.cost["generations"] for group in groups for episode in group]
+        return [sum(episode.cost["generations"] for episode in group) for group in groups]
 
-    return fmean(asyncio.run(play()))
+    return fmean(asyncio.run(play())) / samples

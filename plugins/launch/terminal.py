@@ -17,6 +17,7 @@ from verl_arena.errors import ArenaError
 from verl_arena.plugins.failures import describe
 from verl_arena.results import console
 from verl_arena.results.change import change_line
+from verl_arena.results.collapse import CollapseWatch
 from verl_arena.results.report import write_report
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.json_lines import scan_lines
@@ -42,6 +43,7 @@ class Terminal:
         self._total = total
         self._shown = shown
         self._warned = set[str]()
+        self._collapse = CollapseWatch()
         self._out, self._err = divert_output(run.log)
         sys.excepthook = self._uncaught
         print("\n".join(header), file=self._out)
@@ -109,7 +111,7 @@ class Terminal:
 
     def _show(self, row: console.Row) -> None:
         lines = [console.step_line(row, self._total, self._shown)] if "timing_s/step" in row else []
-        for topic, text in console.warnings(row):
+        for topic, text in (*console.warnings(row), *self._collapse.warnings(row)):
             if topic not in self._warned:
                 self._warned.add(topic)
                 lines.append(f"warning: {text}")

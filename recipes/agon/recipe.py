@@ -1,12 +1,13 @@
 """Agon's workflow, credit and figures, put together."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from verl_arena import ArenaError, Episode, Grade, Play, Problem, Recipe, Team, Turn, after_reasoning, template_fields
-from verl_arena.recipes.agon.rewards import Weights, challenge_reward, draft_reward
+from verl_arena import ArenaError, Episode, Play, Problem, Recipe, Team, Turn, template_fields
+from verl_arena.recipes.agon.rewards import Weights, challenge_reward, draft_reward, format_score
 from verl_arena.recipes.agon.summary import is_visible, same_answer, stated_answer, summarize
 from verl_arena.rollout_workers.cascade import draft_then_challenge, side_by_side
 
@@ -49,6 +50,13 @@ class Agon(Recipe):
             if answer is not None:
                 stats["agon/copy_rate"] = same_answer(answer, stated_answer(challenge.text))
 
+    def measure_validation(self, episodes: Sequence[Episode]) -> dict[str, float]:
+        """Both policies draft with the same seeds, so equal ones fail on the same problems at any temperature."""
+        failures = _failures_of_drafters(episodes)
+        both, either = sum(map(all, failures)), sum(map(any, failures))
+        figures = {"agon/both_fail": both / len(failures)} if failures else {}
+        return figures | ({"agon/failure_overlap": both / either} if either else {})
+
     async def credit(self, plays: Sequence[Play]) -> None:
         for play in plays:
             draft, challenge = _pair(play.episode)
@@ -56,10 +64,10 @@ class Agon(Recipe):
             rival = _pair(rival_play.episode)[0]
             a, b, against = await play.grade(draft), await play.grade(challenge), await rival_play.grade(rival)
             if a.score is not None:
-                draft.pay(**draft_reward(self.weights, a.correct, _format(draft, a)))
+                draft.pay(**draft_reward(self.weights, a.correct, format_score(draft, a)))
             if b.score is not None and against.score is not None:
                 shorter = len(challenge.ids) < len(rival.ids)
-                parts = challenge_reward(self.weights, against.correct, b.correct, _format(challenge, b), shorter)
+                parts = challenge_reward(self.weights, against.correct, b.correct, format_score(challenge, b), shorter)
                 challenge.pay(**parts)
 
 
@@ -68,8 +76,11 @@ def _pair(episode: Episode) -> tuple[Turn, Turn]:
     return by_role["drafter"], by_role["challenger"]
 
 
-def _format(turn: Turn, grade: Grade) -> float:
-    """The reward function's own `format`. Without one: the reasoning was closed, and an answer followed and ended."""
-    if isinstance(grade.details.get("format"), int | float):
-        return float(grade.details["format"] >= 1)
-    return float(bool((after_reasoning(turn.text) or "").strip()) and not turn.truncated)
+def _failures_of_drafters(episodes: Sequence[Episode]) -> list[list[bool]]:
+    """For each sample of a problem that two policies have drafted, whether each failed."""
+    found: dict[tuple[str, int], dict[str, bool]] = defaultdict(dict)
+    for episode in episodes:
+        draft, _ = _pair(episode)
+        if draft.grade and draft.grade.score is not None:
+            found[episode.problem.id, episode.sample][draft.policy] = draft.grade.failed
+    return [list(failed.values()) for failed in found.values() if len(failed) == 2]

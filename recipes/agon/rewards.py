@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from verl_arena import Strict
+from verl_arena import Grade, Strict, Turn, after_reasoning
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,13 @@ class Weights(Strict):
     """Times c(b) - c(a)."""
     tiebreak: float = 0.0
     """For a right challenge that is shorter than a right draft."""
+
+
+def format_score(turn: Turn, grade: Grade) -> float:
+    """The reward function's own `format`. Without one: the reasoning was closed, and an answer followed and ended."""
+    if isinstance(grade.details.get("format"), int | float):
+        return float(grade.details["format"] >= 1)
+    return float(bool((after_reasoning(turn.text) or "").strip()) and not turn.truncated)
 
 
 def draft_reward(w: Weights, c_a: float, f_a: float) -> dict[str, float]:

@@ -61,11 +61,15 @@ class Routing(Recipe):
 
     async def workflow(self, problem: Problem, team: Team) -> Turn:
         def score(problem: Problem, candidates: Sequence[Turn]) -> list[float]:
-            return self._router.scores(problem.text, [turn.text for turn in candidates])
+            return self._router.scores(*self.router_input(problem, candidates))
 
         progress = min(1.0, self._steps_done / max(1, (self.anneal_steps or 1) - 1))
         temperature, epsilon = (first + (last - first) * progress for first, last in (self.temperature, self.epsilon))
         return await route(problem, team, score, temperature, epsilon)
+
+    def router_input(self, problem: Problem, candidates: Sequence[Turn]) -> tuple[str, list[str]]:
+        """What the router reads of the problem and of each candidate. A subclass may show it less, or more."""
+        return problem.text, [turn.text for turn in candidates]
 
     async def measure(self, play: Play) -> None:
         episode, stats = play.episode, play.episode.stats
@@ -88,7 +92,8 @@ class Routing(Recipe):
         router, self._steps_done = self._router, step
         for episode in episodes:
             if episode.grade.score is not None:
-                tokens = router.encode(episode.problem.text, episode.final.text)
+                problem, (candidate,) = self.router_input(episode.problem, [episode.final])
+                tokens = router.encode(problem, candidate)
                 chance = episode.final.notes["chance"]
                 router.buffer.append(Example(tokens, episode.choices[0].chosen, episode.grade.score, chance))
         replays = self.router.replays if step > self.router.warmup else self.router.warmup_replays

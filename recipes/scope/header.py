@@ -1,6 +1,7 @@
 """What a SCOPE run says about itself at the start."""
 
 from verl_arena import Settings, printable
+from verl_arena.recipes.scope.judging import EXAMINER
 from verl_arena.recipes.scope.passages import Passages
 from verl_arena.recipes.scope.settings import Options, PoolSettings
 from verl_arena.rollout_workers.retrieval import Index
@@ -29,6 +30,8 @@ def header(options: Options, settings: Settings, index: Index, passages: Passage
         f"{min(solver.batch, len(passages)) * samples * attempt:,} a solver step, and "
         f"{pool.candidates * (task + pool.attempts * attempt):,} for each passage that the pool tries",
     ]
+    if EXAMINER not in settings.seats:
+        lines.append("judging     held-out tasks are scored by the training judge; questions in data.val_files are not")
     changed = {
         "no gates": not options.gates,
         f"tasks are kept with a mean score in {list(pool.band)}": pool.band != PoolSettings.band,

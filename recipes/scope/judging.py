@@ -10,6 +10,7 @@ from verl_arena.recipes.scope.settings import Options
 from verl_arena.reward_fns.rubric import judge_criteria, rubric_score
 
 NO_TASK, ENTITIES, GROUNDED, NO_RUBRIC, NO_ANSWER = "no task", "entity gate", "grounding gate", "no rubric", "no answer"
+EXAMINER = "examiner"
 
 
 async def grade_answer(options: Options, play: Play, turn: Turn) -> Grade:
@@ -20,10 +21,12 @@ async def grade_answer(options: Options, play: Play, turn: Turn) -> Grade:
         return Grade(0.0, False, {"answered": False})
 
     async def ask(criterion: str) -> str | None:
-        return await _verdict(play, "grader", options.prompts.criterion, task=task, answer=answer, criterion=criterion)
+        judge = _judge(play, "grader")
+        return await _verdict(play, judge, options.prompts.criterion, task=task, answer=answer, criterion=criterion)
 
     verdicts = await judge_criteria(criteria, ask)
-    score = rubric_score(verdicts, [*options.criterion_weights, *[1.0] * len(criteria)][: len(criteria)])
+    by_place = [*options.criterion_weights, *[1.0] * len(criteria)][: len(criteria)]
+    score = rubric_score(verdicts, play.problem.extra.get("weights") or by_place)
     return Grade(score, all(verdicts), {"answered": True, "criteria": criteria, "verdicts": verdicts})
 
 
@@ -64,9 +67,14 @@ async def _vet(options: Options, play: Play, turn: Turn) -> dict[str, Any]:
             return details | {"lost": GROUNDED if details["entities"] else ENTITIES}
     retrieved = "\n".join(call.result for call in turn.calls if call.valid)
     question = fill(prompts.rubric, {"task": task, "passage": passage, "retrieved": retrieved})
-    written = await play.ask("rubric_writer", [retrieved, task], input=question)
+    written = await play.ask(_judge(play, "rubric_writer"), [retrieved, task], input=question)
     criteria = read_rubric(written.text, *options.criteria)
     return details | ({"criteria": criteria} if criteria else {"lost": NO_RUBRIC, "rubric_text": written.text})
+
+
+def _judge(play: Play, in_training: str) -> str:
+    """A solver can learn to please the judge that it is trained against, so validation may have its own."""
+    return EXAMINER if not play.training and EXAMINER in play.settings.seats else in_training
 
 
 async def _verdict(play: Play, judge: str, template: str, **fields: str) -> str | None:

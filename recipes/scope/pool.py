@@ -88,8 +88,9 @@ class Pool:
         return f"pool-{self.step}-{self.round}"
 
     def _sift(self, candidates: Sequence[Episode], size: int, options: Options) -> None:
-        """Of a passage's tasks in the band, the one nearest to the target is kept."""
-        best = max(candidates, key=lambda e: (e.grade.correct, e.grade.score))
+        """At most one of a passage's tasks is kept."""
+        by_nearness = options.pool.keep == "nearest"
+        best = max(candidates, key=lambda e: (e.grade.correct, e.grade.score if by_nearness else -e.sample))
         lost = Counter[str]()
         for episode in candidates:
             details = episode.grade.details

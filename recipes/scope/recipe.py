@@ -50,6 +50,8 @@ class Scope(Options, Recipe):
             raise ArenaError("SCOPE needs a corpus. Name a folder of documents, or a file, in data.train_files.")
         if "problem" in template_fields(seats["gate"].prompt):
             raise ArenaError("arena.roles.gate.prompt must not hold {problem}: the entity gate sees the task alone.")
+        if (examiner := seats.get(judging.EXAMINER)) and examiner.endpoint == seats["grader"].endpoint:
+            raise ArenaError("arena.roles.examiner.endpoint must name another model than the grader's.")
         if length and length.full >= length.floor_at:
             raise ArenaError("arena.recipe.solver.length.full must be below floor_at.")
         for key, (low, high) in (("pool.band", self.pool.band), ("criteria", self.criteria)):

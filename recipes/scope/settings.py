@@ -1,6 +1,7 @@
-"""`arena.recipe` for SCOPE. The defaults are the paper's."""
+"""`arena.recipe` for SCOPE. The defaults are the paper's, but for `pool.keep`."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from verl_arena import Count, NonNegative, Positive, Share, Strict
 
@@ -52,6 +53,8 @@ class PoolSettings(Strict):
     band: tuple[Share, Share] = (0.2, 0.8)
     """The solver's mean score on a task that is kept."""
     rounds: Count = 20
+    keep: Literal["nearest", "first"] = "nearest"
+    """Of a passage's tasks in the band. The paper keeps the first. The one nearest to the target is a curriculum."""
 
 
 @dataclass(frozen=True)

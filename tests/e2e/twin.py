@@ -18,6 +18,8 @@ SIZES = [
 _OWN_SIZES = {
     "cofi_routing": ["arena.recipe.router.warmup=0"],
     "shapley": ["arena.credit.blame.resamples=1"],
+    "scope_frozen_challenger": [],
+    "scope_given_tasks": [f"arena.recipe.tasks={TOY / 'fact_tasks.jsonl'}"],
 }
 
 
@@ -49,7 +51,7 @@ def on_facts(recipe, testbed):
         "actor_rollout_ref.rollout.n=4",
         "arena.recipe={iterations:1,held_out:1,retrieval:{top_k:1},solver:{steps:1,batch:2},challenger:{attempts:2}}",
         "arena.recipe.pool={candidates:2,attempts:2}",
-        *(["arena.recipe.challenger.steps=1"] if "frozen" not in recipe else []),
+        *_OWN_SIZES.get(recipe, ["arena.recipe.challenger.steps=1"]),
         "arena.recipe.prompts.entities='E{task}'",
         "arena.recipe.prompts.grounded='G{passage}|{task}'",
         "arena.recipe.prompts.rubric='R{passage}|{task}'",

@@ -1,5 +1,9 @@
 # @package _global_
 # data.train_files must name the corpus.
+arena:
+  recipe:
+    pool: {keep: first}
+
 data:
   train_batch_size: 64
   max_prompt_length: 8192

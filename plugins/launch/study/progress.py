@@ -10,6 +10,7 @@ from tqdm import tqdm
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.launch.study.jobs import Job
 from verl_arena.plugins.launch.terminal import divert_output
+from verl_arena.results.collapse import CollapseWatch
 from verl_arena.results.console import printable
 from verl_arena.results.report import write_report
 from verl_arena.storage.study_folder import StudyFolder
@@ -27,6 +28,7 @@ class Progress:
         self._jobs = {job.run.path: job for job in jobs}
         self._metric = metric
         self._over = {job for job in jobs if job.finished}
+        self._warned = set[str]()
         self._out, self._err = divert_output(folder.log)
         self._lock = threading.RLock()
         self._first: tuple[float, float] | None = None
@@ -57,6 +59,7 @@ class Progress:
                 if job not in self._over:
                     self._end(job)
                     self.say(f"{self._count()}  {printable(str(job))}: {self._outcome(job)}{self._time_left(0.0)}")
+                    self._warn_of_collapse(job)
 
     def close(self) -> None:
         self._stopping.set()
@@ -68,6 +71,14 @@ class Progress:
         # A report that cannot be written must not end the study.
         with contextlib.suppress(ArenaError, OSError):
             write_report(job.run)
+
+    def _warn_of_collapse(self, job: Job) -> None:
+        """Once for each arm."""
+        watch = CollapseWatch()
+        warnings = [text for row in job.run.read_metrics() for _, text in watch.warnings(row)]
+        if warnings and job.arm not in self._warned:
+            self._warned.add(job.arm)
+            self.say(f"warning: {printable(str(job))}: {warnings[0]}")
 
     def _follow(self) -> None:
         while not self._stopping.wait(_POLL_SECONDS):

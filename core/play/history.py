@@ -1,0 +1,31 @@
+"""What the episodes of a branched group have in common."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from verl_arena.episode import Turn
+from verl_arena.play.team import Request
+
+
+@dataclass(frozen=True)
+class History:
+    """The turns that a play says again, each with the seed that it was first said with."""
+
+    samples: Mapping[tuple[str, int], int] = field(default_factory=dict)
+    """By role and occurrence, the sample that first said it. The earliest turns come first."""
+
+    def sample_of(self, request: Request | Turn) -> int | None:
+        return self.samples.get((request.role, request.occurrence))
+
+    def is_next(self, request: Request) -> bool:
+        """Whether it follows from the history alone, and so has the same prompt in every branch."""
+        return self.sample_of(request) is None and all(self.sample_of(turn) is not None for turn in request.heard)
+
+    def continued(self, asked: Sequence[Request], sample: int) -> "History":
+        """With the next turns of this sample."""
+        added = {(request.role, request.occurrence): sample for request in asked if self.is_next(request)}
+        return History({**self.samples, **added})
+
+    @property
+    def root(self) -> int | None:
+        return next(iter(self.samples.values()), None)
