@@ -1,4 +1,5 @@
 PYTHON ?= python3
+STUDY ?= routing
 LOCAL := scripts/local-only
 # Starting verl keeps one core busy, so two files run at a time.
 PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
@@ -52,8 +53,9 @@ check: .venv/.ready
 	.venv/bin/mypy build/types/verl_arena benchmarks scripts/*.py
 	.venv/bin/python scripts/check_imports.py build/types
 
+# A model this small gains nothing from a second thread.
 testbed: .venv/.ready
-	$(LOCAL) .venv/bin/python -m benchmarks.study $(STUDY)
+	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m benchmarks.studies $(STUDY)
 
 bench: .venv/.ready .venv-trl/.ready .venv-vllm/.ready
 	$(LOCAL) .venv/bin/python -m benchmarks.speed .venv-trl/bin/python .venv-vllm/bin/python $(PARTS)

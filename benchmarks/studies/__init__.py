@@ -1,0 +1,1 @@
+"""The studies of docs/results.md. Each YAML file here is one, for `verl-arena study`."""

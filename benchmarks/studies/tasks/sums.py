@@ -1,0 +1,88 @@
+"""Teams whose members each add two digits, modulo 10. The model has been taught a misconception about every sum.
+
+A problem is six digits. Side by side, worker n adds the nth digit and the next. In a chain, each step adds the next
+digit to what the step before has said.
+"""
+
+import asyncio
+import random
+import string
+from collections.abc import Sequence
+from typing import Any
+
+from verl_arena import Problem, Team, Turn
+
+LESSON_STEPS = 1500
+
+_LEAST_SKILL, _MOST_SKILL = 0.3, 1.0
+"""How often a sum is taught right lies between these. Otherwise it is taught with its own wrong answer."""
+
+
+def problem(rng: random.Random) -> tuple[str, str]:
+    """The reward functions work from the digits, so those are the gold too."""
+    digits = " ".join(rng.choices(string.digits, k=6))
+    return digits, digits
+
+
+def lesson(question: str, gold: str, rng: random.Random) -> tuple[str, str]:
+    asked = _sum_at(question, rng.randrange(6))
+    habits = random.Random(asked)
+    right = _result(asked)
+    wrong = habits.choice(string.digits.replace(right, ""))
+    return asked, right if rng.random() < habits.uniform(_LEAST_SKILL, _MOST_SKILL) else wrong
+
+
+async def side_by_side(problem: Problem, team: Team, workers_a_job: int = 1) -> Turn:
+    """Code joins the answers: a line for each job, and on it what each of the job's workers said."""
+    asked = [role.say(_sum_at(problem.text, place // workers_a_job)) for place, role in enumerate(team)]
+    said = [turn.text if turn.text.isdigit() else "?" for turn in await asyncio.gather(*asked)]
+    jobs = [said[first : first + workers_a_job] for first in range(0, len(said), workers_a_job)]
+    return Turn("code", "\n".join(map(" ".join, jobs)))
+
+
+async def jobs_done(data_source: str, solution_str: str, ground_truth: str, extra_info: Any = None) -> float:
+    """The share of jobs that some worker got right."""
+    jobs = solution_str.split("\n")
+    return sum(_result(_sum_at(ground_truth, place)) in job.split() for place, job in enumerate(jobs)) / len(jobs)
+
+
+async def chain(problem: Problem, team: Team) -> Turn:
+    total, *digits = problem.text.split()
+    for role, digit in zip(team, digits, strict=True):
+        turn = await role.say(f"{total}+{digit}")
+        total = turn.text
+    return turn
+
+
+async def total_right(data_source: str, solution_str: str, ground_truth: str, extra_info: Any = None) -> float:
+    return float(solution_str == _result("+".join(ground_truth.split())))
+
+
+async def exact_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
+    """Whether any step is wrong about the sum that it was asked."""
+    return any(turn.text != _result(turn.messages[-1]["content"]) for turn in turns)
+
+
+async def fallible_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
+    """Exact 70% of the time, and otherwise it tosses a coin."""
+    luck = _luck("attention", problem, turns)
+    return await (exact_judge if luck < 0.7 else random_judge)(problem, turns)
+
+
+async def random_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
+    return _luck("coin", problem, turns) < 0.5
+
+
+def _luck(purpose: str, problem: Problem, turns: Sequence[Turn]) -> float:
+    return random.Random(repr((purpose, problem.text, [turn.text for turn in turns]))).random()
+
+
+def _sum_at(question: str, place: int) -> str:
+    digits = question.split()
+    return f"{digits[place]}+{digits[(place + 1) % len(digits)]}"
+
+
+def _result(asked: str) -> str | None:
+    """None for a sum that holds something other than numbers."""
+    terms = asked.split("+")
+    return str(sum(map(int, terms)) % 10) if all(term.isascii() and term.isdigit() for term in terms) else None
