@@ -4,7 +4,7 @@ LOCAL := scripts/local-only
 # Starting verl keeps one core busy, so two files run at a time.
 PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test test-release test-paper test-study test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check testbed bench
+.PHONY: setup demo test test-release test-paper test-study test-learning test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check testbed bench
 
 setup: .venv/.ready
 
@@ -23,8 +23,8 @@ test-release: .venv/.ready
 test-paper: .venv/.ready
 	$(PYTEST) --dist load -m paper tests/test_check.py
 
-test-study: .venv/.ready
-	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -m study tests/e2e/test_study.py
+test-study test-learning: test-%: .venv/.ready
+	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -m $* tests/e2e/test_$*.py
 
 test-vllm: .venv-vllm/.ready
 	$(LOCAL) .venv-vllm/bin/python -m pytest -m vllm tests/e2e/test_vllm.py

@@ -301,7 +301,7 @@ def test_an_examiner_writes_and_grades_validations_rubrics_and_no_others(scope, 
 
 def test_the_baseline_trains_the_solver_on_given_tasks_and_their_rubrics(scope, tmp_path):
     rubrics = [["CRITERION 0", "CRITERION 9"], {"criteria": ["CRITERION 0", "CRITERION 9"], "weights": [3, 1]}]
-    rows = [{"prompt": f"About Town{n}?", "answer": json.dumps(gold)} for n, gold in enumerate(rubrics)]
+    rows = [{"prompt": f"About Town{n}?", "Rubric": json.dumps(gold)} for n, gold in enumerate(rubrics)]
     write_lines(tmp_path / "tasks.jsonl", rows)
     arena = scope(Cast(skill=1), f"arena.recipe.tasks={tmp_path}/tasks.jsonl", recipe="scope_given_tasks")
     plays = []

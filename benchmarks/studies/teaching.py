@@ -3,7 +3,7 @@
 import importlib
 import itertools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
@@ -35,7 +35,8 @@ def build(name: str, folder: Path = FOLDER) -> None:
         splits = draw_splits(task.problem)
         for split, problems in splits.items():
             write_lines(aside / f"{split}.jsonl", [{"question": text, "answer": gold} for text, gold in problems])
-        teach(lambda rng: task.lesson(*rng.choice(splits["train"]), rng), task.LESSON_STEPS, aside / "model")
+        words = getattr(task, "WORDS", ())
+        teach(lambda rng: task.lesson(*rng.choice(splits["train"]), rng), task.LESSON_STEPS, aside / "model", words)
 
 
 def draw_splits(problem: Draw) -> dict[str, list[tuple[str, str]]]:
@@ -48,10 +49,11 @@ def draw_splits(problem: Draw) -> dict[str, list[tuple[str, str]]]:
     return {split: list(itertools.islice(problems, count)) for split, count in SPLITS.items()}
 
 
-def teach(lesson: Draw, steps: int, folder: Path) -> None:
+def teach(lesson: Draw, steps: int, folder: Path, words: Sequence[str] = ()) -> None:
     """The rate falls to 0, so that the model ends with the odds that the lessons have."""
     rng = random.Random("lessons")
     tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(list(words))
     chat = Chat(tokenizer)
     model = tiny_model(tokenizer)
     optimizer = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98))

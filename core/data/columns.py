@@ -14,7 +14,7 @@ TESTS = ("tests", "test_cases", "public_tests", "private_tests", "input_output")
 # `passage` are in the first, because reading the question beside them alone would silently lose half of the problem.
 USUAL = {
     "text": ((*TEXT, "input", "messages", "body", "context", "passage"), ("text", "task")),
-    "answer": ((*ANSWER, *TESTS, "ground_truth", "target"), ("solution", "label", "output")),
+    "answer": ((*ANSWER, *TESTS, "ground_truth", "target"), ("solution", "label", "output"), ("rubric", "criteria")),
     "source": (("data_source",),),
 }
 

@@ -192,7 +192,7 @@ class Play:
         return branch
 
     def _learns(self, role: str) -> bool:
-        return self._seating[role] != BASE and self.settings.roles[role].train
+        return self._seating.get(role, BASE) != BASE and self.settings.roles[role].train
 
     def _seed_of(self, sample: int | None, *parts: str | int) -> int:
         """None is this play's own sample."""

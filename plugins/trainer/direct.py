@@ -49,7 +49,7 @@ def update_directly(trainer: PPOTrainerSync, policy: str, lr: float, turns: Sequ
         tu.assign_non_tensor(
             batch,
             **{ON_POLICY: True, SHARE_PREFIXES: True, TOKENS: sum(turn.tokens for turn in turns)},
-            calculate_entropy=trainer.config.actor_rollout_ref.actor.calculate_entropy,
+            calculate_entropy=False,
             global_batch_size=len(turns),
             mini_batch_size=len(batch),
             temperature=trainer.config.actor_rollout_ref.rollout.temperature,
@@ -101,4 +101,4 @@ def _batch(advantages: dict[Turn, float]) -> TensorDict:
 def _is_plain_grpo(config: DictConfig) -> bool:
     actor = config.actor_rollout_ref.actor
     choices = (config.algorithm.adv_estimator, actor.policy_loss.loss_mode, actor.loss_agg_mode)
-    return choices == ("arena_grpo", "vanilla", "token-mean") and actor.entropy_coeff == 0
+    return choices == ("arena_grpo", "vanilla", "token-mean") and not (actor.entropy_coeff or actor.calculate_entropy)

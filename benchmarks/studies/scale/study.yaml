@@ -20,6 +20,9 @@ reward:
 actor_rollout_ref:
   model:
     path: build/studies/${arena.prompts.task}/model
+  actor:
+    optim:
+      lr: 3.0e-3
   rollout:
     max_num_seqs: 1024
     temperature: 1.0

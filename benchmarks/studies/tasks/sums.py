@@ -82,7 +82,7 @@ def _sum_at(question: str, place: int) -> str:
     return f"{digits[place]}+{digits[(place + 1) % len(digits)]}"
 
 
-def _result(asked: str) -> str | None:
-    """None for a sum that holds something other than numbers."""
+def _result(asked: str) -> str:
+    """No text for a sum that holds something other than numbers."""
     terms = asked.split("+")
-    return str(sum(map(int, terms)) % 10) if all(term.isascii() and term.isdigit() for term in terms) else None
+    return str(sum(map(int, terms)) % 10) if all(term.isascii() and term.isdigit() for term in terms) else ""

@@ -1,0 +1,125 @@
+"""Write the tables and the figures of docs/results.md from the files in benchmarks/results.
+
+python -m benchmarks.studies.page
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from benchmarks.studies.record import RESULTS
+
+PAGE = Path(__file__).parents[2] / "docs/results.md"
+FIGURES = PAGE.parent / "results"
+
+_BLOCK = re.compile(r"(<!-- (\w+): generated -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Shown:
+    score: str
+    gaps: Sequence[tuple[str, str]]
+    """Each is an arm minus one that comes before it in the study."""
+    figures: Mapping[str, str] = field(default_factory=dict)
+    """Further validation metrics, by heading."""
+
+
+SHOWN = {
+    "routing": Shown(
+        "Right",
+        [
+            ("doubly robust", "frozen agents"),
+            ("doubly robust", "winner-take-all"),
+            ("shared", "winner-take-all"),
+            ("doubly robust", "shared"),
+            ("blind doubly robust", "blind winner-take-all"),
+            ("blind doubly robust", "blind shared"),
+        ],
+        {"Bluffing": "val/routing/bluffing"},
+    ),
+}
+
+
+def filled(page: str) -> str:
+    return _BLOCK.sub(lambda found: f"{found[1]}{_section(found[2])}\n{found[3]}", page)
+
+
+def draw(name: str) -> None:
+    result = _read(name)
+    arms = result["arms"]
+    figure = Figure(figsize=(6.4, 0.8 + 0.36 * len(arms)), layout="constrained")
+    axes = figure.subplots()
+    for row, (arm, scores) in enumerate(arms.items()):
+        mean, low, high = (100 * result["means"][arm][key] for key in ("mean", "low", "high"))
+        axes.plot([100 * score for score in scores], [row] * len(scores), "o", color="0.6", alpha=0.5, markersize=4)
+        axes.errorbar(mean, row, xerr=[[mean - low], [high - mean]], fmt="D", color="#1f5fa8", capsize=3, markersize=5)
+    axes.set_yticks(range(len(arms)), list(arms))
+    axes.set(ylim=(len(arms) - 0.5, -0.5), xlabel=f"{SHOWN[name].score} (%): each seed, and the mean with its interval")
+    axes.grid(axis="x", color="0.92")
+    axes.spines[["top", "right"]].set_visible(False)
+    FIGURES.mkdir(exist_ok=True)
+    figure.savefig(FIGURES / f"{name}.png", dpi=110)
+
+
+def _section(name: str) -> str:
+    result, shown = _read(name), SHOWN[name]
+    arms = [
+        [
+            arm,
+            _with_interval(result["means"][arm], ".1f"),
+            *(f"{100 * result['figures'][arm][metric]:.1f}" for metric in shown.figures.values()),
+            f"{result['steps'][arm]:.0f}",
+            f"{fmean(result['tokens'][arm]):,.0f}",
+        ]
+        for arm in result["arms"]
+    ]
+    differences = {(gap["first"], gap["second"]): gap for gap in result["differences"]}
+    gaps = [
+        [" minus ".join(pair), _with_interval(differences[pair], "+.1f"), differences[pair]["verdict"]]
+        for pair in shown.gaps
+    ]
+    seeds = len(next(iter(result["seeds"].values())))
+    parts = [
+        f"**Claim.** {result['claim']}",
+        f"![Each arm's scores in the {name} study](results/{name}.png)",
+        _table(["Arm", f"{shown.score}, %", *(f"{heading}, %" for heading in shown.figures), "Steps", "Tokens"], arms),
+        _table(["Gap", "Points", "Verdict"], gaps),
+        _tuning(name),
+        f"`make testbed STUDY={name}` ran {seeds} seeds in {result['minutes']} minutes on {result['machine']}.",
+    ]
+    return "\n\n".join(parts)
+
+
+def _tuning(name: str) -> str:
+    scores = {tuple(arm.rsplit(" at ", 1)): own[0] for arm, own in _read(f"{name}-tuning")["arms"].items()}
+    arms, rates = (list(dict.fromkeys(names)) for names in zip(*scores, strict=True))
+    rows = [[arm, *(f"{100 * scores[arm, rate]:.1f}" for rate in rates)] for arm in arms]
+    return _table(["On the spare seed, at the rate", *rates], rows)
+
+
+def _with_interval(estimate: Mapping[str, Any], form: str) -> str:
+    mean = format(100 * estimate["mean"], form)
+    if estimate["low"] is None:
+        return mean
+    return f"{mean} [{100 * estimate['low']:{form}}, {100 * estimate['high']:{form}}]"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(row) + " |" for row in (headings, *rows)]
+    return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
+
+
+def _read(name: str) -> dict[str, Any]:
+    return json.loads((RESULTS / f"{name}.json").read_text())
+
+
+if __name__ == "__main__":
+    PAGE.write_text(filled(PAGE.read_text()))
+    for study in SHOWN:
+        draw(study)

@@ -1,0 +1,97 @@
+"""The studies of docs/results.md: their files, their tasks, and the page that is made from their results."""
+
+import asyncio
+import json
+import random
+
+import pytest
+
+from benchmarks.studies import page, teaching
+from benchmarks.studies.__main__ import HERE, SPARE_SEED, tuning_of
+from benchmarks.studies.record import RESULTS
+from benchmarks.studies.tasks import routing, search, sums
+from verl_arena import Problem
+from verl_arena.hydra_config.study_file import read_study
+from verl_arena.tools.testing import rehearse
+
+STUDIES = {path.stem: read_study(path) for path in HERE.glob("*.yaml")}
+DIGITS = Problem("3 4 1 9 2 8", "3 4 1 9 2 8", id="p")
+
+
+def test_the_page_has_the_tables_of_the_result_files():
+    text = page.PAGE.read_text()
+    assert page.filled(text) == text, "run python -m benchmarks.studies.page"
+    assert all(f"<!-- {name}: generated -->" in text for name in page.SHOWN)
+
+
+@pytest.mark.parametrize("name", page.SHOWN)
+def test_a_result_is_that_of_its_studys_file(name):
+    study, result = STUDIES[name], json.loads((RESULTS / f"{name}.json").read_text())
+    assert (result["claim"], result["metric"]) == (study.claim, study.metric)
+    assert result["seeds"] == {arm: list(study.seeds) for arm in study.arms}
+
+
+def test_rates_are_tuned_on_a_seed_and_on_problems_that_no_study_uses():
+    assert all(SPARE_SEED not in study.seeds for study in STUDIES.values())
+    tuning = tuning_of(STUDIES["routing"], ["shared"], ["1e-3", "2e-3"])
+    overrides = tuning.overrides_of("shared at 2e-3", *tuning.seeds)
+    assert [item for item in overrides if "optim.lr" in item][-1].endswith("=2e-3")
+    assert any(item.endswith("/tuning.jsonl") for item in overrides)
+
+
+@pytest.mark.parametrize("task", [routing, search, sums])
+def test_no_question_is_in_two_splits(task):
+    splits = teaching.draw_splits(task.problem)
+    assert len({question for split in splits.values() for question, _ in split}) == sum(teaching.SPLITS.values())
+
+
+def played(recipe, slips, *overrides):
+    """An episode in which the sums in `slips` are answered with 0, and all others rightly."""
+
+    def script(policy, prompt, seed):
+        asked = prompt.removeprefix("<|user|>").partition("<")[0]
+        return "0" if asked in slips else str(sum(map(int, asked.split("+"))) % 10)
+
+    return rehearse(recipe, DIGITS, script, HERE, ["scale=study", *overrides])
+
+
+def test_leave_one_out_pays_each_worker_for_its_own_job_at_no_cost():
+    episode = played("workers", ["4+1", "8+3"], "arena.credit.name=leave_one_out")
+    assert [6 * turn.reward for turn in episode.turns] == pytest.approx([1, 0, 1, 1, 1, 0])
+    assert (episode.grade.score, episode.cost["generations"]) == (pytest.approx(4 / 6), 6)
+
+
+@pytest.mark.parametrize(("rule", "each"), [("leave_one_out", 0), ("shapley", 0.25)])
+def test_paired_workers_tell_shapley_from_leave_one_out(rule, each):
+    episode = played("paired_workers", ["4+1"], f"arena.credit.name={rule}")
+    assert [turn.reward for turn in episode.turns] == pytest.approx([each, each, 0, 0])
+
+
+def test_the_exact_judge_blames_the_step_that_slipped():
+    assert played("blamed_chain", []).grade.correct
+    episode = played("blamed_chain", ["8+9"])
+    assert [turn.role for turn in episode.turns if turn.notes.get("first_error")] == ["s3"]
+
+
+def test_the_fallible_judge_is_right_85_times_in_100_and_the_random_one_half():
+    turns = played("chain", []).turns
+
+    async def alarms(judge):
+        return sum([await judge(Problem(str(n)), turns) for n in range(2000)]) / 2000
+
+    rates = [asyncio.run(alarms(judge)) for judge in (sums.exact_judge, sums.fallible_judge, sums.random_judge)]
+    assert rates == pytest.approx([0, 0.15, 0.5], abs=0.03)
+
+
+def test_the_search_task_teaches_true_tries_and_answers_that_are_right_about_half_the_time():
+    rng = random.Random(0)
+    problems = [search.problem(rng) for _ in range(500)]
+    lessons = [search.lesson(*problem, rng)[1] for problem in problems]
+    scores = [
+        asyncio.run(search.compute_score("", said, gold)) for said, (_, gold) in zip(lessons, problems, strict=True)
+    ]
+    assert 0.4 < sum(scores) / 500 < 0.75
+    assert all(
+        (gold + question[-1] in said) == (gold in said.partition(search.MARK)[0])
+        for said, (question, gold) in zip(lessons, problems, strict=True)
+    )
