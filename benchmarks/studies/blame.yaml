@@ -5,18 +5,23 @@ claim: >-
 # keeps about half of the gain, and a random one loses to shared. Branched groups are within 5 points of shared.
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
 tokens: 7000
-overrides: [hardware=cpu, scale=study, trainer.val_before_train=false, data.train_max_samples=1000]
+overrides:
+  - hardware=cpu
+  - scale=study
+  - trainer.val_before_train=false
+  - data.train_max_samples=1000
+  - actor_rollout_ref.actor.optim.lr=7e-3
 arms:
   untrained:
     recipe: chain
     overrides: [actor_rollout_ref.actor.optim.lr=0, arena.token_budget=1]
   shared:
     recipe: chain
-    overrides: []
+    overrides: [actor_rollout_ref.actor.optim.lr=4e-3]
   branched:
     recipe: chain
     # A problem costs three times as much, so this gives it about as many steps.
-    overrides: [arena.branching=best, data.train_batch_size=6]
+    overrides: [arena.branching=best, data.train_batch_size=6, actor_rollout_ref.actor.optim.lr=4e-3]
   blame:
     recipe: blamed_chain
     overrides: []
