@@ -9,7 +9,7 @@ import pytest
 from benchmarks.studies import page, teaching
 from benchmarks.studies.__main__ import HERE, SPARE_SEED, tuning_of
 from benchmarks.studies.record import RESULTS
-from benchmarks.studies.tasks import routing, search, sums
+from benchmarks.studies.tasks import hops, routing, search, sums
 from verl_arena import Problem
 from verl_arena.hydra_config.study_file import read_study
 from verl_arena.tools.testing import rehearse
@@ -39,7 +39,7 @@ def test_rates_are_tuned_on_a_seed_and_on_problems_that_no_study_uses():
     assert any(item.endswith("/tuning.jsonl") for item in overrides)
 
 
-@pytest.mark.parametrize("task", [routing, search, sums])
+@pytest.mark.parametrize("task", [hops, routing, search, sums])
 def test_no_question_is_in_two_splits(task):
     splits = teaching.draw_splits(task.problem)
     assert len({question for split in splits.values() for question, _ in split}) == sum(teaching.SPLITS.values())
@@ -95,3 +95,15 @@ def test_the_search_task_teaches_true_tries_and_answers_that_are_right_about_hal
         (gold + question[-1] in said) == (gold in said.partition(search.MARK)[0])
         for said, (question, gold) in zip(lessons, problems, strict=True)
     )
+
+
+def test_a_hops_answer_is_found_by_following_the_passages_and_no_lesson_teaches_it():
+    rng = random.Random(0)
+    links = dict(row["contents"].split("\n1") for row in hops.passages())
+    for _ in range(50):
+        question, gold = hops.problem(rng)
+        name = question[:-1]
+        for _ in range(int(question[-1])):
+            name = links[name]
+        assert name == gold
+    assert hops.lesson(*hops.problem(rng), random.Random(1)) == hops.lesson(*hops.problem(rng), random.Random(1))

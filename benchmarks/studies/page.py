@@ -43,6 +43,13 @@ SHOWN = {
         ],
         {"Bluffing": "val/routing/bluffing"},
     ),
+    "blame": Shown(
+        "Right",
+        [
+            *((arm, "shared") for arm in ("blame", "fallible judge", "random judge", "branched")),
+            ("blame only", "blame"),
+        ],
+    ),
 }
 
 

@@ -23,8 +23,9 @@ def record(study: Study, folder: Path, target: Path) -> None:
     }
     result["steps"] = {arm: fmean(rows[-1]["step"] for rows in own) for arm, own in runs.items()}
     result["figures"] = {arm: _validation(means(rows[-1] for rows in own)) for arm, own in runs.items()}
+    result["curves"] = {arm: curve for arm, own in runs.items() if len(curve := _curve(own, study.metric)) > 1}
     if len(study.seeds) == 1:
-        result = {"metric": result["metric"], "arms": result["arms"]}
+        result = {part: result[part] for part in ("metric", "arms", "tokens")}
     result["minutes"] = round(sum(map(float, (folder / "seconds").read_text().split())) / 60)
     result["machine"] = _machine()
     # A line for each entry of each part keeps the file short, and its changes readable.
@@ -34,6 +35,12 @@ def record(study: Study, folder: Path, target: Path) -> None:
 
 def _validation(row: dict[str, float]) -> dict[str, float]:
     return {name: value for name, value in row.items() if re.match(r"val/(?!source/|cost/|count/|role/)", name)}
+
+
+def _curve(runs: list[list[dict[str, float]]], metric: str) -> dict[float, float]:
+    """The mean over the seeds, at each step at which all were validated."""
+    scores = [{row["step"]: row[metric] for row in rows if metric in row} for rows in runs]
+    return {step: fmean(own[step] for own in scores) for step in scores[0] if all(step in own for own in scores)}
 
 
 def _machine() -> str:

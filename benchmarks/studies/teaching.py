@@ -35,6 +35,8 @@ def build(name: str, folder: Path = FOLDER) -> None:
         splits = draw_splits(task.problem)
         for split, problems in splits.items():
             write_lines(aside / f"{split}.jsonl", [{"question": text, "answer": gold} for text, gold in problems])
+        if hasattr(task, "passages"):
+            write_lines(aside / "corpus.jsonl", list(task.passages()))
         words = getattr(task, "WORDS", ())
         teach(lambda rng: task.lesson(*rng.choice(splits["train"]), rng), task.LESSON_STEPS, aside / "model", words)
 

@@ -13,7 +13,7 @@ from verl_arena.errors import ArenaError
 from verl_arena.plugins.failures import describe_death
 from verl_arena.sampling import Completion, Sampling
 
-SHORT_TOKENS = 32
+SHORT_TOKENS = 64
 """A call returns with its slowest answer, so only those with at most this limit share one."""
 
 _MOST_IN_A_CALL = 256
