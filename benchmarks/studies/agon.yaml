@@ -5,7 +5,12 @@ claim: >-
 # self-cascade are up to 8 above them, and GRPO 10 to 25.
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
 tokens: 12000
-overrides: [hardware=cpu, scale=study, trainer.val_before_train=false, data.train_max_samples=1000]
+overrides:
+  - hardware=cpu
+  - scale=study
+  - trainer.val_before_train=false
+  - data.train_max_samples=1000
+  - actor_rollout_ref.actor.optim.lr=4e-3
 # A draft's tries end in its answer, so the challenger could use nothing if every mention of that were hidden.
 arms:
   untrained:
@@ -17,7 +22,7 @@ arms:
     overrides: [data.max_response_length=15]
   self-cascade:
     recipe: agon_self_cascade
-    overrides: [arena.recipe.hide=statement]
+    overrides: [arena.recipe.hide=statement, actor_rollout_ref.actor.optim.lr=7e-3]
   cooperative:
     recipe: agon_cooperative
     overrides: [arena.recipe.hide=statement]
