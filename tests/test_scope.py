@@ -216,6 +216,20 @@ def test_a_short_pool_says_so_and_an_empty_one_stops_with_its_losses(scope, tmp_
         arena.recipe.batch(stage(arena, tmp_path / "empty", 21))
 
 
+def test_a_solver_that_has_outgrown_the_challenger_trains_on_the_last_pool_again(scope, tmp_path):
+    arena = scope(cast := Cast(), "arena.recipe.pool.rounds=2")
+
+    def tasks_of(arena, first_step):
+        return {task.id for n in (0, 1) for task in arena.recipe.batch(stage(arena, tmp_path, first_step + n))}
+
+    first = tasks_of(arena, 21)
+    cast.skill = 1
+    assert tasks_of(arena, 43) == first
+    assert arena.recipe.learn(43, [])["pool/yield"] == 0
+    assert "trains on the last pool again; lost: too easy 48" in (tmp_path / "status.jsonl").read_text()
+    assert tasks_of(scope(cast, "arena.recipe.pool.rounds=2"), 43) == first, "a resumed run reads it from its file"
+
+
 def test_a_question_with_a_gold_is_scored_by_exact_match_and_f1(scope):
     arena = scope(Cast(skill=1))
     problem = Problem("About Dunmere?", ["no", "Fact0, fact1"], id="q")

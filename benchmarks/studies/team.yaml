@@ -6,7 +6,12 @@ claim: >-
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
 tokens: 6000
 metric: val/score
-overrides: [hardware=cpu, scale=study, trainer.val_before_train=false, data.train_max_samples=1600]
+overrides:
+  - hardware=cpu
+  - scale=study
+  - trainer.val_before_train=false
+  - data.train_max_samples=1600
+  - actor_rollout_ref.actor.optim.lr=7e-3
 arms:
   untrained:
     recipe: workers
@@ -32,10 +37,10 @@ arms:
     overrides: [arena.credit.name=leave_one_out]
   paired shared:
     recipe: paired_workers
-    overrides: [arena.token_budget=3000]
+    overrides: [arena.token_budget=3000, actor_rollout_ref.actor.optim.lr=4e-3]
   paired leave-one-out:
     recipe: paired_workers
     overrides: [arena.token_budget=3000, arena.credit.name=leave_one_out]
   paired Shapley:
     recipe: paired_workers
-    overrides: [arena.token_budget=3000, arena.credit.name=shapley]
+    overrides: [arena.token_budget=3000, arena.credit.name=shapley, actor_rollout_ref.actor.optim.lr=4e-3]

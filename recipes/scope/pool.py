@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from verl_arena import ArenaError, Episode, Problem, Stage, read_lines, write_lines
 from verl_arena.recipes.scope import judging
@@ -33,6 +33,8 @@ class Pool:
     waiting: list[int] = field(default_factory=list)
     """The passages that this round has still to try."""
     done: bool = False
+    reused: bool = False
+    """No new task was kept, so these are the last pool's."""
 
     @classmethod
     def read(cls, folder: Path, step: int) -> "Pool":
@@ -55,11 +57,12 @@ class Pool:
         return [Problem(**task["problem"] | {"context": ()}) for task in self.tasks]
 
     def metrics(self) -> dict[str, float]:
-        tried = len(self.tasks) + sum(self.lost.values())
+        kept = 0 if self.reused else len(self.tasks)
+        tried = kept + sum(self.lost.values())
         lost = {f"pool/lost/{name.replace(' ', '_')}": count for name, count in self.lost.items()}
-        return {"pool/tasks": len(self.tasks), "pool/yield": len(self.tasks) / tried, "pool/rounds": self.round, **lost}
+        return {"pool/tasks": len(self.tasks), "pool/yield": kept / tried, "pool/rounds": self.round, **lost}
 
-    def fill(self, stage: Stage, passages: Passages, options: Options) -> None:
+    def fill(self, stage: Stage, passages: Passages, options: Options, last: "Pool | None" = None) -> None:
         wanted = options.pool.size or options.solver.steps * options.solver.batch
         size = min(wanted, len(passages))
         while not self.done:
@@ -78,8 +81,14 @@ class Pool:
                 stage.run.write_episodes("pool", self.step, episodes)
             stage.run.announce(f"task pool: {len(self.tasks)} of {size} in round {self.round}; {self._losses()}")
         if not self.tasks:
-            self._give_up(stage)
-        if len(self.tasks) < wanted:
+            if not (last and last.tasks):
+                self._give_up(stage)
+            # The solver may have outgrown the challenger, which is no reason to lose the rest of a run.
+            self.tasks, self.reused = last.tasks, True
+            self.write(stage.run.path / FOLDER)
+        if self.reused:
+            stage.run.announce(f"no new task was kept, so the solver trains on the last pool again; {self._losses()}")
+        elif len(self.tasks) < wanted:
             why = f"the corpus has {size} passages" if len(self.tasks) == size else f"{self.round} rounds found no more"
             stage.run.announce(f"the solver trains on {len(self.tasks)} tasks, short of {wanted}: {why}")
 
@@ -106,7 +115,7 @@ class Pool:
     def _losses(self) -> str:
         return "lost: " + (", ".join(f"{name} {count}" for name, count in self.lost.items() if count) or "none")
 
-    def _give_up(self, stage: Stage) -> None:
+    def _give_up(self, stage: Stage) -> NoReturn:
         # So that the next start, with other settings, tries afresh.
         for path in _paths(stage.run.path / FOLDER, self.step):
             path.unlink()

@@ -125,8 +125,8 @@ class Scope(Options, Recipe):
         filled_after = stage.step - number
         if not (self._pool and self._pool.done and self._pool.step == filled_after):
             stage.checkpoint()
-            self._pool = Pool.read(stage.run.path / FOLDER, filled_after)
-            self._pool.fill(stage, self._passages, self)
+            last, self._pool = self._pool, Pool.read(stage.run.path / FOLDER, filled_after)
+            self._pool.fill(stage, self._passages, self, last)
         tasks = self._pool.problems()
         seed = derive_seed(self.settings.arena.seed, filled_after)
         return batch_at(tasks, min(self.solver.batch, len(tasks)), number, seed)
