@@ -4,12 +4,20 @@ LOCAL := scripts/local-only
 # Starting verl keeps one core busy, so two files run at a time.
 PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test test-release test-paper test-study test-learning test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check testbed bench
+.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-study test-learning test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check testbed bench
 
 setup: .venv/.ready
 
 demo: .venv/.ready
 	$(LOCAL) .venv/bin/python -m verl.trainer.main_ppo +recipe=agon hardware=cpu scale=demo trainer.resume_mode=disable
+
+# A 135M model is too weak for the other methods, so each of these trains one arm of a study on its taught model.
+demo-routing: ARM = doubly robust
+demo-team: ARM = paired Shapley
+demo-blame: ARM = blame
+demo-scope: ARM = SCOPE
+demo-routing demo-team demo-blame demo-scope: demo-%: .venv/.ready
+	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m benchmarks.studies $* --demo "$(ARM)"
 
 test: .venv/.ready
 	$(PYTEST)

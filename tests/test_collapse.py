@@ -22,6 +22,10 @@ def test_entropy_near_zero_names_the_policy_and_the_keys_to_change():
     assert "optim.lr" in fallen["entropy/a"] and "data.train_batch_size" in fallen["entropy/a"]
 
 
+def test_a_team_that_is_sure_and_right_has_not_collapsed():
+    assert warned(step(0.007, score=0.97)) == [{}]
+
+
 @pytest.mark.parametrize(("score", "remedy"), [(0.5, "optim.lr"), (0.97, "harder problems"), (0, "easier problems")])
 def test_flat_groups_must_last_and_the_remedy_follows_the_score(score, remedy):
     flat = step(signal=0.1, score=score)

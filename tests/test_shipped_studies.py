@@ -3,14 +3,16 @@
 import asyncio
 import json
 import random
+import re
 
 import pytest
 
 from benchmarks.studies import page, teaching
-from benchmarks.studies.__main__ import HERE, SPARE_SEED, tuning_of
+from benchmarks.studies.__main__ import HERE, SPARE_SEED, demo_of, tuning_of
 from benchmarks.studies.record import RESULTS
 from benchmarks.studies.tasks import hops, routing, search, sums
 from verl_arena import Problem
+from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.study_file import read_study
 from verl_arena.tools.testing import rehearse
 
@@ -37,6 +39,13 @@ def test_rates_are_tuned_on_a_seed_and_on_problems_that_no_study_uses():
     overrides = tuning.overrides_of("shared at 2e-3", *tuning.seeds)
     assert [item for item in overrides if "optim.lr" in item][-1].endswith("=2e-3")
     assert any(item.endswith("/tuning.jsonl") for item in overrides)
+
+
+def test_each_demo_of_the_makefile_is_an_arm_that_is_scored_before_and_after():
+    demos = dict(re.findall(r"^demo-(\w+): ARM = (.*)$", (HERE.parents[1] / "Makefile").read_text(), re.MULTILINE))
+    assert demos.keys() == STUDIES.keys() - {"agon"}
+    for name, arm in demos.items():
+        assert compose(demo_of(name, STUDIES[name], arm), HERE).trainer.val_before_train
 
 
 @pytest.mark.parametrize("task", [hops, routing, search, sums])

@@ -2,12 +2,14 @@
 
     python -m benchmarks.studies routing [KEY=VALUE ...]
     python -m benchmarks.studies routing --tune shared "doubly robust" --rates 1e-3 3e-3
+    python -m benchmarks.studies routing --demo "doubly robust"
 
-The same command goes on where it stopped.
+The same command goes on where it stopped, except for a demo.
 """
 
 import argparse
 import json
+import shlex
 import subprocess
 import sys
 import time
@@ -38,10 +40,22 @@ def tuning_of(study: Study, arms: Sequence[str], rates: Sequence[str]) -> Study:
     return replace(study, claim="Each arm has a best rate.", arms=tried, seeds=(SPARE_SEED,), overrides=overrides)
 
 
+def demo_of(name: str, study: Study, arm: str) -> list[str]:
+    """The overrides of one arm as an ordinary run, which is scored before and after."""
+    shown = ["trainer.val_before_train=true", f"trainer.experiment_name={name}-taught", "trainer.resume_mode=disable"]
+    return study.overrides_of(arm, SPARE_SEED, shown)
+
+
+def demo(overrides: Sequence[str]) -> None:
+    _teach(overrides)
+    command = [sys.executable, "-m", "verl.trainer.main_ppo", "--config-dir", str(HERE), *overrides]
+    print(shlex.join(command), flush=True)
+    sys.exit(subprocess.run(command, check=False).returncode)
+
+
 def run(name: str, study: Study, overrides: Sequence[str]) -> None:
     for arm in study.arms:
-        if task := compose(study.overrides_of(arm, SPARE_SEED, overrides), HERE).arena.prompts.get("task"):
-            teaching.build(task)
+        _teach(study.overrides_of(arm, SPARE_SEED, overrides))
     folder = RUNS / name
     folder.mkdir(parents=True, exist_ok=True)
     file = folder / "study.yaml"
@@ -60,20 +74,29 @@ def run(name: str, study: Study, overrides: Sequence[str]) -> None:
     record(study, folder, RESULTS / f"{name}.json")
 
 
+def _teach(overrides: Sequence[str]) -> None:
+    if task := compose(overrides, HERE).arena.prompts.get("task"):
+        teaching.build(task)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=sorted(path.stem for path in HERE.glob("*.yaml")))
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--tune", nargs="+", metavar="ARM", help="try these arms at several rates instead")
-    parser.add_argument("--rates", nargs="+", default=["1e-3", "2e-3", "4e-3"])
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--tune", nargs="+", default=[], metavar="ARM", help="try these arms at several rates instead")
+    instead.add_argument("--demo", metavar="ARM", help="train this arm once instead")
+    parser.add_argument("--rates", nargs="+", default=["2e-3", "4e-3", "7e-3"])
     args = parser.parse_args()
     study = read_study(HERE / f"{args.name}.yaml")
-    if not args.tune:
-        run(args.name, study, args.overrides)
-    elif unknown := [arm for arm in args.tune if arm not in study.arms]:
+    if unknown := [arm for arm in (*args.tune, args.demo) if arm and arm not in study.arms]:
         parser.error(f"{unknown[0]!r} is not one of: {', '.join(study.arms)}")
-    else:
+    if args.demo:
+        demo([*demo_of(args.name, study, args.demo), *args.overrides])
+    elif args.tune:
         run(f"{args.name}-tuning", tuning_of(study, args.tune, args.rates), args.overrides)
+    else:
+        run(args.name, study, args.overrides)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,14 @@ SHOWN = {
             ("blame only", "blame"),
         ],
     ),
+    "agon": Shown(
+        "Right",
+        [
+            *((arm, "cooperative") for arm in ("Agon", "placebo")),
+            *(("Agon", arm) for arm in ("untrained", "GRPO", "self-cascade", "fixed roles")),
+        ],
+        {"Both drafts fail": "val/agon/both_fail"},
+    ),
 }
 
 
@@ -80,7 +88,7 @@ def _section(name: str) -> str:
         [
             arm,
             _with_interval(result["means"][arm], ".1f"),
-            *(f"{100 * result['figures'][arm][metric]:.1f}" for metric in shown.figures.values()),
+            *(_percent(result["figures"][arm].get(metric)) for metric in shown.figures.values()),
             f"{result['steps'][arm]:.0f}",
             f"{fmean(result['tokens'][arm]):,.0f}",
         ]
@@ -108,6 +116,10 @@ def _tuning(name: str) -> str:
     arms, rates = (list(dict.fromkeys(names)) for names in zip(*scores, strict=True))
     rows = [[arm, *(f"{100 * scores[arm, rate]:.1f}" for rate in rates)] for arm in arms]
     return _table(["On the spare seed, at the rate", *rates], rows)
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.1f}"
 
 
 def _with_interval(estimate: Mapping[str, Any], form: str) -> str:

@@ -45,7 +45,8 @@ def _curve(runs: list[list[dict[str, float]]], metric: str) -> dict[float, float
 
 def _machine() -> str:
     about = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    return f"{os.cpu_count()} cores of an {about['model name']} (family {about['cpu family']}), without a GPU"
+    name = re.sub(r"\((R|TM)\)| Processor", "", about["model name"])
+    return f"{os.cpu_count()} cores of an {name} (family {about['cpu family']}), without a GPU"
 
 
 def _rounded(value: Any) -> Any:

@@ -16,23 +16,23 @@ arms:
     overrides: [actor_rollout_ref.actor.optim.lr=0, arena.token_budget=1]
   uniform tasks:
     recipe: given_hops
-    overrides: [arena.recipe.iterations=20, arena.token_budget=20000]
+    overrides: [arena.recipe.iterations=20, arena.token_budget=20000, actor_rollout_ref.actor.optim.lr=4e-3]
   frozen challenger:
     recipe: scope_frozen_challenger
-    overrides: [arena.recipe.iterations=20, arena.token_budget=20000]
+    overrides: [arena.recipe.iterations=20, arena.token_budget=20000, actor_rollout_ref.actor.optim.lr=4e-3]
   frozen, 3 iterations:
     recipe: scope_frozen_challenger
-    # As in the paper's ablation, which leaves it the fewer tokens.
+    # The paper's ablation: all else is as in SCOPE, the rate too, so it spends fewer tokens.
     overrides: []
   shuffled verdicts:
-    recipe: self_play
+    recipe: scope
     overrides: [arena.recipe.shuffle=true]
   SCOPE:
-    recipe: self_play
+    recipe: scope
     overrides: [trainer.test_freq=5]
   one depth frozen:
     recipe: scope_frozen_challenger
     overrides: ["arena.prompts.mark='!'"]
   one depth SCOPE:
-    recipe: self_play
+    recipe: scope
     overrides: ["arena.prompts.mark='!'"]

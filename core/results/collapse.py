@@ -26,7 +26,7 @@ class CollapseWatch:
     def warnings(self, row: Row) -> Iterator[tuple[str, str]]:
         """(topic, text), as `console.warnings` gives them."""
         for policy, entropy in named(row, "policy/", "/entropy").items():
-            if entropy is not None and entropy < LOW_ENTROPY:
+            if entropy is not None and entropy < LOW_ENTROPY and not _has_mastered(row):
                 found = f"its entropy is {entropy:.3f}, so its answers hardly vary"
                 yield f"entropy/{policy}", f"policy {policy} may have collapsed: {found}. {_SHARPENED}"
         for policy, signal in named(row, "policy/", "/signal").items():
@@ -38,10 +38,14 @@ class CollapseWatch:
                 yield f"flat/{policy}", f"policy {policy} has little to learn from: {found}. {_remedy(row)}"
 
 
+def _has_mastered(row: Row) -> bool:
+    return (row.get("train/score") or 0) > 0.9
+
+
 def _remedy(row: Row) -> str:
-    score = row.get("train/score")
-    if score is not None and score > 0.9:
+    if _has_mastered(row):
         return "The team gets nearly everything right: use harder problems"
+    score = row.get("train/score")
     if score is not None and score < 0.1:
         return (
             "The team gets nearly nothing right: check that the reward finds the answer, use easier problems, "
