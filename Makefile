@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -n 2 --dist load
 setup: .venv/.ready
 
 demo: .venv/.ready
-	$(LOCAL) .venv/bin/python -m verl.trainer.main_ppo +recipe=agon hardware=cpu scale=demo trainer.resume_mode=disable
+	$(LOCAL) .venv/bin/python -m verl.trainer.main_ppo +recipe=agon hardware=cpu scale=quick trainer.resume_mode=disable
 
 # A 135M model is too weak for the other methods, so each of these trains one arm of a study on its taught model.
 demo-routing: ARM = doubly robust

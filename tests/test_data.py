@@ -3,6 +3,7 @@ import csv
 import datetime
 import decimal
 import json
+import re
 import subprocess
 import sys
 from dataclasses import asdict
@@ -267,6 +268,15 @@ def test_arithmetic_preset():
     from verl_arena.data.arithmetic import word_problems
 
     assert pairs(read_problems("preset:arithmetic/test")) == pairs(word_problems("test"))
+
+
+def test_the_differences_preset_holds_out_a_hundred_stories_with_their_numbers():
+    train, test = (read_problems(f"preset:differences/{split}") for split in ("train", "test"))
+    stories = {re.sub(r"Ana|Ben|Kim|Leo|Mia|Sam|\w+s\b", "", problem.text) for problem in train + test}
+    assert (len(train), len(test), len(stories)) == (116, 100, 216)
+    for problem in train + test:
+        first, second = map(int, re.findall(r"\d", problem.text))
+        assert int(problem.answer) == abs(first - second)
 
 
 def test_the_data_verb(tmp_path, capsys):

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from benchmarks.studies import page, teaching
+from benchmarks.studies import demo, page, teaching
 from benchmarks.studies.__main__ import HERE, SPARE_SEED, demo_of, tuning_of
 from benchmarks.studies.record import RESULTS
 from benchmarks.studies.tasks import hops, routing, search, sums
@@ -116,3 +116,19 @@ def test_a_hops_answer_is_found_by_following_the_passages_and_no_lesson_teaches_
             name = links[name]
         assert name == gold
     assert hops.lesson(*hops.problem(rng), random.Random(1)) == hops.lesson(*hops.problem(rng), random.Random(1))
+
+
+def test_the_demo_that_is_measured_is_the_one_that_make_runs():
+    assert f"main_ppo {' '.join(demo.DEMO)}\n" in (HERE.parents[1] / "Makefile").read_text()
+    assert compose(demo.DEMO).data.train_files == "preset:differences/train"
+
+
+def test_a_gain_is_format_where_no_answer_was_marked_before():
+    def validation(*marks):
+        return [
+            {"problem": {"id": n}, "correct": mark == "right", "details": {"format": mark != "none"}}
+            for n, mark in enumerate(marks)
+        ]
+
+    found = demo.gain_of(validation("none", "wrong", "wrong", "right"), validation(*["right"] * 4))
+    assert (found["before"], found["gain"]["mean"], found["format"]) == (0.25, 0.75, 0.25)

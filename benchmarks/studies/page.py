@@ -43,6 +43,15 @@ SHOWN = {
         ],
         {"Bluffing": "val/routing/bluffing"},
     ),
+    "team": Shown(
+        "Jobs done",
+        [
+            *((arm, "shared") for arm in ("leave-one-out", "at full cost")),
+            ("unscaled", "leave-one-out"),
+            ("alone leave-one-out", "alone shared"),
+            *(("paired Shapley", arm) for arm in ("paired shared", "paired leave-one-out")),
+        ],
+    ),
     "blame": Shown(
         "Right",
         [

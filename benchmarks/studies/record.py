@@ -27,8 +27,12 @@ def record(study: Study, folder: Path, target: Path) -> None:
     if len(study.seeds) == 1:
         result = {part: result[part] for part in ("metric", "arms", "tokens")}
     result["minutes"] = round(sum(map(float, (folder / "seconds").read_text().split())) / 60)
-    result["machine"] = _machine()
-    # A line for each entry of each part keeps the file short, and its changes readable.
+    result["machine"] = machine()
+    write_result(result, target)
+
+
+def write_result(result: dict[str, Any], target: Path) -> None:
+    """A line for each entry of each part keeps the file short, and its changes readable."""
     parts = [f"{json.dumps(name)}: {_by_entry(part)}" for name, part in _rounded(result).items()]
     target.write_text("{\n" + ",\n".join(parts) + "\n}\n")
 
@@ -43,7 +47,7 @@ def _curve(runs: list[list[dict[str, float]]], metric: str) -> dict[float, float
     return {step: fmean(own[step] for own in scores) for step in scores[0] if all(step in own for own in scores)}
 
 
-def _machine() -> str:
+def machine() -> str:
     about = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     name = re.sub(r"\((R|TM)\)| Processor", "", about["model name"])
     return f"{os.cpu_count()} cores of an {name} (family {about['cpu family']}), without a GPU"

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from verl_arena.data.arithmetic import difference_problems, word_problems
 from verl_arena.data.hub import stream_columns
 from verl_arena.data.split import hold_out, text_key
 from verl_arena.data.table import Row
@@ -33,9 +34,10 @@ _UNGRADABLE = re.compile(
 
 def read_preset(spec: str) -> list[Problem]:
     presets = {
-        "arithmetic": _arithmetic,
+        "arithmetic": word_problems,
         "codecontests-easy": _codecontests_easy,
         "deepmath-hard": _deepmath_hard,
+        "differences": difference_problems,
         "facts": town_problems,
     }
     name, _, split = spec.removeprefix("preset:").partition("/")
@@ -44,12 +46,6 @@ def read_preset(spec: str) -> list[Problem]:
             f"Unknown preset {spec!r}. Write preset:NAME/train or preset:NAME/test, NAME one of: {', '.join(presets)}."
         )
     return presets[name](split)
-
-
-def _arithmetic(split: str) -> list[Problem]:
-    from verl_arena.data.arithmetic import word_problems
-
-    return word_problems(split)
 
 
 def _deepmath_hard(split: str) -> list[Problem]:

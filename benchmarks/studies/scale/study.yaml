@@ -32,3 +32,5 @@ actor_rollout_ref:
 
 trainer:
   total_training_steps: 200  # the budget in tokens ends a run first
+  test_freq: 200
+  save_freq: 200
