@@ -67,6 +67,15 @@ SHOWN = {
         ],
         {"Both drafts fail": "val/agon/both_fail"},
     ),
+    "scope": Shown(
+        "Exact match",
+        [
+            *(("SCOPE", arm) for arm in ("untrained", "frozen, 3 iterations", "frozen challenger", "uniform tasks")),
+            ("shuffled verdicts", "untrained"),
+            ("one depth SCOPE", "one depth frozen"),
+        ],
+        {"At 1 hop": "val/hops/right_at_1", "At 4 hops": "val/hops/right_at_4"},
+    ),
 }
 
 
@@ -114,10 +123,15 @@ def _section(name: str) -> str:
         f"![Each arm's scores in the {name} study](results/{name}.png)",
         _table(["Arm", f"{shown.score}, %", *(f"{heading}, %" for heading in shown.figures), "Steps", "Tokens"], arms),
         _table(["Gap", "Points", "Verdict"], gaps),
+        *(_curve(arm, curve) for arm, curve in result.get("curves", {}).items()),
         _tuning(name),
         f"`make testbed STUDY={name}` ran {seeds} seeds in {result['minutes']} minutes on {result['machine']}.",
     ]
     return "\n\n".join(parts)
+
+
+def _curve(arm: str, scores: Mapping[str, float]) -> str:
+    return _table(["After step", *scores], [[f"{arm}, %", *map(_percent, scores.values())]])
 
 
 def _tuning(name: str) -> str:

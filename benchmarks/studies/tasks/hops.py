@@ -62,7 +62,9 @@ class Hops(Scope):
     """Each of the solver's answers gets the verdict on another answer to the same task."""
 
     def batch(self, stage: Stage) -> list[Problem]:
-        return [problem for problem in super().batch(stage) if problem.text not in self._unseen]
+        """A step cannot be empty, so one with nothing else plays such a question, and `credit` pays nothing."""
+        problems = super().batch(stage)
+        return [problem for problem in problems if problem.text not in self._unseen] or problems
 
     async def measure(self, play: Play) -> None:
         await super().measure(play)
@@ -73,6 +75,8 @@ class Hops(Scope):
             episode.stats[f"hops/right_at_{play.problem.text[-1]}"] = episode.grade.correct
 
     async def credit(self, plays: Sequence[Play]) -> None:
+        if plays[0].problem.text in self._unseen:
+            return
         if self.shuffle and plays[0].episode.final.role == "solver":
             grades = [play.episode.grade for play in plays]
             others = random.Random(plays[0].seed("shuffle")).sample(grades, len(grades))
