@@ -1,10 +1,11 @@
 PYTHON ?= python3
 STUDY ?= routing
+COMMA := ,
 LOCAL := scripts/local-only
 # Starting verl keeps one core busy, so two files run at a time.
 PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-study test-learning test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check testbed bench
+.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-study test-games test-models test-services test-tutorial test-learning test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed svamp bench
 
 setup: .venv/.ready
 
@@ -31,7 +32,7 @@ test-release: .venv/.ready
 test-paper: .venv/.ready
 	$(PYTEST) --dist load -m paper tests/test_check.py
 
-test-study test-learning: test-%: .venv/.ready
+test-study test-games test-models test-services test-tutorial test-learning: test-%: .venv/.ready
 	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -m $* tests/e2e/test_$*.py
 
 test-vllm: .venv-vllm/.ready
@@ -61,9 +62,16 @@ check: .venv/.ready
 	.venv/bin/mypy build/types/verl_arena benchmarks scripts/*.py
 	.venv/bin/python scripts/check_imports.py build/types
 
+docs: .venv/.ready
+	.venv/bin/python scripts/write_reference.py
+	.venv/bin/python scripts/build_site.py build/site
+
 # A model this small gains nothing from a second thread.
 testbed: .venv/.ready
 	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m benchmarks.studies $(STUDY)
+
+svamp: .venv/.ready
+	$(LOCAL) .venv/bin/python -m benchmarks.studies svamp --data "$(DATA)"
 
 bench: .venv/.ready .venv-trl/.ready .venv-vllm/.ready
 	$(LOCAL) .venv/bin/python -m benchmarks.speed .venv-trl/bin/python .venv-vllm/bin/python $(PARTS)
@@ -80,7 +88,7 @@ endef
 	touch $@
 
 .venv-vllm/.ready: setup.cfg constraints/vllm*.txt scripts/install_vllm_cpu.py
-	$(call install,.venv-vllm,vllm,-e . pytest)
+	$(call install,.venv-vllm,vllm,-e '.[openspiel$(COMMA)textarena]' pytest)
 	.venv-vllm/bin/python scripts/install_vllm_cpu.py
 	touch $@
 

@@ -1,11 +1,12 @@
-"""Time and memory of the BM25 index on generated passages: 100 words each, drawn by Zipf's law from 200,000.
+"""Time and memory of an index on generated passages: 100 words each, drawn by Zipf's law from 200,000.
 
-python -m benchmarks.index_scale
+python -m benchmarks.index_scale [E5_MODEL]
 """
 
 import json
 import multiprocessing
 import resource
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -15,10 +16,12 @@ import numpy as np
 import psutil
 
 from verl_arena.results.console import table
-from verl_arena.rollout_workers.retrieval import Index
+from verl_arena.rollout_workers.retrieval import DenseIndex, Index
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
 
 SIZES, VOCABULARY = (100_000, 1_000_000), 200_000
+MODEL = next(iter(sys.argv[1:]), None)
+DENSE_SIZES = (300, 3_000)
 WORDS = np.array([f"w{n:x}" for n in range(VOCABULARY)], dtype=object)
 ODDS = np.cumsum(1 / np.arange(1, VOCABULARY + 1))
 
@@ -30,7 +33,9 @@ def texts(count: int, length: int, seed: int) -> list[str]:
 
 def build(folder: Path) -> list[str]:
     started = time.perf_counter()
-    Index.of(Corpus(str(folder / "corpus.jsonl")), folder / "index")
+    index = Index.of(Corpus(str(folder / "corpus.jsonl")), folder / "index")
+    if MODEL:
+        DenseIndex(index, MODEL)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
     return [f"{time.perf_counter() - started:.1f} s", f"{peak:.0f} MiB"]
 
@@ -43,7 +48,7 @@ def query(folder: Path) -> list[str]:
         return (memory.rss - memory.shared) / 2**20
 
     queries, seconds, before = texts(500, 6, seed=1), [], private()
-    index = Index(folder / "index")
+    index = DenseIndex(Index(folder / "index"), MODEL) if MODEL else Index(folder / "index")
     for text in queries:
         started = time.perf_counter()
         index.search(text)
@@ -53,12 +58,12 @@ def query(folder: Path) -> list[str]:
 
 def main() -> None:
     rows = [["passages", "indexing", "its peak memory", "median query", "a searcher's own memory", "on disk"]]
-    for size in SIZES:
+    for size in DENSE_SIZES if MODEL else SIZES:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             with (folder / "corpus.jsonl").open("w") as file:
                 for start in range(0, size, 10_000):
-                    passages = enumerate(texts(10_000, 100, seed=start + 2), start)
+                    passages = enumerate(texts(min(size, 10_000), 100, seed=start + 2), start)
                     file.writelines(json.dumps({"id": n, "contents": f"t{n // 5}\n{t}"}) + "\n" for n, t in passages)
             with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
                 cells = [*pool.apply(build, (folder,)), *pool.apply(query, (folder,))]

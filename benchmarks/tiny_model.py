@@ -9,7 +9,7 @@ from transformers import Qwen3Config, Qwen3ForCausalLM
 from verl_arena.tools.byte_tokens import byte_tokenizer
 
 
-def tiny_model(tokenizer: Any, width: int = 64, layers: int = 2, **overrides: Any) -> Any:
+def tiny_model(tokenizer: Any, width: int = 64, layers: int = 2, positions: int = 1024, **overrides: Any) -> Any:
     torch.manual_seed(0)
     config = Qwen3Config(
         vocab_size=len(tokenizer),
@@ -19,7 +19,7 @@ def tiny_model(tokenizer: Any, width: int = 64, layers: int = 2, **overrides: An
         num_attention_heads=4,
         num_key_value_heads=2,
         head_dim=32,
-        max_position_embeddings=1024,
+        max_position_embeddings=positions,
         eos_token_id=tokenizer.eos_token_id,
         pad_token_id=tokenizer.pad_token_id,
         **overrides,

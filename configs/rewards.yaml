@@ -3,3 +3,4 @@ math: verl_arena.reward_fns.math
 code: verl_arena.reward_fns.code
 qa: verl_arena.reward_fns.qa
 rubric: verl_arena.reward_fns.rubric
+reasoning_gym: verl_arena.reward_fns.gym

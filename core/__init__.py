@@ -2,11 +2,11 @@
 
 from verl_arena.data.order import batch_at
 from verl_arena.data.read import read_problems
-from verl_arena.episode import Choice, Episode, Grade, Pair, ToolCall, Turn
+from verl_arena.episode import Choice, Episode, Grade, Outcome, Pair, ToolCall, Turn
 from verl_arena.errors import ArenaError
 from verl_arena.play.play import Play
 from verl_arena.play.routing import predicted_reward
-from verl_arena.play.team import Role, Team
+from verl_arena.play.team import IllegalMove, Role, Team
 from verl_arena.problem import Problem
 from verl_arena.recipe import Course, Recipe, Stage
 from verl_arena.results.console import printable
@@ -14,6 +14,7 @@ from verl_arena.settings import Settings
 from verl_arena.text.prompts import fill, template_fields
 from verl_arena.text.reasoning import CLOSE, after_reasoning, last_block
 from verl_arena.text.verdicts import YES_OR_NO
+from verl_arena.toolkit.tool import Tool
 from verl_arena.utils.json_lines import read_lines, write_lines
 from verl_arena.utils.old_paths import keep_old_paths as _keep_old_paths
 from verl_arena.utils.seeds import derive_seed
@@ -25,11 +26,14 @@ __all__ = [
     "Choice",
     "Episode",
     "Grade",
+    "IllegalMove",
+    "Outcome",
     "Pair",
     "Play",
     "Problem",
     "Role",
     "Team",
+    "Tool",
     "ToolCall",
     "Turn",
     # A method with state.

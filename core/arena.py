@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import resources
@@ -11,19 +11,23 @@ from typing import Any
 import yaml
 
 from verl_arena.credit.pipeline import Crediting
-from verl_arena.episode import Episode, Grade, Turn
+from verl_arena.episode import Episode, Grade, Match, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.models.settings import load_tokenizer
+from verl_arena.game_settings import GameSettings
+from verl_arena.play.game import check_game, game_of
 from verl_arena.play.grading import Grader
 from verl_arena.play.play import Play, Rules, Workflow
-from verl_arena.play.speaker import Models
+from verl_arena.play.players import load_players
+from verl_arena.play.speaker import Listener, Models
 from verl_arena.problem import Problem
 from verl_arena.recipe import Recipe, load_recipe
 from verl_arena.samplers.endpoint import ChatEndpoint
 from verl_arena.sampling import Sampler
 from verl_arena.settings import Settings
-from verl_arena.text.chat import Chat
+from verl_arena.text.chats import Chats
+from verl_arena.toolkit.kit import Toolkit
 from verl_arena.utils.loading import load_async_function, user_traceback
+from verl_arena.utils.retry import waiting
 
 BUILT_IN_REWARDS: dict[str, str] = yaml.safe_load(
     (resources.files("verl_arena.configs") / "rewards.yaml").read_text("utf-8")
@@ -35,30 +39,52 @@ class Arena:
     """Building one loads and checks everything that the config names. Set `sampler` before playing."""
 
     sampler: Sampler
+    witness: Callable[[Turn], None] | None = None
 
-    def __init__(self, settings: Settings, tokenizer: Any = None) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, tokenizer: Any = None, is_checked: bool = False) -> None:
+        """`is_checked`: the rewards have been tried already, so a server that is down by now is waited for."""
         self.recipe = load_recipe(settings)
+        self.settings = settings = self.recipe.settings
         self.workflow = _load_workflow(settings, self.recipe)
-        self._crediting = Crediting(settings, default_rule=self.recipe.credit)
-        self.grader = Grader(settings, BUILT_IN_REWARDS)
+        self.crediting = Crediting(settings, self.recipe.credit if _overrides(self.recipe, "credit") else None)
+        if self.game:
+            check_game(settings)
+            self.crediting.check_for_game()
+        elif settings.arena.league:
+            raise ArenaError("arena.league needs a game: a workflow that is declared `-> Outcome`.")
+        self.players = load_players(self.game, settings) if self.game else {}
+        self.grader = Grader(settings, BUILT_IN_REWARDS, is_checked)
         self.endpoints = {
             name: ChatEndpoint(seat.endpoint, f"arena.roles.{name}.endpoint")
             for name, seat in settings.seats.items()
             if seat.endpoint
         }
-        if tokenizer is None:
-            tokenizer = load_tokenizer(settings.model)
-        self.chat = Chat(tokenizer, settings.model.chat_template_kwargs, settings.arena.reasoning_markers)
-        self.recipe.chat = self.chat
+        self.toolkit = Toolkit(settings)
+        self.chats = Chats(settings, tokenizer)
+        self.chat = self.recipe.chat = self.chats.main
+        chooses_blindly = _overrides(self.recipe, "batch") and not _overrides(self.recipe, "waits_at")
+        if settings.arena.off_policy_steps and chooses_blindly:
+            raise ArenaError(
+                "arena.off_policy_steps=1 chooses a step's problems before the step before has trained. This recipe "
+                "chooses its own, so it must say in `waits_at` which steps cannot be played early."
+            )
+
+    @property
+    def game(self) -> GameSettings | None:
+        return game_of(self.settings, self.workflow)
 
     async def train(
-        self, problem: Problem, samples: int, step: int, seating: Mapping[str, str] | None = None
+        self,
+        problem: Problem,
+        samples: int,
+        step: int,
+        seating: Mapping[str, str] | None = None,
+        match: Match | None = None,
     ) -> list[Episode]:
         """Play a problem at a training step, and give each turn its reward. With branching, more episodes return."""
-        seating = seating or self.settings.seating(step)
-        plays = [self._new_play(problem, sample, step, seating, training=True) for sample in range(samples)]
-        episodes = await self._play(plays)
+        seating = self.settings.seating_in(match, seating or self.settings.seating(step))
+        plays = self._new_plays(problem, samples, step, seating, training=True)
+        episodes = await self._play(plays, match=match)
         while self.settings.arena.branching:
             trunk = self._trunk(plays)
             plays = trunk.branches(range(len(episodes), len(episodes) + samples))
@@ -68,18 +94,29 @@ class Arena:
         return episodes
 
     async def validate(
-        self, problem: Problem, samples: int, seating: Mapping[str, str], muted: Collection[str] = ()
+        self,
+        problem: Problem,
+        samples: int,
+        seating: Mapping[str, str],
+        muted: Collection[str] = (),
+        match: Match | None = None,
     ) -> list[Episode]:
         """Play a problem with the validation settings. The seeds never change, so two validations are paired."""
-        plays = [self._new_play(problem, sample, 0, seating, training=False) for sample in range(samples)]
-        return await self._play(plays, muted)
+        plays = self._new_plays(problem, samples, 0, self.settings.seating_in(match, seating), training=False)
+        return await self._play(plays, muted, match)
+
+    async def probe(self, seating: Mapping[str, str]) -> dict[str, float]:
+        (play,) = self._new_plays(Problem("", id="probe"), 1, 0, seating, training=False)
+        with _named_failures(play.problem), waiting(self.settings.arena.service_wait_minutes):
+            return await self.recipe.probe(play)
 
     async def answer(
-        self, problem: Problem, seating: Mapping[str, str], limits: Mapping[str, Any]
+        self, problem: Problem, seating: Mapping[str, str], limits: Mapping[str, Any], listener: Listener | None = None
     ) -> tuple[Turn, list[Turn]]:
         """Play a problem that has no gold. `limits` replace fields of every role's `Sampling`."""
+        (play,) = self._new_plays(problem, 1, 0, seating, training=False)
         with _named_failures(problem):
-            return await self._new_play(problem, 0, 0, seating, training=False).answer(limits)
+            return await play.answer(limits, listener)
 
     def with_workflow(self, workflow: Workflow, settings: Settings) -> "Arena":
         """On the same sampler and reward functions, and without the recipe's own grading and figures."""
@@ -90,13 +127,17 @@ class Arena:
         return other
 
     async def close(self) -> None:
-        for endpoint in self.endpoints.values():
-            await endpoint.close()
+        await self.toolkit.close()
+        for other in (*self.endpoints.values(), *self.players.values()):
+            if isinstance(other, ChatEndpoint):
+                await other.close()
 
-    def _new_play(self, problem: Problem, sample: int, step: int, seating: Mapping[str, str], training: bool) -> Play:
-        rules = Rules(self.settings, self.workflow, self._grade)
-        models = Models(self.sampler, self.chat, self.endpoints)
-        return Play(rules, models, problem, sample, step, seating, training)
+    def _new_plays(
+        self, problem: Problem, samples: int, step: int, seating: Mapping[str, str], training: bool
+    ) -> list[Play]:
+        rules = Rules(self.settings, self.workflow, self._grade, self.game)
+        models = Models(self.sampler, self.chats, self.endpoints, self.toolkit, self.players, self.witness)
+        return [Play(rules, models, problem, sample, step, seating, training) for sample in range(samples)]
 
     def _trunk(self, plays: list[Play]) -> Play:
         """The play whose history the next group shares. Of equals it is the first, and so a random one."""
@@ -108,15 +149,16 @@ class Arena:
         own = await self.recipe.grade(play, turn)
         return own or await self.grader.grade(play.problem, turn.text)
 
-    async def _play(self, plays: list[Play], muted: Collection[str] = ()) -> list[Episode]:
+    async def _play(self, plays: list[Play], muted: Collection[str] = (), match: Match | None = None) -> list[Episode]:
         async def one(play: Play) -> None:
             await play.start(muted)
+            play.episode.match = match
             await self.recipe.measure(play)
 
-        with _named_failures(plays[0].problem):
+        with _named_failures(plays[0].problem), waiting(self.settings.arena.service_wait_minutes):
             await asyncio.gather(*map(one, plays))
             if plays[0].training:
-                await self._crediting.apply(plays)
+                await self.crediting.apply(plays)
         for play in plays:
             play.episode.cost = dict(play.cost)
         return [play.episode for play in plays]
@@ -125,10 +167,13 @@ class Arena:
 def _load_workflow(settings: Settings, recipe: Recipe) -> Workflow:
     if named := load_async_function(settings.arena.workflow, "arena.workflow"):
         return named
-    asks_one_role = getattr(recipe.workflow, "__func__", None) is Recipe.workflow
-    if asks_one_role and len(settings.roles) > 1:
+    if not _overrides(recipe, "workflow") and len(settings.roles) > 1:
         raise ArenaError("With several roles, arena.workflow must say who speaks: give it a path and a name.")
     return recipe.workflow
+
+
+def _overrides(recipe: Recipe, hook: str) -> bool:
+    return getattr(getattr(recipe, hook), "__func__", None) is not getattr(Recipe, hook)
 
 
 @contextmanager

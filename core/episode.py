@@ -1,12 +1,50 @@
 """What a run of a workflow leaves behind: turns, and the episode that holds them."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from verl_arena.problem import Message, Problem
 
 BASE = "base"
 """The name of the frozen model, wherever a policy is named."""
+SNAPSHOT_MARK = "@"
+"""`a@40` is the policy `a` as it was after step 40, and the opponent `@40` is every policy as it was then."""
+
+_LOGGED_GOLD = 1000
+Ending = Literal["illegal", "overlong"]
+
+
+def is_base(name: str) -> bool:
+    """`base` is the run's own model. Another is named after a policy or a role that has it, as in `base:critic`."""
+    return name.partition(":")[0] == BASE
+
+
+def snapshot_name(step: int) -> str:
+    return f"{SNAPSHOT_MARK}{step}"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a game ended, such as `Outcome(scores={"first": 2, "second": -2})`."""
+
+    scores: Mapping[str, float]
+    """Each role's payoff, on any scale."""
+    ending: Ending | None = None
+    """For a game that did not come to its proper end, so that it is counted."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """One role against an opponent, who fills all the other roles that are trained."""
+
+    role: str
+    opponent: str
+    """`base`, a player or a snapshot."""
+
+    @property
+    def snapshot(self) -> int | None:
+        return int(self.opponent[1:]) if self.opponent.startswith(SNAPSHOT_MARK) else None
 
 
 @dataclass(frozen=True)
@@ -33,7 +71,7 @@ class ToolCall:
     name: str
     """The tool's name."""
     argument: str
-    """What the model wrote between the tool's tags."""
+    """What the model wrote between the tool's tags, or a native call's arguments as JSON."""
     result: str
     """What the model was shown: the tool's answer, cut to the role's limit, or an error."""
     valid: bool
@@ -47,9 +85,9 @@ class Turn:
     role: str
     """The seat that spoke."""
     text: str
-    """What the model wrote, and nothing that a tool did."""
+    """What the model wrote, and nothing that a tool did. With native calls, its last message."""
     policy: str = BASE
-    """Who filled the seat. It is `base` for the frozen model, a judge or an endpoint."""
+    """Who filled the seat: a policy, a snapshot or a player, or `base` for the frozen model and a role's endpoint."""
     occurrence: int = 0
     """How often this role had spoken before in the episode."""
     group: str = ""
@@ -75,7 +113,7 @@ class Turn:
     calls: list[ToolCall] = field(default_factory=list)
     """Its calls of tools, in order."""
     exchanges: list[str] = field(default_factory=list)
-    """With tools: the pieces of `text` before, between and after the calls."""
+    """With tools: what the model wrote before, between and after the calls."""
     grade: Grade | None = None
     """None until `play.grade(turn)` is called, as it always is for the final turn."""
     reward: float | None = None
@@ -86,6 +124,12 @@ class Turn:
     """The mean over its sampled tokens, set by the trainer."""
     notes: dict[str, Any] = field(default_factory=dict)
     """Remarks for the episode log, such as a judge's label."""
+    allowed: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """With `choices`: by place in `ids`, the tokens among which one was drawn. The loss uses the same."""
+    seat: str = ""
+    """In a game, equal for a role's turns in one episode. With equal rewards, they count once in their group."""
+    lag: int = 0
+    """How often its policy has been updated between sampling it and training on it. Set by the trainer."""
 
     @property
     def tokens(self) -> int:
@@ -150,9 +194,9 @@ class Episode:
     turns: list[Turn]
     """In the order in which the roles were asked."""
     final: Turn
-    """The turn that the workflow returned as its answer."""
+    """The turn that the workflow returned as its answer, or a game's last."""
     grade: Grade
-    """The grade of `final`."""
+    """The grade of `final`. A game's has no score."""
     stats: dict[str, float] = field(default_factory=dict)
     """Figures to log, each averaged over the episodes that have it. Those named `A/B/NAME` share the chart `A/B`."""
     cost: dict[str, int] = field(default_factory=dict)
@@ -163,6 +207,12 @@ class Episode:
     """Preference pairs that blame has made of a failure. They are trained on beside the turns."""
     trunk: int | None = None
     """With `arena.branching`: the sample whose first turns it repeats, if any."""
+    outcomes: dict[str, float] = field(default_factory=dict)
+    """In a game, each role's payoff."""
+    ending: Ending | None = None
+    """Why a game was ended early."""
+    match: Match | None = None
+    """In a game that was not self-play: the role that our policy kept, and who filled the others."""
 
     def training_turns(self) -> list[Turn]:
         """The turns that policies learn from, in an order that does not depend on timing."""
@@ -173,10 +223,11 @@ class Episode:
     def to_json(self) -> dict[str, Any]:
         """One line of a run folder's `episodes/` files."""
         return {
-            "problem": {"id": self.problem.id, "text": self.problem.text, "source": self.problem.source},
+            "problem": self._problem_json(),
             "sample": self.sample,
             **({} if self.trunk is None else {"trunk": self.trunk}),
             **asdict(self.grade),
+            **(self._game_json() if self.outcomes else {}),
             "stats": self.stats,
             "cost": self.cost,
             "turns": [turn.to_json() | {"final": turn is self.final} for turn in self.turns],
@@ -185,3 +236,14 @@ class Episode:
                 for pair in self.pairs
             ],
         }
+
+    def _problem_json(self) -> dict[str, Any]:
+        """A gold such as a program's tests is too large to repeat in every line."""
+        problem = self.problem
+        parts = problem.answer if isinstance(problem.answer, list) else [problem.answer]
+        is_short = all(isinstance(part, str | int | float) for part in parts) and len(str(parts)) <= _LOGGED_GOLD
+        gold = {"answer": problem.answer} if is_short else {}
+        return {"id": problem.id, "text": problem.text, "source": problem.source, **gold}
+
+    def _game_json(self) -> dict[str, Any]:
+        return {"outcomes": self.outcomes, "ending": self.ending, "match": self.match and asdict(self.match)}

@@ -7,3 +7,7 @@ class ArenaError(Exception):
 
 class Stopped(ArenaError):
     """The run was asked to stop."""
+
+
+class WorkerDied(ArenaError):
+    """One of the run's processes has crashed or been killed."""

@@ -1,91 +1,34 @@
 """The training loop. It knows no recipe and no verl: it gets turns, each with a policy, a group and a reward."""
 
+import contextlib
 import functools
+import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import cast
 
 from omegaconf import DictConfig
 
 from verl_arena.compat import StageFolder
 from verl_arena.data.order import batch_at, fingerprint
-from verl_arena.episode import Episode, Turn
+from verl_arena.episode import BASE, Episode, Match
 from verl_arena.errors import ArenaError, Stopped
 from verl_arena.hydra_config.problems import shuffle_seed
 from verl_arena.hydra_config.settings import schedule_of
+from verl_arena.interfaces import AdapterHolder, Episodes, Learner, Metrics, Monitor, Pending, Sleeper
+from verl_arena.league import League
 from verl_arena.policies.adapters import Adapter
 from verl_arena.policies.schedule import Schedule
 from verl_arena.policies.start import starting_adapter
 from verl_arena.problem import Problem
 from verl_arena.recipe import Recipe, Stage
-from verl_arena.results.metrics import seating_name, tokens_spent, training_metrics, validation_metrics
+from verl_arena.results.metrics import means, seating_name, tokens_spent, training_metrics, validation_metrics
 from verl_arena.settings import PolicySettings, Settings
-from verl_arena.storage.checkpoint import PolicyState, load_policy, save_checkpoint
-from verl_arena.storage.run_folder import RECIPE_STATE, Manifest, RunFolder
-
-Metrics = dict[str, float]
-
-
-class Learner(Protocol):
-    """One base model, the policies on it, and their samplers. The samplers begin asleep."""
-
-    def adapter_shape(self) -> Adapter:
-        """Any adapter that fits the model."""
-
-    def add_policy(self, policy: str, state: PolicyState) -> None: ...
-
-    def policy_state(self, policy: str) -> PolicyState: ...
-
-    def update_policy(self, policy: str, turns: Sequence[Turn], lr: float) -> Metrics:
-        """`updated` says whether the weights were changed, and `signal` is the share of turns with an advantage."""
-
-    def finish_updates(self) -> Metrics:
-        """Once a step, after all policies: what concerns them together, such as a critic."""
-
-    def sleep_samplers(self) -> None: ...
-
-    def wake_samplers(self) -> None:
-        """With the policies as they are now."""
-
-    def save(self, checkpoint: Path, step: int) -> None:
-        """Whatever it trains beside the policies."""
-
-    def load(self, checkpoint: Path) -> None: ...
-
-
-class Episodes(Protocol):
-    """Where episodes are played. A wait for them may end in `Stopped`."""
-
-    def share(self, snapshot: Any) -> None:
-        """Hand over the recipe's state."""
-
-    def train(self, problems: Sequence[Problem], samples: int, step: int) -> list[Episode]: ...
-
-    def validate(self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str]) -> list[Episode]: ...
-
-
-class Monitor(Protocol):
-    """Whoever watches a run: timers, a profiler, loggers and callbacks."""
-
-    def begin_run(self, step: int) -> None:
-        """`step` is the last one that is done already."""
-
-    def begin_step(self, step: int) -> None: ...
-
-    def timed(self, stage: str) -> AbstractContextManager[Any]: ...
-
-    def profiled(self) -> AbstractContextManager[Any]: ...
-
-    def speed(self, episodes: Sequence[Episode]) -> Metrics:
-        """The step's timings and throughput."""
-
-    def log(self, step: int, metrics: Metrics) -> None: ...
-
-    def log_validation(self, episodes: Sequence[Episode]) -> None: ...
-
-    def saved(self, step: int, checkpoint: Path) -> None: ...
+from verl_arena.storage.checkpoint import PolicyState, load_policy, manifest_of, save_checkpoint
+from verl_arena.storage.played import read_played, write_played
+from verl_arena.storage.run_folder import RECIPE_STATE, STARTING, Manifest, RunFolder
+from verl_arena.utils.progress import doing
 
 
 @dataclass(frozen=True)
@@ -123,6 +66,21 @@ class LoopSettings:
         )
 
 
+class _Ahead:
+    """The next step's episodes, which are played while this one trains."""
+
+    def __init__(self, updates: Mapping[str, int], pending: Pending) -> None:
+        self.updates = dict(updates)
+        """The policies' counts in the samplers."""
+        self._pending = pending
+        self._episodes: list[Episode] | None = None
+
+    def wait(self, stoppable: bool = True) -> list[Episode]:
+        if self._episodes is None:
+            self._episodes = self._pending(stoppable)
+        return self._episodes
+
+
 class Loop:
     """Call `start`, and then `train`."""
 
@@ -134,8 +92,9 @@ class Loop:
         learners: Mapping[str, Learner],
         episodes: Episodes,
         monitor: Monitor,
+        frozen: Sequence[Sleeper] = (),
     ) -> None:
-        """`learners` gives each policy's. Policies on one model have the same one."""
+        """`learners` gives each policy's, which adapters on one model share. `frozen` are the other models."""
         self.step = 0
         """The last step whose updates are done."""
         self._recipe = recipe
@@ -144,13 +103,24 @@ class Loop:
         self._run = run
         self._learner_of = learners
         self._learners = list(dict.fromkeys(learners.values()))
+        self._holders = {
+            policy: cast(AdapterHolder, learner)
+            for policy, learner in learners.items()
+            if not self._settings.trains_all_weights(policy)
+        }
+        self._sleepers = [*self._learners, *frozen]
+        self._ahead: _Ahead | None = None
         self._episodes = episodes
         self._monitor = monitor
         self._problems = run.read_problems("train")
         self._updates = dict.fromkeys(self._settings.policies, 0)
+        league = self._settings.arena.league
+        self._league = League(league, self._settings, run) if league else None
         self._idle_steps = 0
+        self._is_updating = False
         self._tokens = tokens_spent(run.read_metrics())
 
+    @doing(STARTING)
     def start(self) -> None:
         """Load the checkpoint or make the policies, and get ready to sample."""
         if checkpoint := self._options.resume_from:
@@ -160,35 +130,62 @@ class Loop:
             self._recipe.load(checkpoint / RECIPE_STATE)
             for learner in self._learners:
                 learner.load(checkpoint)
-        for policy in self._settings.policies:
-            learner = self._learner_of[policy]
-            learner.add_policy(policy, self._starting_state(policy, learner.adapter_shape()))
+            if self._league:
+                self._league.load(checkpoint)
+            if self._settings.arena.off_policy_steps and manifest.data == fingerprint(self._problems):
+                self._resume_ahead(checkpoint)
+        for policy, holder in self._holders.items():
+            holder.add_policy(policy, self._starting_state(policy, holder.adapter_shape(policy)))
+        self._take_snapshot()
         self._publish()
         self._monitor.begin_run(self.step)
 
     def train(self) -> None:
-        """To the last step. A run that is asked to stop saves its last finished step first."""
+        """To the last step. A run that is asked to stop, or has to, saves its last finished step first."""
         options = self._options
         try:
             is_fresh = not self._run.read_metrics()
-            if options.val_only or (options.val_before_train and is_fresh):
-                self._log(self._validate())
-            while not self._is_over() and not options.val_only:
+            if options.val_only or (options.val_before_train and is_fresh) or self._run.owes_validation(self.step):
+                self._log(self._timed_validation())
+            while not self._is_over(self.step) and not options.val_only:
                 self._run.check_stop()
                 self._advance()
         except Stopped:
             self.ensure_checkpoint()
             raise
+        except Exception:
+            self._save_what_is_whole()
+            raise
+
+    def _timed_validation(self) -> Metrics:
+        began = time.monotonic()
+        metrics = self._validate()
+        return metrics and metrics | {"timing_s/testing": time.monotonic() - began}
+
+    def _save_what_is_whole(self) -> None:
+        """Within a step's updates nothing is, and a worker that has died has taken its weights with it."""
+        if self.step and not self._is_updating:
+            self._ahead = None
+            with contextlib.suppress(Exception):
+                self.ensure_checkpoint()
 
     def train_step(self) -> tuple[Metrics, list[Episode]]:
         """Play the next step's episodes, and learn from them."""
         step = self.step + 1
         tokens_before = self._tokens
-        with self._monitor.timed("gen"):
-            episodes = self._play(self._batch(step), self._settings.samples, step)
-            for learner in self._learners:
-                learner.sleep_samplers()
+        with self._monitor.timed("gen"), doing("sampling"):
+            was_ahead = self._ahead is not None
+            episodes = self._collect(step)
+            if not self._settings.arena.off_policy_steps:
+                for sleeper in self._sleepers:
+                    sleeper.sleep_samplers()
+        if self._looks_ahead(step):
+            if was_ahead:
+                with self._monitor.timed("update_weights"):
+                    self._publish()
+            self._ahead = _Ahead(self._updates, self._begin(step + 1))
 
+        self._is_updating = True
         metrics = training_metrics(episodes)
         metrics["count/tokens"] = self._tokens - tokens_before
         metrics |= self._update_policies(step, episodes)
@@ -196,12 +193,18 @@ class Loop:
             metrics |= learner.finish_updates()
         metrics |= self._recipe.learn(step, episodes)
 
-        with self._monitor.timed("update_weights"):
-            self._publish()
+        if not self._ahead:
+            with self._monitor.timed("update_weights"):
+                self._publish()
         self._run.write_episodes("train", step, episodes)
         self.step = step
+        if self._league:
+            self._league.learn(episodes)
+        self._take_snapshot()
+        self._is_updating = False
         return metrics, episodes
 
+    @doing("saving")
     def ensure_checkpoint(self) -> None:
         """Of the last finished step."""
         if self._run.checkpoint(self.step) in self._run.checkpoints():
@@ -211,12 +214,41 @@ class Loop:
             self._recipe.save(folder / RECIPE_STATE)
             for learner in self._learners:
                 learner.save(folder, self.step)
+            if self._league:
+                self._league.save(folder)
 
-        manifest = Manifest(self.step, self._settings.model.path, fingerprint(self._problems), self._updates)
+        manifest = manifest_of(self._settings, self.step, fingerprint(self._problems), self._updates)
         # One at a time, since each comes with its whole optimizer state.
-        states = ((policy, self._learner_of[policy].policy_state(policy)) for policy in self._settings.policies)
+        states = ((policy, holder.policy_state(policy)) for policy, holder in self._holders.items())
         folder = save_checkpoint(self._run, manifest, states, self._options.keep_checkpoints, save_rest)
+        if self._ahead:
+            # The weights that play them are gone. They come last, so that a kill during the wait loses only them.
+            write_played(folder, self._ahead.updates, self._ahead.wait(stoppable=False))
         self._monitor.saved(self.step, folder)
+
+    def _resume_ahead(self, checkpoint: Path) -> None:
+        if played := read_played(checkpoint):
+            updates, episodes = played
+            self._ahead = _Ahead(updates, lambda stoppable=True: episodes)
+
+    def _looks_ahead(self, step: int) -> bool:
+        """Whether to play the step after this one while this one trains."""
+        is_last = self._is_over(step)
+        return bool(self._settings.arena.off_policy_steps) and not is_last and not self._recipe.waits_at(step + 1)
+
+    def _begin(self, step: int) -> Pending:
+        problems = self._batch(step)
+        matches = self._seat_opponents(step, len(problems))
+        return self._episodes.begin(problems, self._settings.samples, step, matches)
+
+    def _collect(self, step: int) -> list[Episode]:
+        if not self._ahead:
+            return self._counted(self._begin(step)())
+        episodes = self._ahead.wait()
+        for turn in (turn for episode in episodes for turn in episode.training_turns()):
+            turn.lag = self._updates[turn.policy] - self._ahead.updates[turn.policy]
+        self._ahead = None
+        return self._counted(episodes)
 
     def _starting_state(self, policy: str, shape: Adapter) -> PolicyState:
         checkpoint = self._options.resume_from
@@ -257,10 +289,30 @@ class Loop:
         )
         if own := self._recipe.batch(stage):
             return own
+        if not self._problems:
+            raise ArenaError(f"The recipe chose no problem for step {step}, and the run has none of its own.")
         return batch_at(self._problems, self._options.batch_size, step, self._options.shuffle_seed)
 
+    def _seat_opponents(self, step: int, problems: int) -> list[Match | None]:
+        if not self._league:
+            return [None] * problems
+        matches = self._league.draw(step, problems)
+        folders: dict[Learner, dict[str, Path]] = {learner: {} for learner in self._learners}
+        for policy, learner in self._learner_of.items():
+            folders[learner] |= self._league.needed(matches, policy)
+        for learner, own in folders.items():
+            learner.hold_snapshots(own)
+        return matches
+
+    def _take_snapshot(self) -> None:
+        """If one is due."""
+        if self._league and self._league.is_due(self.step):
+            self._league.add(self.step, lambda policy, folder: self._learner_of[policy].write_policy(policy, folder))
+
     def _play(self, problems: Sequence[Problem], samples: int, step: int) -> list[Episode]:
-        episodes = self._episodes.train(problems, samples, step)
+        return self._counted(self._episodes.begin(problems, samples, step, [None] * len(problems))())
+
+    def _counted(self, episodes: list[Episode]) -> list[Episode]:
         self._tokens += sum(episode.cost["tokens"] for episode in episodes)
         return episodes
 
@@ -268,7 +320,8 @@ class Loop:
         learning = self._recipe.learners(step)
         metrics: Metrics = {}
         for policy in self._settings.policies:
-            own = self._update(policy, episodes if policy in learning else [])
+            with doing(f"updating {policy}"):
+                own = self._update(policy, episodes if policy in learning else [])
             metrics |= {f"policy/{policy}/{name}": value for name, value in own.items()}
 
         has_signal = any(metrics.get(f"policy/{policy}/signal") for policy in learning)
@@ -284,6 +337,8 @@ class Loop:
         metrics = {"turns": len(paid), "unscored_turns": len(turns) - len(paid), "updated": 0.0, "grad_norm": 0.0}
         if paid:
             metrics |= self._learner_of[policy].update_policy(policy, paid, self._learning_rate(policy))
+        if paid and self._settings.arena.off_policy_steps:
+            metrics["lag"] = paid[0].lag
         if metrics["updated"]:
             self._updates[policy] += 1
         return metrics
@@ -295,27 +350,44 @@ class Loop:
         schedule = self._options.schedule(self._settings.policies[policy], own_steps)
         return schedule.lr(self._updates[policy])
 
+    @doing("waking the samplers")
     def _publish(self) -> None:
         """From here on, episodes are played with the policies and the recipe's state as they are now."""
-        for learner in self._learners:
-            learner.wake_samplers()
+        for sleeper in self._sleepers:
+            sleeper.wake_samplers()
         self._episodes.share(self._recipe.snapshot())
 
+    @doing("validating")
     def _validate(self) -> Metrics:
         problems = self._run.read_problems("val")
         if not problems:
             return {}
-        by_seating = {
-            seating_name(seating): self._episodes.validate(problems, self._options.val_samples, seating)
-            for seating in self._settings.seatings()
-        }
+        self._run.owe_validation(self.step)
+        if self._ahead:
+            # Its episodes must keep the weights that they began with.
+            self._ahead.wait()
+            self._publish()
+        seatings = self._settings.seatings()
+        by_seating = {seating_name(seating): self._validate_seating(problems, seating) for seating in seatings}
         episodes = [episode for played in by_seating.values() for episode in played]
         self._run.write_episodes("val", self.step, episodes)
         if fixed := self._recipe.fix_validation(episodes):
             self._run.write_problems("val", fixed)
         self._monitor.log_validation(episodes)
-        own = {f"val/{name}": value for name, value in self._recipe.measure_validation(episodes).items()}
-        return validation_metrics(by_seating) | own
+        own = means(map(self._episodes.probe, seatings)) | self._recipe.measure_validation(episodes)
+        self._run.owe_validation(None)
+        return validation_metrics(by_seating) | {f"val/{name}": value for name, value in own.items()}
+
+    def _validate_seating(self, problems: Sequence[Problem], seating: Mapping[str, str]) -> list[Episode]:
+        """A game is also played against each rival, since self-play says nothing about strength."""
+        samples, game = self._options.val_samples, self._settings.arena.game
+        with doing(seating_name(seating)):
+            episodes = self._episodes.validate(problems, samples, seating, None)
+        if any(episode.outcomes for episode in episodes):
+            for match in self._settings.matches_against(game.rivals if game else [BASE]):
+                with doing(f"{match.role} against {match.opponent}"):
+                    episodes += self._episodes.validate(problems, samples, seating, match)
+        return episodes
 
     def _log(self, metrics: Metrics) -> None:
         if metrics:
@@ -323,11 +395,12 @@ class Loop:
             self._monitor.log(self.step, metrics)
 
     def _is_due(self, every: int) -> bool:
-        return every > 0 and (self.step % every == 0 or self._is_over())
+        return every > 0 and (self.step % every == 0 or self._is_over(self.step))
 
-    def _is_over(self) -> bool:
+    def _is_over(self, step: int) -> bool:
+        """Once this step, whose tokens have been counted, is done."""
         budget = self._settings.arena.token_budget
-        return self.step >= self._options.total_steps or (budget is not None and self._tokens >= budget)
+        return step >= self._options.total_steps or (budget is not None and self._tokens >= budget)
 
     def _checkpoint_if_saving(self) -> None:
         if self._options.save_every > 0:

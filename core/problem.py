@@ -22,3 +22,5 @@ class Problem:
     """Passed to the reward function as `extra_info`."""
     context: tuple[Message, ...] = ()
     """The chat messages that came before `text` in the data, such as a system prompt."""
+    place: str = field(default="", compare=False, repr=False)
+    """Its file and row, for messages. A run folder does not keep it."""

@@ -1,12 +1,12 @@
 """The hooks through which a method plugs into the trainer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from verl_arena.credit import shared
-from verl_arena.episode import Episode, Grade, Turn
+from verl_arena.episode import Episode, Grade, Outcome, Turn
 from verl_arena.errors import ArenaError
 from verl_arena.play.play import Play
 from verl_arena.play.team import Team
@@ -53,7 +53,7 @@ class _Context:
     settings: Settings
     """The run's parsed config."""
     chat: Chat
-    """The model's tokenizer. Only where episodes are played."""
+    """The first policy's tokenizer. Only where episodes are played."""
 
 
 @dataclass
@@ -66,12 +66,16 @@ class Recipe(Strict, _Context):
     def check(self) -> None:
         """Raise an ArenaError if `self.settings` cannot work with this method."""
 
+    def seats(self) -> Sequence[str] | None:
+        """The team's roles, if a game decides them. One that `arena.roles` lacks is a copy of its first."""
+        return None
+
     # Where episodes are played.
 
-    async def workflow(self, problem: Problem, team: Team) -> Turn:
+    async def workflow(self, problem: Problem, team: Team) -> Turn | Outcome:
         """Used unless `arena.workflow` names another."""
         (role,) = team
-        return await role.say()
+        return await role.say(final=True)
 
     async def grade(self, play: Play, turn: Turn) -> Grade | None:
         """Grade an answer in the method's own way. None leaves it to the reward function."""
@@ -82,8 +86,11 @@ class Recipe(Strict, _Context):
 
     async def credit(self, plays: Sequence[Play]) -> None:
         """Set the rewards of the turns in one problem's episodes. Used unless `arena.credit` names a rule."""
-        for play in plays:
-            await shared.credit(play)
+        await shared.credit_all(plays)
+
+    async def probe(self, play: Play) -> dict[str, float]:
+        """Figures of the policies themselves, once a validation and seating. The play has no episode: see `odds`."""
+        return {}
 
     def reply(self, final: Turn) -> str:
         """What `verl-arena serve` shows of the answer."""
@@ -121,6 +128,13 @@ class Recipe(Strict, _Context):
         """A step's problems. None takes the next `data.train_batch_size`."""
         return None
 
+    def waits_at(self, step: int) -> bool:
+        """With `arena.off_policy_steps=1`: whether this step may only begin once the one before has been learned from.
+
+        It must, if its `batch` uses `stage.play` or `stage.checkpoint`.
+        """
+        return False
+
     def learn(self, step: int, episodes: Sequence[Episode]) -> dict[str, float]:
         """Update the method's state from a step's credited episodes, and return figures to log."""
         return {}
@@ -154,5 +168,16 @@ def load_recipe(settings: Settings) -> Recipe:
         raise ArenaError(f"arena.recipe.name: {spec['name']} is not a subclass of verl_arena.Recipe.")
     recipe = parse(kind, options_of(spec), "arena.recipe")
     recipe.settings = settings
+    if seats := recipe.seats():
+        recipe.settings = _with_seats(settings, seats)
     recipe.check()
     return recipe
+
+
+def _with_seats(settings: Settings, seats: Sequence[str]) -> Settings:
+    team = settings.roles
+    if surplus := [name for name in team if name not in seats]:
+        raise ArenaError(f"arena.roles.{surplus[0]} has no seat in this game, which has {', '.join(seats)}.")
+    judges = {name: role for name, role in settings.seats.items() if role.judge}
+    roles = {name: team.get(name, next(iter(team.values()))) for name in seats}
+    return replace(settings, arena=replace(settings.arena, roles={**roles, **judges}))

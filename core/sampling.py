@@ -1,8 +1,12 @@
 """Samplers turn a policy, prompt ids, settings and a seed into tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
+
+token_listener: ContextVar[Callable[[list[int]], None] | None] = ContextVar("token_listener", default=None)
+"""A sampler that can, tells it of the answer so far as that grows, from any thread."""
 
 
 @dataclass(frozen=True)

@@ -1,174 +1,42 @@
 """The run's config, parsed once into typed settings."""
 
+import functools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-from verl_arena.episode import BASE
+from verl_arena.arena_settings import (
+    ArenaSettings,
+    Columns,
+    DataSettings,
+    EndpointSettings,
+    FileSettings,
+    PolicySettings,
+    RewardSettings,
+    RoleSettings,
+)
+from verl_arena.episode import BASE, SNAPSHOT_MARK, Match, is_base
 from verl_arena.errors import ArenaError
+from verl_arena.game_settings import SNAPSHOTS
 from verl_arena.models.settings import ModelSettings
 from verl_arena.sampling import Sampling
-from verl_arena.utils.validation import Count, NonNegative, Strict, parse
+from verl_arena.utils.validation import NonNegative, parse
 
-
-@dataclass(frozen=True)
-class PolicySettings(Strict):
-    lr: float | None = None
-    """Peak learning rate; by default `actor_rollout_ref.actor.optim.lr`."""
-    schedule: str | None = None
-    """`constant`, `linear` or `cosine`; by default `actor_rollout_ref.actor.optim.lr_scheduler_type`."""
-    init_std: float = 0.0
-    """Gaussian noise on LoRA's B matrices at the start. At 0 the policy starts equal to the base."""
-    adapter: str | None = None
-    """A PEFT adapter folder to start from instead."""
-
-
-@dataclass(frozen=True)
-class EndpointSettings(Strict):
-    """An OpenAI-compatible chat endpoint."""
-
-    url: str
-    """Such as `http://127.0.0.1:8000/v1`."""
-    model: str
-    api_key_env: str | None = None
-    """The environment variable that holds the key, so that the key is never saved with the config."""
-
-
-@dataclass(frozen=True)
-class RoleSettings(Strict):
-    policy: str | list[str] | None = None
-    """Who fills the seat. A list rotates: step t takes entry t modulo its length. A judge's is `base`."""
-    endpoint: EndpointSettings | None = None
-    """Fills the seat instead of a policy. It is never trained."""
-    judge: bool = False
-    """A judge answers credit rules and recipes, and is no part of the team. It is greedy unless it says otherwise."""
-    baseline: Literal["empty", "pass_on", "base"] = "empty"
-    """What stands in for this role in a replay: no text, the previous message, or the frozen model."""
-    prompt: str = "{input}"
-    """Template of the user message: `{problem}`, `{input}` (the text given to `say`) and `say`'s keywords."""
-    system: str | None = None
-    """Replaces the data's and the chat template's system prompt."""
-    examples: tuple[tuple[str, str], ...] = ()
-    """Pairs of a user message and an answer, shown as earlier exchanges."""
-    train: bool = True
-    """False keeps this role's turns out of the loss."""
-    temperature: float | None = None
-    """This and the next three default to verl's rollout settings and `data.max_response_length`."""
-    top_p: float | None = None
-    top_k: int | None = None
-    max_tokens: int | None = None
-    stop: tuple[str, ...] = ()
-    max_calls: NonNegative = 4
-    """Tool calls in one turn."""
-    max_result_tokens: Count = 500
-    """A tool's result is cut to this."""
-    tool_prompt: str = (
-        "You can use these tools. Write a call as shown, and its result follows between <result> tags.\n{tools}"
-    )
-    """Ends the system prompt of a turn with tools. Empty, it leaves the explaining to the role's own prompt."""
-
-    @property
-    def rotation(self) -> list[str]:
-        if isinstance(self.policy, list):
-            return self.policy
-        return [BASE if self.policy is None else self.policy]
-
-
-@dataclass(frozen=True)
-class RewardSettings(Strict):
-    name: str = "math"
-    """The built-in function for rows that neither `by_source` nor `reward.custom_reward_function` claims."""
-    range: tuple[float, float] = (0.0, 1.0)
-    """Lowest and highest score of `reward.custom_reward_function`."""
-    by_source: dict[str, str | dict[str, Any]] = field(default_factory=dict)
-    """`data_source` to a built-in's name, or to `{path, name, range}`."""
-    options: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Keyword arguments for the built-in functions, by name."""
-    timeout: float = 600.0
-    """Seconds that one call of a user's function may take before the run stops."""
-
-
-@dataclass(frozen=True)
-class Columns(Strict):
-    """Column names, in any letter case; `a.b` is the field `b` of the column `a`. Unset ones are recognised."""
-
-    text: str | list[str] | None = None
-    """The problem. Several names are joined with a line break."""
-    answer: str | None = None
-    """The gold, or "none" for problems without one."""
-    source: str | None = None
-    """What is passed to the reward function as `data_source`."""
-
-    @property
-    def text_names(self) -> list[str]:
-        return [self.text] if isinstance(self.text, str) else list(self.text or ())
-
-
-@dataclass(frozen=True)
-class DataSettings(Strict):
-    columns: Columns = Columns()
-    held_out: int | None = None
-    """Problems split off for validation when `data.val_files` is null; by default a tenth, at most 300."""
-
-
-@dataclass(frozen=True)
-class FileSettings(Strict):
-    """The files that a recipe's own options name, and those that it writes."""
-
-    inputs: tuple[str, ...] = ()
-    """Config keys that hold a path to read, or a list of them. It is looked for here, and then beside the recipe."""
-    outputs: tuple[str, ...] = ()
-    """Config keys that hold a path to write, which need not exist yet."""
-    step_folders: tuple[str, ...] = ()
-    """Folders in the run folder whose files are named `NAME_STEP`. Resuming sets aside those of later steps."""
-
-    def __post_init__(self) -> None:
-        for name in self.step_folders:
-            if not re.fullmatch(r"\w[\w-]*", name):
-                raise ValueError(f"{name!r} in step_folders names a folder, so use letters, digits, - and _ only")
-
-
-@dataclass(frozen=True)
-class ArenaSettings(Strict):
-    """The `arena` namespace. `workflow`, `credit` and `recipe` are `{path, name, **options}`."""
-
-    roles: dict[str, RoleSettings | None]
-    """A role set to null is removed, so that a recipe can drop one that it inherits."""
-    policies: dict[str, PolicySettings] = field(default_factory=dict)
-    """If any is listed, roles may name only these and `base`."""
-    prompts: dict[str, Any] = field(default_factory=dict)
-    """Texts for roles to refer to as `${arena.prompts.NAME}`, so that a scale or a variant can swap them."""
-    workflow: dict[str, Any] = field(default_factory=dict)
-    credit: dict[str, Any] = field(default_factory=dict)
-    recipe: dict[str, Any] = field(default_factory=dict)
-    reward: RewardSettings = RewardSettings()
-    data: DataSettings = DataSettings()
-    branching: Literal["best", "first"] | None = None
-    """Compare each later turn with others that follow the same history: that of the best episode, or of the first."""
-    files: FileSettings | None = None
-    seed: int = 42
-    imports: tuple[str, ...] = ()
-    """Python files to run in the trainer's process, such as one that registers an advantage estimator."""
-    reasoning_markers: tuple[str, str] | None = None
-    """How the model opens and closes its reasoning, when that cannot be told from its tokenizer."""
-    console: tuple[str, ...] = ()
-    """Metrics for each step's line, in place of the roles' accuracies."""
-    max_turns: Count = 100
-    """Turns in one episode. A replay that passes it counts as a failure, and a real episode stops the run."""
-    token_budget: Count | None = None
-    """Stop after the step in which training has sampled this many tokens, replays and judges included."""
-    arm: str | None = None
-    """The name under which `verl-arena compare` shows this run and its other seeds."""
-    max_idle_steps: int = 20
-    """Stop after this many steps in a row in which no policy had anything to learn."""
-    resume_on_other_base: bool = False
-    """Resume although `actor_rollout_ref.model.path` differs from the checkpoint's, as after moving the model."""
-    resource_timeout: NonNegative = 600
-    """Seconds to wait for a Ray cluster to have the GPUs and CPUs that the run needs."""
-    fork_workers: bool = True
-    """On one machine's CPUs, fork Ray's workers from a process that has made their imports already."""
+__all__ = [
+    "ArenaSettings",
+    "Columns",
+    "DataSettings",
+    "EndpointSettings",
+    "FileSettings",
+    "ModelSettings",
+    "PolicySettings",
+    "RewardSettings",
+    "RoleSettings",
+    "Settings",
+    "check_roles",
+]
 
 
 @dataclass(frozen=True)
@@ -181,7 +49,7 @@ class Settings:
     arena: ArenaSettings
     """The `arena` keys."""
     model: ModelSettings
-    """Where the base model and its tokenizer are."""
+    """The run's own model, which a policy or a role has unless it names another."""
     max_prompt_tokens: int
     """`data.max_prompt_length`."""
     sampling: Sampling
@@ -194,6 +62,8 @@ class Settings:
     """verl's `reward.sandbox_fusion`."""
     samples: int = 1
     """Episodes a problem in training."""
+    lora_rank: int = 16
+    """Of a policy that names none."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
@@ -216,8 +86,10 @@ class Settings:
             custom_reward=config["reward"]["custom_reward_function"],
             sandbox_fusion=config["reward"]["sandbox_fusion"],
             samples=rollout["n"],
+            lora_rank=parse(NonNegative, model["lora_rank"], "actor_rollout_ref.model.lora_rank"),
         )
         check_roles(settings)
+        _check_models(settings)
         return settings
 
     @property
@@ -232,13 +104,97 @@ class Settings:
 
     @property
     def policies(self) -> dict[str, PolicySettings]:
-        """The adapters that have a seat."""
+        """Those that have a seat."""
         seated = {policy for role in self.roles.values() for policy in role.rotation} - {BASE}
         return {name: self.arena.policies.get(name, PolicySettings()) for name in sorted(seated)}
 
+    def rank_of(self, policy: str) -> int:
+        """Its own LoRA rank, or else the run's."""
+        own = self.arena.policies.get(policy)
+        return self.lora_rank if own is None or own.lora_rank is None else own.lora_rank
+
+    def trains_all_weights(self, policy: str) -> bool:
+        """Its rank is 0."""
+        return not is_base(policy) and self.rank_of(policy) == 0
+
+    @functools.cached_property
+    def bases(self) -> dict[str, tuple[str, ModelSettings]]:
+        """Each distinct model, with the config key that names it, by its name as a frozen speaker."""
+        found = {BASE: ("actor_rollout_ref.model.path", self.model)}
+        named = [("policies", name, own.model) for name, own in self.policies.items()]
+        named += [("roles", name, own.model) for name, own in self.seats.items()]
+        for section, name, path in named:
+            if path and all(model.path != path for _, model in found.values()):
+                model = replace(self.model, path=path, tokenizer_path=None, chat_template=None)
+                base = f"{BASE}:{name}" if f"{BASE}:{name}" not in found else f"{BASE}:role-{name}"
+                found[base] = (f"arena.{section}.{name}.model", model)
+        return found
+
+    def base_of(self, speaker: str) -> str:
+        """The untrained model of a policy or of a snapshot. A base is its own."""
+        if is_base(speaker):
+            return speaker
+        own = self.arena.policies.get(speaker.partition(SNAPSHOT_MARK)[0])
+        return self._base_at(own.model if own else None)
+
+    def model_of(self, speaker: str) -> ModelSettings:
+        return self.bases[self.base_of(speaker)][1]
+
+    def base_in(self, role: str) -> str:
+        """What `base` stands for in a role: the model that it names, or else that of its first policy."""
+        seat = self.seats[role]
+        if seat.model:
+            return self._base_at(seat.model)
+        return self.base_of(next((policy for policy in seat.rotation if policy != BASE), BASE))
+
+    def occupant(self, role: str, policy: str) -> str:
+        """One of a role's `policy` entries, as a seating names it."""
+        return self.base_in(role) if policy == BASE else policy
+
+    def opponent_for(self, policy: str, opponent: str) -> str:
+        """Who fills a policy's seat for an opponent."""
+        if opponent == BASE:
+            return self.base_of(policy)
+        if not opponent.startswith(SNAPSHOT_MARK):
+            return opponent
+        return policy if is_base(policy) else policy + opponent
+
+    def _base_at(self, path: str | None) -> str:
+        return next(name for name, (_, model) in self.bases.items() if model.path == (path or self.model.path))
+
+    @property
+    def learning_roles(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role.train and set(role.rotation) != {BASE}]
+
+    @property
+    def snapshots_held(self) -> int:
+        """The most adapters of a league's that a sampler holds at once."""
+        league = self.arena.league
+        return self.snapshots_a_step * len(self.policies) if league and league.opponents.get(SNAPSHOTS) else 0
+
+    @property
+    def snapshots_a_step(self) -> int:
+        """A snapshot of all weights needs a sampler to itself, so there is one."""
+        league = self.arena.league
+        return league.loaded if league and not any(map(self.trains_all_weights, self.policies)) else 1
+
+    def seating_in(self, match: Match | None, usual: Mapping[str, str]) -> dict[str, str]:
+        """The usual seating, with the opponent in the seats that the match lends to it."""
+        seating = dict(usual)
+        for role in self.learning_roles:
+            if match and role != match.role:
+                seating[role] = self.opponent_for(usual[role], match.opponent)
+        return seating
+
+    def matches_against(self, opponents: Iterable[str]) -> list[Match]:
+        """In every seat. There are none for a role alone."""
+        roles = self.learning_roles
+        return [Match(role, opponent) for opponent in opponents for role in roles] if len(roles) > 1 else []
+
     def seating(self, step: int) -> dict[str, str]:
         """The policy in each role at a training step."""
-        return {name: role.rotation[step % len(role.rotation)] for name, role in self.roles.items()}
+        entries = {name: role.rotation[step % len(role.rotation)] for name, role in self.roles.items()}
+        return {name: self.occupant(name, policy) for name, policy in entries.items()}
 
     def seatings(self) -> list[dict[str, str]]:
         """Every distinct seating that training goes through."""
@@ -269,8 +225,7 @@ def check_roles(settings: Settings) -> None:
             raise ArenaError(f"{key}: a workflow reaches a role as team.NAME, so it must be a free Python name.")
         _check_policy(key, role, settings.arena.policies)
         sampling = settings.sampling_for(name, training=True)
-        trained = role.train and set(role.rotation) != {BASE}
-        if sampling.temperature < 0 or (trained and sampling.temperature == 0):
+        if sampling.temperature < 0 or (name in settings.learning_roles and sampling.temperature == 0):
             raise ArenaError(f"{key} is trained, so its temperature must be above 0, not {sampling.temperature}.")
         if not 0 < sampling.top_p <= 1:
             raise ArenaError(f"{key}: top_p must be in (0, 1], not {sampling.top_p}.")
@@ -284,6 +239,9 @@ def _check_policy(key: str, role: RoleSettings, listed: Mapping[str, PolicySetti
     if role.judge or role.endpoint:
         if role.rotation != [BASE]:
             raise ArenaError(f"{key}.policy must be null or {BASE}: a judge or an endpoint never uses an adapter.")
+    elif role.model:
+        if role.rotation != [BASE]:
+            raise ArenaError(f"{key}.model is frozen, so it has no policy. To train it, use arena.policies.NAME.model.")
     elif not role.policy:
         raise ArenaError(f"{key}.policy is missing. Name a policy, or {BASE} for the frozen model.")
     for policy in role.rotation:
@@ -291,3 +249,17 @@ def _check_policy(key: str, role: RoleSettings, listed: Mapping[str, PolicySetti
             raise ArenaError(f"{key}.policy: {policy!r} names a folder, so use letters, digits, - and _ only.")
         if listed and policy not in (BASE, *listed):
             raise ArenaError(f"{key}.policy: unknown policy {policy!r}. arena.policies has: {', '.join(listed)}.")
+
+
+def _check_models(settings: Settings) -> None:
+    for name, role in settings.seats.items():
+        if role.model and role.endpoint:
+            raise ArenaError(f"arena.roles.{name} has both a model and an endpoint. Keep one.")
+        if role.gpus and not role.model:
+            raise ArenaError(f"arena.roles.{name}.gpus is for the role's own frozen model, and it names none.")
+    for name, policy in settings.policies.items():
+        if settings.trains_all_weights(name) and (policy.adapter or policy.init_std):
+            raise ArenaError(
+                f"arena.policies.{name} trains all weights, so it has no adapter and no init_std. "
+                "To start from other weights, name them as its model."
+            )

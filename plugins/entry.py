@@ -16,7 +16,10 @@ def _register() -> None:
 
     from verl_arena.hydra_config.register import register_with_hydra
     from verl_arena.plugins.names import CPU_PLATFORM
+    from verl_arena.plugins.quiet import hide_accelerator_warnings, names_our_run
 
+    if names_our_run():
+        hide_accelerator_warnings()
     register_with_hydra()
     OmegaConf.register_new_resolver("arena.trainer", _trainer_mode)
     if os.environ.get("VERL_PLATFORM") == CPU_PLATFORM:

@@ -1,7 +1,10 @@
 """Playing episodes on Ray workers. `EpisodeManager` stands where verl's agent-loop manager would."""
 
 import asyncio
+import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import ray
@@ -9,37 +12,68 @@ from ray.exceptions import GetTimeoutError
 from verl.workers.rollout.llm_server import LLMServerClient
 
 from verl_arena.arena import Arena
-from verl_arena.episode import Episode
+from verl_arena.episode import Episode, Match
+from verl_arena.hosts import Router
+from verl_arena.interfaces import Pending
 from verl_arena.plugins.rollout.requests import ServerSampler
 from verl_arena.problem import Problem
 from verl_arena.settings import Settings
+from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.notices import listen
+from verl_arena.utils.progress import doing, show_elsewhere
 
 _PROBLEMS_A_CALL = 16
 _CALLS_AT_ONCE = 64
+_CLOSE_SECONDS = 15
+_ticket = ContextVar("ticket", default=0)
 
 
 class EpisodeWorker:
-    def __init__(self, settings: Settings) -> None:
-        self._arena = Arena(settings)
+    def __init__(self, settings: Settings, run: RunFolder) -> None:
+        # On a cluster, this node may not see the folder. Its output reaches the run's log.
+        listen(run.announce if run.path.is_dir() else print)
+        show_elsewhere()
+        self._arena = Arena(settings, is_checked=True)
+        self._turns = Counter[int]()
+        self._arena.witness = lambda turn: self._turns.update([_ticket.get()])
 
-    async def connect(self, client: LLMServerClient) -> None:
-        self._arena.sampler = ServerSampler(client)
+    async def close(self) -> None:
+        await self._arena.close()
+
+    async def connect(self, clients: Mapping[str, LLMServerClient]) -> None:
+        samplers = {host: ServerSampler(client) for host, client in clients.items()}
+        self._arena.sampler = Router(self._arena.settings, samplers)
 
     async def restore(self, snapshot: Any) -> None:
         self._arena.recipe.restore(snapshot)
 
-    async def train(self, problems: Sequence[Problem], samples: int, step: int) -> list[list[Episode]]:
-        return await asyncio.gather(*(self._arena.train(problem, samples, step) for problem in problems))
+    async def run(self, ticket: int, method: str, *args: Any) -> Any:
+        """Its turns are counted under the ticket."""
+        _ticket.set(ticket)
+        return await getattr(self, method)(*args)
+
+    async def turns(self, ticket: int) -> int:
+        return self._turns[ticket]
+
+    async def train(
+        self, items: Sequence[tuple[Problem, Match | None]], samples: int, step: int
+    ) -> list[list[Episode]]:
+        groups = (self._arena.train(problem, samples, step, match=match) for problem, match in items)
+        return await asyncio.gather(*groups)
 
     async def validate(
-        self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str]
+        self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str], match: Match | None
     ) -> list[list[Episode]]:
-        return await asyncio.gather(*(self._arena.validate(problem, samples, seating) for problem in problems))
+        groups = (self._arena.validate(problem, samples, seating, match=match) for problem in problems)
+        return await asyncio.gather(*groups)
+
+    async def probe(self, seating: Mapping[str, str]) -> dict[str, float]:
+        return await self._arena.probe(seating)
 
 
-def start_workers(settings: Settings, count: int) -> list[Any]:
+def start_workers(settings: Settings, run: RunFolder, count: int) -> list[Any]:
     worker = ray.remote(EpisodeWorker).options(num_cpus=0, scheduling_strategy="SPREAD", max_concurrency=_CALLS_AT_ONCE)
-    return [worker.remote(settings) for _ in range(count)]
+    return [worker.remote(settings, run) for _ in range(count)]
 
 
 class EpisodeManager:
@@ -47,16 +81,25 @@ class EpisodeManager:
 
     def __init__(self, workers: Sequence[Any]) -> None:
         self._workers = workers
+        self._tickets = itertools.count(1)
+        self._turns_a_problem: dict[str, float] = {}
+        """By method, in its last call. An episode ends late, so its turns show more of the progress."""
         self.while_waiting: Callable[[], None] = lambda: None
         """Called every second while episodes are played. What it raises ends the wait."""
 
     @classmethod
-    def create(
-        cls, llm_client: LLMServerClient, reward_loop_worker_handles: Sequence[Any], **unused: Any
-    ) -> "EpisodeManager":
+    def create(cls, reward_loop_worker_handles: Sequence[Any], **unused: Any) -> "EpisodeManager":
         """The episode workers grade too, so they arrive as the trainer's reward workers."""
-        ray.get([worker.connect.remote(llm_client) for worker in reward_loop_worker_handles])
         return cls(reward_loop_worker_handles)
+
+    def connect(self, clients: Mapping[str, LLMServerClient]) -> None:
+        """To each host's samplers."""
+        ray.get([worker.connect.remote(clients) for worker in self._workers])
+
+    def close(self) -> None:
+        """Have the workers end their tool servers, before Ray kills them. One that has died cannot."""
+        closing = [worker.close.remote() for worker in self._workers]
+        ray.wait(closing, num_returns=len(closing), timeout=_CLOSE_SECONDS)
 
     def share(self, snapshot: Any) -> None:
         """Give every worker a copy of the recipe's state."""
@@ -64,22 +107,52 @@ class EpisodeManager:
             stored = ray.put(snapshot)
             ray.get([worker.restore.remote(stored) for worker in self._workers])
 
-    def train(self, problems: Sequence[Problem], samples: int, step: int) -> list[Episode]:
-        return self._play("train", problems, samples, step)
+    def begin(self, problems: Sequence[Problem], samples: int, step: int, matches: Sequence[Match | None]) -> Pending:
+        return self._begin("train", list(zip(problems, matches, strict=True)), samples, step)
 
-    def validate(self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str]) -> list[Episode]:
-        return self._play("validate", problems, samples, seating)
+    def validate(
+        self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str], match: Match | None
+    ) -> list[Episode]:
+        return self._begin("validate", problems, samples, seating, match)()
 
-    def _play(self, method: str, problems: Sequence[Problem], *args: Any) -> list[Episode]:
+    def probe(self, seating: Mapping[str, str]) -> dict[str, float]:
+        return self._wait(self._workers[0].probe.remote(seating))
+
+    def _begin(self, method: str, problems: Sequence[Any], *args: Any) -> Pending:
         workers = self._workers
         # Several in a call, once there are enough to keep the workers' shares even.
         size = min(_PROBLEMS_A_CALL, max(1, len(problems) // (4 * len(workers))))
+        ticket = next(self._tickets)
         futures = [
-            getattr(workers[index % len(workers)], method).remote(problems[first : first + size], *args)
+            workers[index % len(workers)].run.remote(ticket, method, problems[first : first + size], *args)
             for index, first in enumerate(range(0, len(problems), size))
         ]
+
+        def wait(stoppable: bool = True) -> list[Episode]:
+            expected = round(self._turns_a_problem.get(method, 0) * len(problems))
+            with doing("", expected or None, "turns") as task:
+
+                def count() -> None:
+                    task.done = max(task.done, self._turns_of(ticket))
+                    task.total = max(expected, task.done) if expected else None
+
+                calls = self._wait(futures, count, stoppable)
+            if task.done:
+                self._turns_a_problem[method] = self._turns_of(ticket) / len(problems)
+            return [episode for call in calls for group in call for episode in group]
+
+        return wait
+
+    def _turns_of(self, ticket: int) -> int:
+        """A worker that is too busy to say is not waited for."""
+        asked = [worker.turns.remote(ticket) for worker in self._workers]
+        return sum(ray.get(ray.wait(asked, num_returns=len(asked), timeout=1)[0]))
+
+    def _wait(self, futures: Any, count: Callable[[], None] = lambda: None, stoppable: bool = True) -> Any:
         while True:
             try:
-                return [episode for call in ray.get(futures, timeout=1) for group in call for episode in group]
+                return ray.get(futures, timeout=1)
             except GetTimeoutError:
-                self.while_waiting()
+                count()
+                if stoppable:
+                    self.while_waiting()

@@ -3,9 +3,9 @@
 import re
 import traceback
 
-from ray.exceptions import RayActorError
+from ray.exceptions import NodeDiedError, OutOfMemoryError, RayActorError, WorkerCrashedError
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, WorkerDied
 
 _PROCESSES = {
     "EmbeddedServer": "The sampler",
@@ -21,6 +21,17 @@ def root_cause(error: BaseException) -> BaseException:
     while isinstance(inner := getattr(error, "cause", None), BaseException):
         error = inner
     return error
+
+
+def is_death(error: BaseException) -> bool:
+    """As opposed to a fault in the config or in a user's code, which would come again."""
+    cause = root_cause(error)
+    if isinstance(cause, RayActorError):
+        return "raised in its creation task" not in str(cause)
+    # vLLM's engine has a process of its own, and a rank learns of another's end from torch.distributed.
+    by_name = type(cause).__name__ in ("EngineDeadError", "DistBackendError", "DistNetworkError")
+    by_text = isinstance(cause, RuntimeError) and bool(re.search("Connection (?:closed|reset) by peer", str(cause)))
+    return by_name or by_text or isinstance(cause, WorkerDied | WorkerCrashedError | NodeDiedError | OutOfMemoryError)
 
 
 def describe(error: BaseException) -> str:

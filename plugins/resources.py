@@ -8,6 +8,10 @@ import ray
 from omegaconf import DictConfig
 
 from verl_arena.errors import ArenaError
+from verl_arena.hosts import Host
+from verl_arena.hydra_config.settings import settings_of
+from verl_arena.plugins.host_config import hosts_in
+from verl_arena.settings import Settings
 
 CPUS_A_RANK = 3
 """verl's `max_colocate_count`. Ray's CPUs are counters, not cores."""
@@ -18,25 +22,73 @@ Free = Mapping[str, float]
 
 
 @dataclass(frozen=True)
-class Needs:
+class Pool:
+    """GPUs that are reserved together."""
+
     nodes: int
     gpus_a_node: int
-    queue_cpus: int
-    """For TransferQueue's controller and storage, on any node."""
-
-    @classmethod
-    def of(cls, config: DictConfig) -> "Needs":
-        backend = config.transfer_queue.backend
-        units = backend.SimpleStorage.num_data_storage_units if backend.storage_backend == "SimpleStorage" else 0
-        return cls(config.trainer.nnodes, config.trainer.n_gpus_per_node, 1 + units)
+    name: str = ""
+    trained: Sequence[Host] = ()
+    sampled: Sequence[Host] = ()
 
     @property
     def gpus(self) -> int:
         return self.nodes * self.gpus_a_node
 
     @property
+    def owner(self) -> str:
+        return f"{self.name or 'the run'}'s"
+
+    @property
+    def cpus_a_rank(self) -> int:
+        """As many workers can share a GPU."""
+        return max(CPUS_A_RANK, len(self.trained))
+
+    def lacking_by_node(self, nodes: Sequence[Free]) -> str | None:
+        """Once TransferQueue has its CPUs. The ranks of one of verl's nodes must be on one of Ray's."""
+        gpus, cpus = self.gpus_a_node, self.cpus_a_rank * self.gpus_a_node
+        if sum(min(free.get("GPU", 0) // gpus, free.get("CPU", 0) // cpus) for free in nodes) >= self.nodes:
+            return None
+        return (
+            f"{self.name or 'the run'} needs {gpus} GPUs and {cpus} CPUs on each of {self.nodes} nodes, and beside "
+            f"TransferQueue the nodes have free: {'; '.join(map(_amounts, nodes))}"
+        )
+
+
+def pools_of(config: DictConfig, hosts: Sequence[Host]) -> list[Pool]:
+    """The run's own, the samplers' if they have any, and those of single models."""
+    trainer, rollout = config.trainer, config.actor_rollout_ref.rollout
+    sharing = [host for host in hosts if not host.gpus]
+    trained = [host for host in sharing if host.ranks]
+    pools = [Pool(trainer.nnodes, trainer.n_gpus_per_node, "", trained, () if rollout.nnodes else sharing)]
+    if rollout.nnodes:
+        pools.append(Pool(rollout.nnodes, rollout.n_gpus_per_node, "the sampling", (), sharing))
+    for host in hosts:
+        if host.gpus:
+            pools.append(Pool(1, host.gpus, f"the model of {host.name}", [host] if host.ranks else (), [host]))
+    return pools
+
+
+@dataclass(frozen=True)
+class Needs:
+    pools: Sequence[Pool]
+    queue_cpus: int
+    """For TransferQueue's controller and storage, on any node."""
+
+    @classmethod
+    def of(cls, config: DictConfig, settings: Settings) -> "Needs":
+        """Of a config whose models are settled."""
+        backend = config.transfer_queue.backend
+        units = backend.SimpleStorage.num_data_storage_units if backend.storage_backend == "SimpleStorage" else 0
+        return cls(pools_of(config, hosts_in(config, settings)), 1 + units)
+
+    @property
+    def gpus(self) -> int:
+        return sum(pool.gpus for pool in self.pools)
+
+    @property
     def cpus(self) -> int:
-        return CPUS_A_RANK * self.gpus + self.queue_cpus
+        return sum(pool.cpus_a_rank * pool.gpus for pool in self.pools) + self.queue_cpus
 
     def lacking_in_all(self, free: Free) -> str | None:
         """Before the run has reserved anything."""
@@ -47,16 +99,6 @@ class Needs:
             f"TransferQueue), and the cluster has {_amounts(free)} free"
         )
 
-    def lacking_by_node(self, nodes: Sequence[Free]) -> str | None:
-        """Once TransferQueue has its CPUs. The ranks of one of verl's nodes must be on one of Ray's."""
-        gpus, cpus = self.gpus_a_node, CPUS_A_RANK * self.gpus_a_node
-        if sum(min(free.get("GPU", 0) // gpus, free.get("CPU", 0) // cpus) for free in nodes) >= self.nodes:
-            return None
-        return (
-            f"the run needs {gpus} GPUs and {cpus} CPUs on each of {self.nodes} nodes, and beside TransferQueue the "
-            f"nodes have free: {'; '.join(map(_amounts, nodes))}"
-        )
-
 
 def wait_for_cluster(config: DictConfig, address: str, say: Callable[[str], None]) -> None:
     """In the driver, before verl connects: its first processes would already wait in silence."""
@@ -65,22 +107,21 @@ def wait_for_cluster(config: DictConfig, address: str, say: Callable[[str], None
         ray.init(address=address, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise ArenaError(f"Cannot join the Ray cluster at {address}: {error}") from None
-    needs = Needs.of(config)
+    needs = Needs.of(config, settings_of(config))
     try:
         wait_until_none(lambda: needs.lacking_in_all(ray.available_resources()), config.arena.resource_timeout, say)
     finally:
         ray.shutdown()
 
 
-def wait_for_nodes(config: DictConfig, say: Callable[[str], None], while_waiting: Callable[[], None]) -> None:
-    """In the trainer, just before verl places its workers."""
-    needs = Needs.of(config)
+def wait_for_nodes(pool: Pool, timeout: float, say: Callable[[str], None], while_waiting: Callable[[], None]) -> None:
+    """In the trainer, just before the pool is reserved."""
 
     def lacking() -> str | None:
         while_waiting()
-        return needs.lacking_by_node(list(ray._private.state.available_resources_per_node().values()))
+        return pool.lacking_by_node(list(ray._private.state.available_resources_per_node().values()))
 
-    wait_until_none(lacking, config.arena.resource_timeout, say)
+    wait_until_none(lacking, timeout, say)
 
 
 def wait_until_none(lacking: Callable[[], str | None], timeout: float, say: Callable[[str], None]) -> None:

@@ -1,5 +1,6 @@
 """The reward for a maths problem: 1 when the response's final answer equals the gold."""
 
+import itertools
 import numbers
 from decimal import Decimal
 from typing import Any
@@ -7,10 +8,15 @@ from typing import Any
 # Absolute imports, because verl may load this file by its path.
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns.answers import pool
-from verl_arena.reward_fns.answers.find import final_answers, find_answers
+from verl_arena.reward_fns.answers.find import find_answers
+from verl_arena.reward_fns.answers.options import options_in, pick_in, picks_right
+from verl_arena.reward_fns.answers.statement import readings
 from verl_arena.reward_fns.answers.values import bare, equal
+from verl_arena.text.reasoning import after_reasoning
 
 TIME_LIMIT = 5.0
+_LONGEST_ANSWER = 30
+"""In words. A longer gold is a worked solution."""
 
 
 def compute_score(
@@ -22,11 +28,16 @@ def compute_score(
     comparison was given up, which scores 0. The keys never vary, because verl stacks them across a batch.
     """
     golds = _golds(ground_truth, data_source)
-    answers = final_answers(solution_str)
-    pred = (answers[-1].text or "") if answers else ""
-    verdicts = _verdicts(golds, pred) if pred else []
+    visible = after_reasoning(solution_str) or ""
+    answers = find_answers(visible)
+    stated = readings(visible, answers) if answers else [""]
+    pred = stated[0]
+    verdicts = _verdicts(golds, stated, options_in(extra_info)) if pred else []
+    last = answers[-1].text if answers else None
     texts = {answer.text or "" for answer in answers}
-    well_formed = bool(pred) and answers[-1].kind != "sentence" and all(t == pred or equal(t, pred) for t in texts)
+    well_formed = (
+        bool(last) and answers[-1].kind != "sentence" and all(t == last or equal(t, last or "") for t in texts)
+    )
     score = float(True in verdicts)
     return {
         "score": score,
@@ -37,12 +48,32 @@ def compute_score(
     }
 
 
-def _verdicts(golds: list[str], pred: str) -> list[bool | None]:
-    quick = [equal(gold, pred) for gold in golds]
+def right_answer(gold: Any, extra_info: Any = None) -> str:
+    """A response that should score. A worked solution has to mark its answer itself."""
+    text = _golds(gold, "")[0]
+    return text if len(text.split()) > _LONGEST_ANSWER else f"\\boxed{{{text}}}"
+
+
+def _verdicts(golds: list[str], stated: list[str], options: dict[str, str]) -> list[bool | None]:
+    quick, undecided = [], []
+    for gold, pred in itertools.product(golds, stated):
+        verdict = picks_right(gold, pred, options, lambda a, b: bool(equal(a, b)))
+        if verdict is None and not equal(gold, pred):
+            gold, pred = _without_letter(gold), _without_letter(pred)
+        if verdict is None:
+            verdict = equal(gold, pred)
+        if verdict is None:
+            undecided.append((gold, pred))
+        quick.append(verdict)
     if True in quick:
         return [True]
-    undecided = [gold for gold, verdict in zip(golds, quick, strict=True) if verdict is None]
-    return [pool.check(gold, pred, TIME_LIMIT) for gold in undecided]
+    return [pool.check(gold, pred, TIME_LIMIT) for gold, pred in undecided]
+
+
+def _without_letter(answer: str) -> str:
+    """The 36 of `(D) 36`."""
+    pick = pick_in(answer)
+    return pick.text if pick and pick.text and len(pick.letters) == 1 else answer
 
 
 def _golds(gold: Any, source: str) -> list[str]:
@@ -55,7 +86,7 @@ def _golds(gold: Any, source: str) -> list[str]:
         gold = format(Decimal(repr(gold)), "f") if Decimal(gold).is_finite() else None
     if isinstance(gold, str | numbers.Number):
         marked = find_answers(str(gold))
-        text = marked[-1].text if marked else str(gold)
+        text = readings(str(gold), marked)[0] if marked else str(gold)
         if text and bare(text):
             return [text]
     if gold is None:

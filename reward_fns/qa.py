@@ -1,13 +1,15 @@
-"""Short-answer questions: exact match and token F1, after SQuAD's normalisation."""
+"""Short-answer questions: exact match and token F1."""
 
 import json
-import string
-import unicodedata
 from collections import Counter
 from typing import Any
 
 from verl_arena.errors import ArenaError
+from verl_arena.reward_fns.answers.options import options_in, picks_right
+from verl_arena.reward_fns.answers.words import words_of
 from verl_arena.text.reasoning import after_reasoning, last_block
+
+_GOLD_FIELDS = ("target", "text", "value", "aliases", "normalized_value", "normalized_aliases")
 
 
 def compute_score(
@@ -15,14 +17,15 @@ def compute_score(
 ) -> dict[str, Any]:
     """The answer is the last `<answer>` block, or with no such tag all that follows the reasoning.
 
-    The gold is one answer, a list of accepted ones, or Search-R1's `{"target": [...]}`. `metric` is `em` or `f1`.
+    The gold is one answer, or accepted ones as a list or in Search-R1's, SQuAD's or TriviaQA's form.
+    `metric` is `em` or `f1`.
     """
     check(metric)
     block = last_block(solution_str, "answer")
     visible = after_reasoning(solution_str) or ""
-    words = _words(block or ("" if "<answer>" in visible else visible))
-    golds = [_words(str(gold)) for gold in _golds(ground_truth)]
-    scores = {"em": float(bool(words) and words in golds), "f1": max(_f1(words, gold) for gold in golds)}
+    answer = block or ("" if "<answer>" in visible else visible)
+    matches = [_match(gold, answer, options_in(extra_info)) for gold in _golds(ground_truth)]
+    scores = {"em": max(exact for exact, _ in matches), "f1": max(f1 for _, f1 in matches)}
     return {"score": scores[metric], "acc": scores["em"], **scores, "format": float(block is not None)}
 
 
@@ -39,22 +42,34 @@ def from_json_text(gold: Any) -> Any:
         return gold
 
 
-def _golds(gold: Any) -> list[Any]:
-    gold = from_json_text(gold)
-    if isinstance(gold, dict):
-        gold = gold.get("target", gold.get("text"))
-    golds = gold.tolist() if hasattr(gold, "tolist") else gold
-    golds = list(golds) if isinstance(golds, list | tuple) else [golds]
-    if not golds or None in golds:
-        raise ArenaError(f"The qa reward needs a gold answer, or a list of them, not {gold!r}.")
-    return [int(one) if isinstance(one, float) and one.is_integer() else one for one in golds]
+def right_answer(gold: Any, extra_info: Any = None) -> str:
+    return f"<answer>{_golds(gold)[0]}</answer>"
 
 
-def _words(text: str) -> list[str]:
-    kept = (c for c in text.casefold() if c not in string.punctuation and unicodedata.category(c)[0] != "P")
-    words = "".join(kept).split()
-    # An answer such as "A" is not to be normalised away.
-    return [word for word in words if word not in ("a", "an", "the")] or words
+def _golds(gold: Any) -> list[str]:
+    golds = _flattened(gold)
+    if not golds:
+        raise ArenaError(f"The qa reward needs a gold answer, or a list of them, not {gold!r:.200}.")
+    return golds
+
+
+def _flattened(gold: Any) -> list[str]:
+    parsed = from_json_text(gold.tolist() if hasattr(gold, "tolist") else gold)
+    if isinstance(parsed, dict):
+        parsed = [parsed.get(field) for field in _GOLD_FIELDS]
+    if isinstance(parsed, list | tuple):
+        return [text for item in parsed for text in _flattened(item)]
+    return [] if parsed is None or not str(parsed).strip() else [str(parsed)]
+
+
+def _match(gold: str, answer: str, options: dict[str, str]) -> tuple[float, float]:
+    """Exact match and F1."""
+    if options:
+        right = picks_right(gold, answer.strip(), options, lambda a, b: words_of(a) == words_of(b))
+        if right is not None:
+            return float(right), float(right)
+    words, wanted = words_of(answer), words_of(gold)
+    return float(bool(words) and words == wanted), _f1(words, wanted)
 
 
 def _f1(words: list[str], gold: list[str]) -> float:

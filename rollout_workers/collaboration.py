@@ -7,10 +7,10 @@ async def plan_solve_check(problem: Problem, team: Team, repairs: int = 0) -> Tu
     """The critic's answer stands, unless there are repair rounds: in each, the solver answers the critic's review."""
     last = await team.planner.say()
     draft = await team.solver.say(notes=_message(last))
-    last = await team.critic.say(draft=_message(draft))
+    last = await team.critic.say(draft=_message(draft), final=not repairs)
     for done in range(repairs):
         review = await team.critic.say(draft=_message(last)) if done else last
-        last = await team.solver.say(notes=_message(review))
+        last = await team.solver.say(notes=_message(review), final=done == repairs - 1)
     return last
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -5,6 +6,11 @@ import pytest
 
 from verl_arena import ArenaError
 from verl_arena.reward_fns.code import check
+
+
+def pytest_collection_finish():
+    # With torch and verl imported, one full collection takes longer than the short time-outs that some tests set.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

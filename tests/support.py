@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -62,18 +63,27 @@ def add_checkpoint(plan, base, step, policies="ab", keep=None):
     return save_checkpoint(plan.run, manifest, states, keep)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
 @contextmanager
 def json_server(answer):
-    """A loopback server. `answer(request)` reads `request.json`, and returns a body or a status code."""
+    """A loopback server. `answer` reads `request.json`, and returns JSON, a status or (status, headers, text)."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.json = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
             reply = answer(self)
+            usual = (reply if isinstance(reply, int) else 200, {}, json.dumps(reply))
+            status, headers, text = reply if isinstance(reply, tuple) else usual
             with suppress(ConnectionError):
-                self.send_response(reply if isinstance(reply, int) else 200)
+                self.send_response(status)
+                for header in headers.items():
+                    self.send_header(*header)
                 self.end_headers()
-                self.wfile.write(json.dumps(reply).encode())
+                self.wfile.write(text.encode())
 
         do_GET = do_POST
 

@@ -16,8 +16,8 @@ from verl_arena import Turn
 from verl_arena.plugins.advantages import arena_grpo, sort_groups
 from verl_arena.plugins.trainer import ArenaTrainer
 from verl_arena.plugins.trainer.batches import put_turns, write
-from verl_arena.plugins.trainer.direct import merge_equal_turns
 from verl_arena.plugins.trainer.passes import Passes
+from verl_arena.plugins.trainer.rows import Row, merge_equal
 from verl_arena.policies.schedule import Schedule
 
 
@@ -124,8 +124,8 @@ def test_constant_and_cosine_equal_verls_and_linear_falls_to_zero():
 def test_equal_turns_are_merged_with_the_sum_of_their_advantages():
     def turn(advantage, prompt=1, said=2, mask=1, temperature=1.0):
         own = {"prompt_ids": [prompt], "ids": [3, said], "mask": [1, mask], "temperature": temperature}
-        return Turn("solver", "", advantage=advantage, **own)
+        return Row.of(Turn("solver", "", advantage=advantage, **own))
 
     others = [turn(1, prompt=9), turn(2, said=9), turn(3, mask=0), turn(4, temperature=0.5)]
-    merged = merge_equal_turns([turn(0, said=8), turn(0.5), *others, turn(-2)])
-    assert list(merged.values()) == [-1.5, 1, 2, 3, 4] and list(merged)[1:] == others
+    merged = merge_equal([turn(0.5), *others, turn(-2)])
+    assert [(row.advantages[0], row.copies) for row in merged] == [(-1.5, 2), (1, 1), (2, 1), (3, 1), (4, 1)]

@@ -1,6 +1,5 @@
 """`verl-arena check`, and with it every paper-scale config on 1 and on 8 GPUs."""
 
-import json
 import re
 import sys
 from pathlib import Path
@@ -9,8 +8,9 @@ import pytest
 import torch
 from transformers import Gemma3Config, Qwen3Config
 
-from tests.e2e.runs import RECIPES, write_problems
+from tests.e2e.runs import GAMES, RECIPES, write_problems
 from tests.support import add_checkpoint, json_server, open_config
+from verl_arena import write_lines
 from verl_arena.hydra_config.compose import compose
 from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 from verl_arena.plugins.launch.opening import open_run
@@ -30,8 +30,10 @@ def inputs(tmp_path_factory):
     Qwen3Config(**shape, tie_word_embeddings=True, max_position_embeddings=40960).save_pretrained(folder / "model")
     byte_tokenizer().save_pretrained(folder / "model")
     write_problems(folder / "problems.jsonl", 500)
+    programs = ({"question": f"Add {n}.", "answer": {"inputs": ["1"], "outputs": [f"{n + 1}"]}} for n in range(500))
+    write_lines(folder / "programs.jsonl", programs)
     passages = ({"id": n, "contents": f"Place {n}\nPlace {n} lies on river {n % 7}."} for n in range(700))
-    (folder / "corpus.jsonl").write_text("".join(json.dumps(passage) + "\n" for passage in passages))
+    write_lines(folder / "corpus.jsonl", passages)
     return folder
 
 
@@ -40,7 +42,10 @@ def overrides(inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def overrides(recipe, *more):
-        data = inputs / ("corpus.jsonl" if recipe.startswith("scope") else "problems.jsonl")
+        if recipe in GAMES:
+            return [f"+recipe={recipe}", f"{MODEL}.path={inputs / 'model'}", *more]
+        problems = "programs.jsonl" if recipe == "agon_code" else "problems.jsonl"
+        data = inputs / ("corpus.jsonl" if recipe.startswith("scope") else problems)
         stand_ins = [f"{MODEL}.path={inputs / 'model'}", f"data.train_files={data}", "data.val_files=null"]
         if recipe == "scope_given_tasks":
             stand_ins.append("arena.recipe.tasks=[preset:facts/train]")
@@ -68,6 +73,11 @@ def test_every_paper_scale_config_passes(check, recipe, gpus, request):
     assert f"bf16 on {gpus} rank" in printed and "packed sequences" in printed and "vllm sampler" in printed
     assert re.search(r"^generations (about|at most) \d", printed, re.MULTILINE)
     assert "note:" not in printed and printed.endswith("from starting.\n")
+
+
+def test_golds_that_the_reward_cannot_read_are_refused_with_their_line(check, inputs, bubblewrap):
+    with pytest.raises(SystemExit, match=r"problems.jsonl, line \d+: .*The code reward needs a gold like"):
+        check("agon_code", *ON_A_GPU, f"data.train_files={inputs / 'problems.jsonl'}")
 
 
 def test_the_plan_has_the_models_roles_problems_generations_and_memory(check):
@@ -122,6 +132,7 @@ def test_a_gpu_without_flash_attn_gets_sdpa_and_a_small_one_a_warning(check, one
     [
         ("trainer.n_gpus_per_node=2", "trainer.n_gpus_per_node=2, and torch sees 1 GPUs"),
         (f"{MODEL}.override_config.attn_implementation=flash_attention_2", "flash-attn is not installed. Unset it"),
+        (f"{ROLLOUT}.nnodes=1", "the run takes 2 GPUs, and torch sees 1"),
         (f"{ACTOR}.ulysses_sequence_parallel_size=2", "above 1 needs FlashAttention"),
         (f"{ACTOR}.use_dynamic_bsz=false", "verl refuses this config"),
         (f"{ACTOR}.loss_agg_mode=sum", "verl refuses this config"),
@@ -149,3 +160,17 @@ def test_verls_older_name_for_the_schedule_is_honoured(overrides):
     config = compose(overrides("agon", "hardware=cpu", f"{ACTOR}.optim.warmup_style=cosine"))
     prepare(config)
     assert {policy.schedule for policy in config.arena.policies.values()} == {"cosine"}
+
+
+@pytest.mark.paper
+def test_scopes_full_scale_trains_two_whole_models_beside_a_frozen_judge(check):
+    printed = check("scope", "scale=full", *ON_A_GPU)
+    assert all(held in printed for held in ("all weights for challenger", "all weights for solver", ", frozen, "))
+    assert compose(["+recipe=scope", "scale=full"]).actor_rollout_ref.actor.optim.lr == 1e-6
+
+
+def test_fused_kernels_are_refused_for_a_game_with_choices_and_not_for_one_in_free_text(overrides):
+    fused = f"{MODEL}.use_fused_kernels=true"
+    main(["check", *overrides("textarena", fused), *ON_A_GPU])
+    with pytest.raises(SystemExit, match="use_fused_kernels=false"):
+        main(["check", *overrides("kuhn", fused), *ON_A_GPU])

@@ -2,6 +2,7 @@ import importlib.util
 import json
 import os
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -50,6 +51,18 @@ sandboxed = pytest.mark.usefixtures("bubblewrap")
         (f"{fenced('a')}\n```python\nb", None),
         ("```cpp\nint main() {}\n```", None),
         (fenced(" "), None),
+        ("<answer>```python\na\n```</answer>", "a\n"),
+        ("```python\na```</answer>", "a"),
+        ("```python\na\n``` That reads the input.", "a\n"),
+        ('```python title="main.py" linenums="1"\na\n```', "a\n"),
+        ("```{.python}\na\n```", "a\n"),
+        ("~~~python\na\n~~~", "a\n"),
+        ("````python\ns = '''\n```\n'''\n````", "s = '''\n```\n'''\n"),
+        ("```\na\n```", "a\n"),
+        ("```\nprint(3)\n```\nIt prints:\n```\n3\n```", "print(3)\n"),
+        (f"I will use a ```python block for it.\n{fenced('a')}", "a\n"),
+        (f"```python\nb\nNo, again:\n{fenced('a')}", "a\n"),
+        ("```pycon\n>>> 1\n```", None),
     ],
 )
 def test_finding_the_program(text, program):
@@ -72,6 +85,10 @@ def test_no_program_gives_the_same_keys():
         {"inputs": "1", "outputs": "1"},
         {"inputs": [None], "outputs": ["1"]},
         SUMS | {"fn_name": "add"},
+        {"inputs": ["1", "2"], "outputs": ["", "\n"]},
+        {"assert_case": ["f(1)"], "inputs": [""], "outputs": [""]},
+        ["assert f(1) =="],
+        [{"input": "[1]", "output": "1", "testtype": "functional"}],
     ],
 )
 def test_a_bad_gold_is_refused_whatever_the_answer(gold):
@@ -316,7 +333,9 @@ def server(monkeypatch):
             pass
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(retry, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(retry, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(retry, "WAIT_MINUTES", 0.01)
+    monkeypatch.setattr(code, "AT_THE_START", 0.001)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
         http.requests, http.url = [], f"http://127.0.0.1:{http.server_port}/run_code"
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
@@ -327,7 +346,9 @@ def server(monkeypatch):
 def test_the_server_gets_each_test_and_a_passing_fault_is_retried(server):
     server.replies = [(504, ""), reply(stdout="3"), reply(stdout="42")]
     assert grade(ADD, SUMS, sandbox_fusion_url=server.url, timeout=2, memory_limit_mb=99) == SOLVED
-    request = {"language": "python", "code": ADD + "\n", "run_timeout": 2, "memory_limit_MB": 99}
+    sent = server.requests[0]["code"]
+    assert subprocess.check_output([sys.executable, "-c", sent], input="1 2", text=True) == "3\n"
+    request = {"language": "python", "code": sent, "run_timeout": 2, "memory_limit_MB": 99}
     assert server.requests == [request | {"stdin": stdin} for stdin in ("1 2\n", "1 2\n", "20 22\n")]
 
 
@@ -346,5 +367,5 @@ def test_a_program_that_fails_on_the_server(server, answer, result):
 def test_a_server_fault_is_not_a_wrong_answer(server, answer):
     server.replies = [answer]
     for call in (check, lambda **options: grade("pass", **options)):
-        with pytest.raises(ArenaError, match="SandboxFusion server at .* failed 3 times"):
+        with pytest.raises(ArenaError, match=r"SandboxFusion server at .* (after \d+ attempts|refused a program)"):
             call(sandbox_fusion_url=server.url)

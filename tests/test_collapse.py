@@ -22,6 +22,11 @@ def test_entropy_near_zero_names_the_policy_and_the_keys_to_change():
     assert "optim.lr" in fallen["entropy/a"] and "data.train_batch_size" in fallen["entropy/a"]
 
 
+def test_only_a_game_is_told_of_the_pull():
+    team, game = warned(step(0.007), step(0.007, score=None) | {"train/payoff": 0.0})
+    assert "arena.game.pull" in game["entropy/a"] and "pull" not in team["entropy/a"]
+
+
 def test_a_team_that_is_sure_and_right_has_not_collapsed():
     assert warned(step(0.007, score=0.97)) == [{}]
 

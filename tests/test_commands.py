@@ -24,6 +24,11 @@ def debate(tmp_path, monkeypatch):
     return Path("my-debate")
 
 
+def test_a_new_game_passes_its_own_test(tmp_path):
+    main(["new", str(tmp_path / "bluff"), "--game"])
+    runpy.run_path(str(tmp_path / "bluff/test_bluff.py"))["test_an_honest_hider_is_found_out"]()
+
+
 def test_a_new_recipe_passes_its_own_test(debate):
     runpy.run_path(str(debate.absolute() / "test_my_debate.py"))["test_the_proposer_earns_the_reward"]()
     calculate = runpy.run_path(str(debate / "workflow.py"))["calculate"]

@@ -138,7 +138,8 @@ def test_choosing_columns(read):
         ("a.jsonl", lines({"prompt": [{"role": "system", "content": "S"}], "answer": 1}), "needs a user message"),
         ("a.parquet", [{"question": "Q", "answer": float("nan")}], "row 1: no answer"),
         ("a.parquet", CSV, "as parquet"),
-        ("a.xlsx", CSV, "not a data file"),
+        ("a.xls", CSV, "not a data file"),
+        ("a.xlsx", CSV, "as an Excel workbook"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(read, name, content, message):

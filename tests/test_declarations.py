@@ -88,9 +88,9 @@ def test_resuming_sets_aside_the_later_files_of_a_step_folder(here, tiny, files,
     ],
 )
 def test_a_figures_name_says_which_chart_it_is_on(key, title, line):
-    assert charts([{"step": 1, key: 0.5}]) == [
-        {"section": "The recipe's own", "title": title, "lines": [(line, [(1, 0.5)])]}
-    ]
+    (chart,) = charts([{"step": 1, key: 0.5}], train={}, val={})
+    assert (chart["section"], chart["title"]) == ("The recipe's own", title)
+    assert chart["lines"] == [{"name": line, "points": [(1, 0.5)], "band": []}]
 
 
 class Vote(Recipe):

@@ -10,8 +10,9 @@ from collections import defaultdict
 
 import pytest
 
-from tests.e2e.runs import ROOT
+from tests.e2e.runs import ROOT, copy_checkout
 from tests.support import scripted_arena, settings, train
+from tests.test_loop import Run
 from verl_arena import Problem
 from verl_arena.arena import BUILT_IN_REWARDS
 from verl_arena.hydra_config.compose import compose
@@ -19,7 +20,7 @@ from verl_arena.hydra_config.study_file import read_study, study_of_sweep
 from verl_arena.tools.main import parse
 from verl_arena.tools.testing import rehearse
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/*/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("recipes/*/*.md")])
 
 
 def blocks(kind):
@@ -48,7 +49,9 @@ def snippet(marker, folder):
 def test_every_python_snippet_is_tried_below():
     """Those that name a file are played through the manual's recipes."""
     named = [block.partition("\n")[0] for block in blocks("python") if block.startswith("# mine/")]
-    assert sorted(named) == [f"# mine/{name}.py" for name in ("judges", "lookup", "review", "rule")]
+    assert sorted(named) == [
+        f"# mine/{name}.py" for name in ("judges", "lookup", "review", "rule", "stones", "unsolved")
+    ]
     assert len(blocks("python")) - len(named) == 3
 
 
@@ -89,6 +92,46 @@ def script(policy, prompt, seed):
 )
 def test_the_manuals_recipes_play(mine, recipe, rewards):
     assert [turn.reward for turn in rehearse(recipe, Problem("3 + 4?", "7"), script, mine).turns] == rewards
+
+
+def test_the_manuals_game_is_short_and_its_perfect_player_wins_what_can_be_won(mine):
+    assert len((mine / "stones.py").read_text().splitlines()) <= 25
+    perfect = runpy.run_path(str(mine / "stones.py"))["perfect"]
+
+    def script(policy, prompt, seed):
+        return perfect([{"content": prompt.rpartition("<|user|>")[2]}], [], None)
+
+    games = [rehearse("stones", Problem("", id=str(deal)), script, mine) for deal in range(4)]
+    starts = [int(game.turns[0].messages[-1]["content"].split()[0]) for game in games]
+    assert [game.outcomes["first"] for game in games] == [1 if stones % 3 else -1 for stones in starts]
+
+
+def test_the_manuals_recipe_leaves_solved_problems_out_and_remembers_them(mine, tmp_path):
+    assert rehearse("unsolved", Problem("3 + 4?", "7"), script, mine).turns
+    unsolved = runpy.run_path(str(mine / "unsolved.py"))["Unsolved"]
+    options = {"script": lambda *_: "#### 7", "recipe": lambda: unsolved(size=2), "save_every": 1}
+    first = Run(tmp_path, total_steps=2, **options).train()
+    resumed = Run(tmp_path, total_steps=3, resume_from=first.folder.checkpoint(2), **options).train()
+    assert resumed.column("curriculum/solved") == [2, 4, 6]
+
+
+def test_the_reference_is_what_the_code_says_and_explains_every_key():
+    pages = runpy.run_path(str(ROOT / "scripts/write_reference.py"))["pages"]()
+    assert pages == {path.name: path.read_text() for path in ROOT.glob("docs/reference/*.md")}, "run make docs"
+    assert re.findall(r"^- \*\*`\w+`\*\* \([^()]*\)\.$", pages["keys.md"], re.MULTILINE) == []
+
+
+def test_the_site_builds_and_a_broken_anchor_fails_it(tmp_path):
+    from mkdocs.exceptions import Abort
+
+    build_site = runpy.run_path(str(ROOT / "scripts/build_site.py"))["build_site"]
+    build_site(tmp_path / "site")
+    assert (tmp_path / "site/docs/tutorial.html").exists()
+    copy = copy_checkout(tmp_path / "copy")
+    with (copy / "README.md").open("a") as page:
+        page.write("\n[Gone](docs/data.md#gone)\n")
+    with pytest.raises(Abort, match="1 warnings in strict mode"):
+        build_site(tmp_path / "broken", copy)
 
 
 def test_commands_parse_and_compose(mine):

@@ -2,8 +2,11 @@
 
 import asyncio
 import platform
+import threading
+import time
 from collections import Counter
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
@@ -22,10 +25,19 @@ SAMPLING = Sampling(12, temperature=0.6)
 
 
 def sample(sampler, *requests):
-    async def together():
-        return await asyncio.gather(*(sampler.generate(*request) for request in requests))
+    """The sampler starts only when all have arrived, so that its batches do not depend on the machine's load."""
+    arrived, serve = threading.Event(), sampler._serve
 
-    return asyncio.run(together())
+    async def together():
+        answers = asyncio.gather(*(sampler.generate(*request) for request in requests))
+        await asyncio.sleep(0)
+        arrived.set()
+        return await answers
+
+    while sampler._busy:
+        time.sleep(0.001)
+    with mock.patch.object(sampler, "_serve", lambda: arrived.wait() and serve()):
+        return asyncio.run(together())
 
 
 @pytest.fixture
@@ -127,7 +139,7 @@ def test_rows_are_admitted_by_memory_and_get_the_answers_that_they_would_with_ro
     )
     assert tight.capacity == 270
     passes = []
-    tight.model.register_forward_hook(lambda *_: passes.append((len(tight._rows), tight._store.bytes)))
+    tight.model.register_forward_hook(lambda *_: passes.append((len(tight._batch.rows), tight._batch.store.bytes)))
     # Many short rows, then few long ones, then short ones again: the cache must change its shape both ways.
     lengths = [(3, 6)] * 40 + [(60, 70), (5, 125), (200, 70)] + [(4, 9)] * 30
     requests = [("base", [5 + n] * p, replace(SAMPLING, max_tokens=m), n) for n, (p, m) in enumerate(lengths)]
@@ -150,7 +162,7 @@ def test_after_an_update_it_equals_a_cold_sampler(sampler, tiny):
 def test_a_stop_string_of_several_tokens_ends_the_answer(sampler):
     for seed in range(50):
         (whole,) = sample(sampler, ("base", [5], Sampling(20), seed))
-        stop = sampler._tokenizer.decode(whole.ids[5:7])
+        stop = sampler._writer.tokenizer.decode(whole.ids[5:7])
         if whole.truncated and stop.isascii():
             break
     (stopped,) = sample(sampler, ("base", [5], Sampling(20, stop=("never", stop)), seed))

@@ -13,6 +13,7 @@ from tests.e2e.runs import peft_logprobs, write_problems
 from tests.support import add_checkpoint, json_server, open_config
 from verl_arena.hydra_config.compose import compose
 from verl_arena.results.intervals import paired_difference, pass_rate
+from verl_arena.samplers import endpoint
 from verl_arena.sampling import Completion
 from verl_arena.tools.main import main
 from verl_arena.utils import retry
@@ -41,6 +42,7 @@ def server(tiny, monkeypatch):
     """Serves `a`, which is always right, and `b` and the base, which never are. Its first answer is an error."""
     tokenizer, faults = AutoTokenizer.from_pretrained(tiny), [503]
     monkeypatch.setattr(retry, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(endpoint, "AT_THE_START", 0.01)
 
     def answer(request):
         if faults:
@@ -82,8 +84,8 @@ def test_an_endpoint_that_lacks_a_policy_or_keeps_failing_is_an_error(run, serve
     url, faults = server
     with pytest.raises(SystemExit, match="the policy 'b' should be there as 'mine'"):
         evaluate(tmp_path, run, "--endpoint", url, "--served", "b=mine")
-    faults += [500] * 3
-    with pytest.raises(SystemExit, match="failed: status 500"):
+    faults += [500] * 100_000
+    with pytest.raises(SystemExit, match="Gave up on .*: status 500"):
         evaluate(tmp_path, run, "--endpoint", url)
 
 
@@ -103,7 +105,8 @@ def warm(tiny, tmp_path):
     problems = write_problems(tmp_path / "problems.jsonl", 20)
     overrides = ["+recipe=grpo", "hardware=cpu", f"actor_rollout_ref.model.path={tiny}", "data.max_response_length=6"]
     overrides += [f"data.train_files={problems}", f"data.val_files={problems}"]
-    overrides += [f"++arena.policies.a.adapter={tmp_path / 'start'}"]
+    overrides += [f"++arena.policies.a.adapter={tmp_path / 'start'}", "++arena.policies.a.lora_rank=4"]
+    overrides += ["actor_rollout_ref.model.lora_alpha=12"]
     plan = open_config(compose([*overrides, f"trainer.default_local_dir={tmp_path / 'run'}"]))
     add_checkpoint(plan, tiny, 2, policies="a")
     return plan.run.path, overrides

@@ -40,7 +40,7 @@ class Learner:
     def __init__(self, events, name=""):
         self.events, self.name, self.states = events, name, {}
 
-    def adapter_shape(self):
+    def adapter_shape(self, policy):
         return Adapter({"r": 1, "lora_alpha": 1}, {A: torch.zeros(1, 1), B: torch.zeros(1, 1)})
 
     def add_policy(self, policy, state):
@@ -48,6 +48,9 @@ class Learner:
 
     def policy_state(self, policy):
         return self.states[policy]
+
+    def write_policy(self, policy, folder):
+        self.states[policy].adapter.save(folder)
 
     def update_policy(self, policy, turns, lr):
         self.events.append(f"{self.name}update {policy}")
@@ -81,13 +84,22 @@ class Episodes:
     def share(self, snapshot):
         self.events.append(f"share {snapshot}")
 
-    def train(self, problems, samples, step):
-        self.events.append(f"play {step}")
-        return [episode for problem in problems for episode in asyncio.run(self.arena.train(problem, samples, step))]
+    def begin(self, problems, samples, step, matches):
+        episodes = self.train(problems, samples, step, matches)
+        return lambda stoppable=True: episodes
 
-    def validate(self, problems, samples, seating):
+    def train(self, problems, samples, step, matches):
+        self.events.append(f"play {step}")
+        groups = (self.arena.train(p, samples, step, match=m) for p, m in zip(problems, matches, strict=True))
+        return [episode for group in groups for episode in asyncio.run(group)]
+
+    def validate(self, problems, samples, seating, match):
         self.events.append("validate")
-        return [e for problem in problems for e in asyncio.run(self.arena.validate(problem, samples, seating))]
+        groups = (self.arena.validate(problem, samples, seating, match=match) for problem in problems)
+        return [episode for group in groups for episode in asyncio.run(group)]
+
+    def probe(self, seating):
+        return asyncio.run(self.arena.probe(seating))
 
 
 class Monitor:
@@ -214,7 +226,9 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
     resumed = Run(tmp_path / "broken", **options).train()
 
     assert resumed.events[:4] == ["load 2", "wake", "share 32", "play 3"]
-    assert resumed.folder.read_metrics() == straight.folder.read_metrics()
+    rows, expected = resumed.folder.read_metrics(), straight.folder.read_metrics()
+    assert rows[0].pop("timing_s/testing") > 0 and expected[0].pop("timing_s/testing") > 0
+    assert rows == expected
     assert resumed.weight("a") == straight.weight("a") != 0
     assert Manifest.read(resumed.folder.checkpoint(4)) == Manifest.read(straight.folder.checkpoint(4))
 
@@ -232,7 +246,7 @@ def test_a_budget_ends_the_run_with_a_validation_and_a_checkpoint_also_after_res
 
 
 def test_policies_start_from_a_named_adapter_or_from_their_own_seeds(tmp_path):
-    start = Learner([]).adapter_shape().fresh(1, init_std=1.0)
+    start = Learner([]).adapter_shape("a").fresh(1, init_std=1.0)
     start.save(tmp_path / "start")
     policies = {"a": {"adapter": str(tmp_path / "start")}, "b": {}}
     run = Run(tmp_path / "run", arena={"policies": policies}, total_steps=0).train()
@@ -264,9 +278,9 @@ def in_steps(run, scripts):
     """Have each step played on its own script."""
     play = run.episodes.train
 
-    def train(problems, samples, step):
+    def train(problems, samples, step, matches):
         run.episodes.arena.sampler.script = scripts[step - 1]
-        return play(problems, samples, step)
+        return play(problems, samples, step, matches)
 
     run.episodes.train = train
     return run
@@ -279,7 +293,7 @@ def test_an_idle_step_holds_the_schedule_and_a_useful_one_starts_the_count_again
     assert run.column("policy/a/lr") == [1.0, 1.0, 0.75, 0.75]
 
 
-@pytest.mark.parametrize(("save_every", "saved"), [(10, [2]), (0, [])])
+@pytest.mark.parametrize(("save_every", "saved"), [(10, [2]), (0, [2])])
 def test_too_many_idle_steps_end_the_run_after_it_has_logged_and_saved(tmp_path, save_every, saved):
     run = Run(tmp_path, always_wrong, arena={"max_idle_steps": 2}, save_every=save_every)
     with pytest.raises(ArenaError, match="anything to learn for 2 steps in a row"):
@@ -345,6 +359,13 @@ def test_a_recipe_may_try_problems_out_save_first_and_choose_the_batch(tmp_path)
     assert run.saved_steps() == [0, 1, 2]
     assert run.column("policy/a/turns") == [8, 8]
     assert run.column("count/tokens") == [(8 + 3) * 12] * 2
+
+
+def test_a_recipe_that_chooses_no_problem_in_a_run_without_any_is_told_so(tmp_path):
+    run = Run(tmp_path)
+    run.loop._problems = []
+    with pytest.raises(ArenaError, match="no problem for step 1"):
+        run.train()
 
 
 def test_a_recipe_may_fix_the_validation_problems(tmp_path):

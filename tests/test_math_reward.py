@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.timing import assert_linear
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns import math as math_reward
 from verl_arena.reward_fns.answers import pool as math_pool
@@ -100,12 +101,13 @@ def test_reads_the_stated_answer(response, pred, well_formed):
 @pytest.mark.parametrize(
     "unit", ["\\boxed{", "\\boxed{1}", "{", "<answer>", "#### ", "#### 1\n", "a", "1", " ", "1,111", "\\text{", "*"]
 )
-def test_degenerate_text_is_read_quickly(unit):
-    text = unit * (50_000 // len(unit))
-    start = time.process_time()
-    for response in (text, f"Answer: {text}", f"#### {text}!", text + "}" * 5000):
-        find_answers(response)
-    assert time.process_time() - start < 2
+def test_degenerate_text_is_read_in_linear_time(unit):
+    def read(size):
+        text = unit * (size // len(unit))
+        for response in (text, f"Answer: {text}", f"#### {text}!", text + "}" * (size // 10)):
+            find_answers(response)
+
+    assert_linear(read, 50_000)
 
 
 @pytest.mark.parametrize(

@@ -43,20 +43,19 @@ def test_lines_are_read_from_an_offset_and_an_unended_one_only_in_a_finished_fil
     assert [line.parse() for line in scan_lines(path, first.end, finished=True)] == [{"n": 2}, {"n": 3}]
 
 
-@pytest.mark.parametrize(("fault", "attempts"), [(retry.PassingFault, 3), (ValueError, 1)])
-def test_only_a_passing_fault_is_tried_again(fault, attempts):
+def test_only_a_passing_fault_is_tried_again_and_after_ever_longer_pauses():
     pauses = []
 
     async def pause(seconds):
         pauses.append(seconds)
 
-    @retry.retried
+    @retry.retried("a server")
     async def ask():
-        raise fault(f"attempt {len(pauses) + 1}")
+        raise retry.PassingFault("down") if len(pauses) < 7 else ValueError("wrong")
 
-    with pytest.raises(fault, match=f"attempt {attempts}"):
+    with pytest.raises(ValueError, match="wrong"):
         asyncio.run(ask.retry_with(sleep=pause)())
-    assert pauses == [1, 4][: attempts - 1]
+    assert pauses == pytest.approx([1.1 * seconds for seconds in (1, 2, 4, 8, 16, 30, 30)], rel=0.1)
 
 
 def overridden(item):

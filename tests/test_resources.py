@@ -7,9 +7,9 @@ from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins import resources
 from verl_arena.plugins.launch.hardware import configure_backends
-from verl_arena.plugins.resources import Needs, wait_until_none
+from verl_arena.plugins.resources import Needs, Pool, wait_until_none
 
-TWO_BY_EIGHT = Needs(nodes=2, gpus_a_node=8, queue_cpus=2)
+TWO_BY_EIGHT = Needs([Pool(nodes=2, gpus_a_node=8)], queue_cpus=2)
 
 
 def ray_init(*overrides):
@@ -72,7 +72,7 @@ def test_what_a_cluster_lacks_is_named():
     ],
 )
 def test_the_ranks_of_a_node_must_fit_on_one_node(nodes, enough):
-    lack = TWO_BY_EIGHT.lacking_by_node([{"GPU": gpus, "CPU": cpus} for gpus, cpus in nodes])
+    lack = TWO_BY_EIGHT.pools[0].lacking_by_node([{"GPU": gpus, "CPU": cpus} for gpus, cpus in nodes])
     assert lack is None if enough else "8 GPUs and 24 CPUs on each of 2 nodes" in lack
 
 

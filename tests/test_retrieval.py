@@ -1,8 +1,11 @@
 """Corpora, the BM25 index, and the client for a dense retriever."""
 
 import asyncio
+import gzip
 import json
 import time
+import unicodedata
+from pathlib import Path
 
 import pyarrow
 import pyarrow.parquet
@@ -11,7 +14,7 @@ from matplotlib.figure import Figure
 
 from tests.support import json_server
 from verl_arena import ArenaError
-from verl_arena.rollout_workers.retrieval import Index, Passage, RetrieverClient, corpus
+from verl_arena.rollout_workers.retrieval import DenseIndex, Index, Passage, RetrieverClient, dense
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
 from verl_arena.rollout_workers.retrieval.passages import WORDS, split
 from verl_arena.tools.main import main
@@ -35,9 +38,9 @@ def test_each_kind_of_table_gives_the_same_passages(lines, tmp_path):
     )
     table = pyarrow.Table.from_pylist([{"id": p.id, "title": p.title, "text": p.text} for p in PASSAGES])
     pyarrow.parquet.write_table(table, tmp_path / "corpus.parquet")
-    for path in (lines, resaved, tmp_path / "corpus.parquet"):
+    (tmp_path / "packed.jsonl.gz").write_bytes(gzip.compress(lines.read_bytes()))
+    for path in (lines, resaved, tmp_path / "corpus.parquet", tmp_path / "packed.jsonl.gz", tmp_path / "*.parquet"):
         assert list(Corpus(str(path))) == PASSAGES
-    assert list(corpus._streamed(resaved)) == list(corpus._rows(resaved))
 
 
 def test_two_folders_keep_their_files_apart_and_links_are_followed_once(tmp_path):
@@ -115,9 +118,74 @@ def test_a_folder_of_other_things_is_never_written_over(lines, tmp_path):
         Index.of(Corpus(str(lines)), tmp_path)
 
 
+def index_of(rows, folder):
+    (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return Index.of(Corpus(str(folder / "rows.jsonl")), folder / "index")
+
+
+def test_any_script_and_any_encoding_of_an_accent_is_found(tmp_path):
+    found_by = {
+        "熊猫吃什么": "大熊猫主要吃竹子。",
+        "長城": "万里長城位於北方。",
+        "ラーメンの店": "駅前においしいラーメン屋があります。",
+        "서울": "서울은 한국의 수도입니다.",
+        "ภูเก็ต": "เกาะภูเก็ตอยู่ทางใต้",
+        "Zürich": unicodedata.normalize("NFD", "Zürich has a lake."),
+        unicodedata.normalize("NFD", "Genève"): "Genève has a fountain.",
+        "ＧＰＵ": "新しいGPUを買った。",
+    }
+    index = index_of([{"text": text} for text in found_by.values()], tmp_path)
+    assert {query: index.search(query, 1)[0].text for query in found_by} == found_by
+
+
+def test_missing_titles_merge_nothing_and_repeated_ids_are_reported(tmp_path):
+    nan = float("nan")
+    rows = [{"id": "a", "title": nan, "text": "One."}, {"id": nan, "title": nan, "text": "Two."}]
+    index = index_of([*rows, {"id": "a", "title": "Third", "text": "Three."}, {"id": "b", "text": nan}], tmp_path)
+    assert [index.passage(row).contents for row in range(len(index))] == ["One.", "Two.", "Third\nThree."]
+    assert index.about.documents == 3 and len(index.about.skipped) == 1
+    assert index.about.notes == ["1 passages repeat an earlier one's id, such as 'a'; all are kept"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "contents"),
+    [
+        ("a.tex", r"See \url{x.org/a%20b} now. % no", "a\nSee x.org/a%20b now."),
+        ("a.tex", r"\href{x.org/a%20b}{Here}, \verb|5%2| is 1\%.\\% no", "a\nHere (x.org/a%20b), 5%2 is 1%."),
+        ("a.tex", "\\begin{verbatim}\nn % 2\n\\end{verbatim} % \\url{no}", "a\nn % 2"),
+        ("a.md", "--- \ntitle: 'Bees'  \n\nabstract: They hum.\n---  \nAnd sting.", "Bees\nThey hum. And sting."),
+        ("a.md", "---\ntitle: Bees: a life\n---\nThey hum.", "Bees: a life\nThey hum."),
+        ("a.md", "---\nNot a field\n---\nText.", "a\n--- Not a field --- Text."),
+        ("a.md", "# Learning C#\nText.", "Learning C#\nText."),
+    ],
+)
+def test_a_document_loses_no_text(tmp_path, name, text, contents):
+    (tmp_path / name).write_text(text + "\n")
+    assert [passage.contents for passage in Corpus(str(tmp_path / name))] == [contents]
+
+
+def test_dense_retrieval_finds_by_meaning_and_is_built_once(lines, tmp_path, capsys, monkeypatch):
+    model, folder = "intfloat/e5-small-v2", tmp_path / "index"
+    main(["index", str(lines), str(folder), "--dense", model])
+    (vectors,) = folder.glob("*.faiss")
+    monkeypatch.setattr(dense, "MAX_PASSAGES", 1)
+    by_meaning = DenseIndex(Index(folder), model)
+    for query, passage in (("buzzing insects", PASSAGES[0]), ("where to get a hot drink", PASSAGES[1])):
+        assert (Index(folder).search(query), by_meaning.search(query, 9)[0]) == ([], passage)
+    assert str(vectors) in Path("/proc/self/maps").read_text()
+
+    lines.write_text(lines.read_text().replace("honey", "wax"))
+    with pytest.raises(ArenaError, match="over dense retrieval's limit of 1"):
+        DenseIndex(Index.of(Corpus(str(lines)), folder), model)
+    monkeypatch.undo()
+    main(["search", str(folder), "candles", "-k", "1", "--dense", model])
+    assert "Bees make wax." in capsys.readouterr().out and len(list(folder.glob("*.faiss"))) == 1
+
+
 def retrieve(replies, monkeypatch):
     """A reply of None comes too late."""
     monkeypatch.setattr(retry, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(retry, "WAIT_MINUTES", 0.9 / 60)
 
     def answer(request):
         assert (request.path, request.json) == ("/retrieve", {"queries": ["q"], "topk": 3, "return_scores": True})
@@ -139,7 +207,11 @@ def test_an_empty_answer_is_no_error(reply, monkeypatch):
 
 @pytest.mark.parametrize(
     ("replies", "message"),
-    [([500, 500, None], "no answer within 1 s"), ([404], "status 404"), ([{"hits": 1}], "hits")],
+    [
+        ([500, 500, None], "Gave up on .* after 3 attempts.*no answer within 1 s"),
+        ([404], "status 404"),
+        ([{"hits": 1}], "hits"),
+    ],
 )
 def test_the_client_gives_up_with_the_reason(replies, message, monkeypatch):
     with pytest.raises(ArenaError, match=message):

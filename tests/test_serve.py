@@ -18,6 +18,9 @@ import uvicorn
 from tests.e2e.runs import write_problems
 from tests.support import add_checkpoint, open_config, scripted_arena, settings
 from verl_arena.hydra_config.compose import compose
+from verl_arena.samplers.embedded import EmbeddedSampler
+from verl_arena.sampling import Completion, token_listener
+from verl_arena.settings import ModelSettings
 from verl_arena.tools.chat_api import chat_app
 
 HELLO = [{"role": "user", "content": "What is 3 + 4?"}]
@@ -72,6 +75,9 @@ def test_concurrent_requests_get_what_they_would_alone(client):
         ({"messages": [{"role": "user", "content": "x" * 1000}], "stream": True}, 400, "512 tokens"),
         ({"messages": [{"role": "assistant", "content": "x"}]}, 400, "the user's"),
         ({"n": 2}, 400, "n: "),
+        ({"logprobs": True}, 400, "logprobs: not supported"),
+        ({"response_format": {"type": "json_object"}}, 400, "response_format: not supported"),
+        ({"frequency_penalty": 1}, 400, "frequency_penalty: not supported"),
         ({"temperature": -1}, 400, "temperature"),
         ({"extra_headers": {"Content-Type": "text/plain"}}, 415, "JSON"),
     ],
@@ -80,6 +86,16 @@ def test_a_bad_request_is_refused_with_the_reason(client, change, status, messag
     with pytest.raises(openai.APIStatusError, match=message) as refusal:
         client.chat.completions.create(**{"model": "any", "messages": HELLO, **change})
     assert refusal.value.status_code == status
+
+
+def test_odd_but_lawful_requests_are_answered_and_harm_no_other(client):
+    def ask(**more):
+        request = {"model": "any", "messages": HELLO, "temperature": 1, "seed": 1, "max_tokens": 8} | more
+        return client.chat.completions.create(**request).choices[0].message.content
+
+    odd = [{"top_p": 1e-50}, {"extra_headers": {"Authorization": "bearer key"}}, {"logprobs": False, "user": "me"}]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda more: ask(**more), odd)) == [ask(temperature=0), ask(), ask()]
 
 
 @contextmanager
@@ -94,16 +110,18 @@ def serving(arena):
             thread.join()
 
 
-def test_history_reaches_the_role_and_reasoning_does_not_reach_the_client():
-    arena = scripted_arena(lambda *_: "<think>hm</think> one. two.", settings())
+@pytest.mark.parametrize(("own", "system"), [({}, "Be kind."), ({"system": "Solve."}, "Solve.\n\nBe kind.")])
+@pytest.mark.parametrize("sender", ["system", "developer"])
+def test_history_reaches_the_role_and_reasoning_does_not_reach_the_client(own, system, sender):
+    arena = scripted_arena(lambda *_: "<think>hm</think> one. two.", settings(roles={"solver": {"policy": "a"} | own}))
     history = [
-        {"role": "developer", "content": "Be kind."},
+        {"role": sender, "content": "Be kind."},
         {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
     ]
     with serving(arena) as client:
         done = client.chat.completions.create(model="m", messages=history, stop=".")
     assert done.choices[0].message.content == "one"
-    assert arena.sampler.calls[0]["prompt"] == "<|system|>Be kind.<|end|><|user|>Hi<|end|><|assistant|>"
+    assert arena.sampler.calls[0]["prompt"] == f"<|system|>{system}<|end|><|user|>Hi<|end|><|assistant|>"
 
 
 def test_a_late_failure_ends_the_stream_and_a_client_that_leaves_ends_the_workflow():
@@ -127,3 +145,58 @@ def test_a_late_failure_ends_the_stream_and_a_client_that_leaves_ends_the_workfl
         while "60" not in ended and time.monotonic() < deadline:
             time.sleep(0.1)
         assert ended == ["1.5", "60"]
+
+
+def test_a_marked_turn_streams_as_it_is_sampled_without_its_reasoning_or_a_stop():
+    arena = scripted_arena(None, settings())
+    ids = arena.sampler.tokenizer.encode("<think>hm</think> Grüße, 世界 EN END more")
+    seen = threading.Event()
+
+    async def generate(policy, prompt_ids, sampling, seed):
+        for length in range(1, len(ids) + 1):
+            token_listener.get()(ids[:length])
+            await asyncio.sleep(0.005)
+        assert await asyncio.to_thread(seen.wait, 20), "nothing was sent before the turn's end"
+        return Completion(ids, [], truncated=False)
+
+    arena.sampler.generate = generate
+    pieces = []
+    with serving(arena) as client:
+        for chunk in client.chat.completions.create(model="m", messages=HELLO, stream=True, stop="END"):
+            pieces.append(chunk.choices[0].delta.content or "")
+            if "界" in pieces[-1]:
+                seen.set()
+    assert "".join(pieces) == "Grüße, 世界 EN " and len(pieces) > 6
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_clients_that_leave_stop_their_generations_and_a_huge_prompt_is_not_read_whole(tiny, stream):
+    arena = scripted_arena(None, settings(length=100_000))
+    arena.sampler = sampler = EmbeddedSampler(ModelSettings(str(tiny)), memory=2**40)
+    sampler.answer_as("a")
+    sampler._writer._ends = set()
+    request = {"messages": HELLO, "temperature": 1, "stream": stream}
+
+    async def leave(url):
+        async with httpx.AsyncClient() as visitor:
+            visits = [asyncio.ensure_future(visitor.post(url, json=request, timeout=None)) for _ in range(70)]
+            while len(sampler._batch.rows) + len(sampler._waiting) < 70:
+                await asyncio.sleep(0.05)
+            for visit in visits:
+                visit.cancel()
+            await asyncio.wait(visits)
+
+    with serving(arena) as client:
+        asyncio.run(asyncio.wait_for(leave(f"{client.base_url}chat/completions"), 60))
+        assert client.chat.completions.create(model="m", messages=HELLO, max_tokens=2, timeout=10).usage
+        deadline = time.monotonic() + 10
+        while sampler._busy:
+            assert time.monotonic() < deadline
+
+        encode, lengths = arena.chat.tokenizer.encode, []
+        arena.chat.tokenizer.encode = lambda text, **options: lengths.append(len(text)) or encode(text, **options)
+        with pytest.raises(openai.BadRequestError, match="do not fit"):
+            client.chat.completions.create(
+                model="m", messages=[{"role": "user", "content": "x" * 10**6}], stream=stream
+            )
+        assert 0 < sum(lengths) < 10**4

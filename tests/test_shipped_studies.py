@@ -7,11 +7,11 @@ import re
 
 import pytest
 
-from benchmarks.studies import demo, page, teaching
+from benchmarks.studies import demo, page, svamp, teaching
 from benchmarks.studies.__main__ import HERE, SPARE_SEED, demo_of, tuning_of
 from benchmarks.studies.record import RESULTS
 from benchmarks.studies.tasks import hops, routing, search, sums
-from verl_arena import Problem
+from verl_arena import Problem, read_problems
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.study_file import read_study
 from verl_arena.tools.testing import rehearse
@@ -43,7 +43,7 @@ def test_rates_are_tuned_on_a_seed_and_on_problems_that_no_study_uses():
 
 def test_each_demo_of_the_makefile_is_an_arm_that_is_scored_before_and_after():
     demos = dict(re.findall(r"^demo-(\w+): ARM = (.*)$", (HERE.parents[1] / "Makefile").read_text(), re.MULTILINE))
-    assert demos.keys() == STUDIES.keys() - {"agon"}
+    assert demos.keys() == STUDIES.keys() - {"agon", "svamp", "league", "overlap"}
     for name, arm in demos.items():
         assert compose(demo_of(name, STUDIES[name], arm), HERE).trainer.val_before_train
 
@@ -52,6 +52,16 @@ def test_each_demo_of_the_makefile_is_an_arm_that_is_scored_before_and_after():
 def test_no_question_is_in_two_splits(task):
     splits = teaching.draw_splits(task.problem)
     assert len({question for split in splits.values() for question, _ in split}) == sum(teaching.SPLITS.values())
+
+
+def test_svamp_is_split_three_ways_and_keeps_each_problems_question_and_gold(tmp_path):
+    rows = [{"Body": f"There are {n}.", "Question": "How many?", "Equation": "", "Answer": n} for n in range(450)]
+    (tmp_path / "svamp.json").write_text(json.dumps(rows))
+    svamp.split(tmp_path / "svamp.json", tmp_path)
+    splits = [read_problems(str(tmp_path / f"{name}.jsonl")) for name in ("test", "tuning", "train")]
+    assert list(map(len, splits)) == [300, 100, 50]
+    golds = {problem.text: problem.answer for split in splits for problem in split}
+    assert golds == {f"There are {n}.\nHow many?": n for n in range(450)}
 
 
 def played(recipe, slips, *overrides):

@@ -1,7 +1,6 @@
-import time
-
 import pytest
 
+from tests.timing import assert_linear
 from verl_arena.errors import ArenaError
 from verl_arena.recipes.agon.summary import CUT_OFF, NO_WORKING, is_visible, same_answer, stated_answer, summarize
 
@@ -121,9 +120,10 @@ def test_same_answer(a, b, same):
 
 
 @pytest.mark.parametrize("unit", ["\\boxed{1} ", "1", "`", "```\n", " ", "\n", "\\[", "\\(1", "answer is ", "*", "x "])
-def test_degenerate_drafts_are_summarized_quickly(unit):
-    text = unit * (50_000 // len(unit))
-    start = time.process_time()
-    for draft in (text, f"{text}\n\\boxed{{1/2}}", f"The answer is {text}"):
-        is_visible(stated_answer(draft), summarize(draft))
-    assert time.process_time() - start < 3
+def test_degenerate_drafts_are_summarized_in_linear_time(unit):
+    def read(size):
+        text = unit * (size // len(unit))
+        for draft in (text, f"{text}\n\\boxed{{1/2}}", f"The answer is {text}"):
+            is_visible(stated_answer(draft), summarize(draft))
+
+    assert_linear(read, 50_000)

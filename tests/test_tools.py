@@ -29,7 +29,7 @@ def user_of(tools, exchanges, credit=None, tokenizer=None, **role):
     def script(policy, prompt, seed):
         return exchanges[prompt.rpartition("<|assistant|>")[2].count("</result>")]
 
-    config = settings(roles={"solver": {"policy": "a", **role}}, credit=credit or {}, length=500)
+    config = settings(2000, roles={"solver": {"policy": "a", **role}}, credit=credit or {}, length=500)
     return scripted_arena(script, config, workflow, tokenizer)
 
 

@@ -25,9 +25,11 @@ METHODS = {
     f"{TRAINER}._load_checkpoint": "",
     f"{TRAINER}._maybe_log_val_generations": "inputs outputs scores",
     f"{TRAINER}._save_checkpoint": "",
+    f"{TRAINER}._setup": "",
     f"{TRAINER}._start_profiling": "",
     f"{TRAINER}._step_once": "metrics timing_raw sample_batch_size",
     f"{TRAINER}._stop_profiling": "",
+    f"{TRAINER}._stop_rollout_profiling": "",
     f"{TRAINER}._validate": "",
     f"{ENGINE}._build_module": "",
     f"{ENGINE}._gradient_sync_context": "is_last_micro_batch",
@@ -41,12 +43,11 @@ CALLERS = {
         "self._init_dataloader()",
         "self._init_resource_pool_mgr()",
         "self.resource_pool_manager.create_resource_pool()",
-        "self.checkpoint_manager.sleep_replicas()",
+        '"_enable_hybrid_replicas"',
         "self._load_checkpoint()",
     ],
     f"{TRAINER}._balance_batch": ["self._get_required_batch_multiple("],
     f"{TRAINER}._stop_profiling": ["self.curr_step_profile", "self.prev_step_profile"],
-    f"{TRAINER}.on_sample_end": ["sleep_replicas()", "self._stop_rollout_profiling()"],
     f"{ENGINE}._build_model_optimizer": ["self._build_module()"],
     f"{REPLICA}.server_handle.fget": ["self._server_handle"],
     f"{REPLICA}.server_address.fget": ["self._server_address"],
@@ -79,6 +80,7 @@ def test_verl_still_uses_what_we_override(caller, use):
 def test_the_vllm_server_still_asks_for_its_worker_extension():
     source = (ROOT / find("verl").__path__[0] / VLLM_SERVER).read_text()
     assert "def _get_worker_extension_cls(self)" in source and "self._get_worker_extension_cls()" in source
+    assert "level=self._resolve_sleep_level()" in source and "{self.name_suffix}" in source
 
 
 def test_every_private_method_that_we_use_is_listed_here():

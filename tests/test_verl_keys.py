@@ -49,7 +49,6 @@ def test_a_new_key_beside_known_ones_is_not_classified():
         f"{ROLLOUT}.response_length=100",
         f"{ROLLOUT}.quantization=fp8",
         f"{ROLLOUT}.trace.backend=weave",
-        f"{ROLLOUT}.nnodes=1",
         f"{ROLLOUT}.multi_turn.tool_config_path=tools.yaml",
         f"{ACTOR}.checkpoint.save_contents=[model,hf_model]",
         f"{ACTOR}.checkpoint.load_contents=[model]",
@@ -74,7 +73,7 @@ def test_a_key_that_is_set_in_vain_gets_a_note():
     config = agon("actor_rollout_ref.ref.fsdp_config.param_offload=true", "+trainer.sav_freq=1", "trainer.save_freq=1")
     assert list(notes_on_keys(config)) == [
         "actor_rollout_ref.ref.fsdp_config.param_offload has no effect: "
-        "the reference is the policies' own base, with the adapters off",
+        "the reference is each policy's own model, without what it has learned",
         "trainer.sav_freq is not a key that verl-arena knows, so it may have no effect",
     ]
 

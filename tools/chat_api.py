@@ -4,63 +4,97 @@ import asyncio
 import hmac
 import json
 import logging
-import random
 import time
 import uuid
-from collections.abc import AsyncIterator, Mapping
-from typing import Any, Literal
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
-from pydantic import BaseModel, Field, ValidationError
 
 from verl_arena.arena import Arena
+from verl_arena.episode import Turn
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
+from verl_arena.text import reasoning
 from verl_arena.text.prompts import PromptTooLong
+from verl_arena.tools.chat_request import ChatRequest, Refusal, is_far_too_long, read_request
+from verl_arena.utils.retry import waiting
 
 MAX_IN_FLIGHT = 256
+WAIT_MINUTES = 0.5
+"""For a server behind this one that is down. A client waits no longer."""
 _KEEP_ALIVE_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
-class Part(BaseModel):
-    type: Literal["text"]
+@dataclass(frozen=True)
+class Answer:
     text: str
+    finish: str
+    usage: dict[str, int]
 
 
-class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part]
+class Work:
+    """One request's run of the workflow. It ends when its client leaves."""
 
-    def plain(self) -> dict[str, str]:
-        text = self.content if isinstance(self.content, str) else "\n".join(part.text for part in self.content)
-        return {"role": self.role.replace("developer", "system"), "content": text}
+    def __init__(self, arena: Arena, asked: ChatRequest, seating: Mapping[str, str], request: Request) -> None:
+        self._arena, self._asked = arena, asked
+        self._loop = asyncio.get_running_loop()
+        self._written: Callable[[], str] = str
+        self.changed = asyncio.Event()
+        self.task = asyncio.ensure_future(self._answer(seating))
+        # Its body has been read, so the next message is that it has gone.
+        watcher = asyncio.ensure_future(request.receive())
+        watcher.add_done_callback(lambda _: self.task.cancel())
+        self.task.add_done_callback(lambda _: watcher.cancel())
+        self.task.add_done_callback(lambda _: self.changed.set())
 
+    def settled_text(self) -> str:
+        """What the reply is sure to begin with."""
+        self.changed.clear()
+        written = _without_start_of(
+            self._written().rstrip("\N{REPLACEMENT CHARACTER}"), (reasoning.OPEN, reasoning.CLOSE)
+        )
+        return _without_start_of(self._cut(self._arena.recipe.reply(Turn("", written))), self._asked.stops)
 
-class ChatRequest(BaseModel):
-    """Other fields are ignored."""
+    async def wait(self, seconds: float) -> bool:
+        """Whether there is news."""
+        news = asyncio.ensure_future(self.changed.wait())
+        try:
+            return bool((await asyncio.wait([news], timeout=seconds))[0])
+        finally:
+            news.cancel()
 
-    messages: list[ChatMessage] = Field(min_length=1)
-    model: str = ""
-    stream: bool | None = None
-    stream_options: dict[str, Any] | None = None
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, gt=0, le=1)
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    seed: int | None = None
-    stop: str | list[str] | None = None
-    n: Literal[1] | None = None
-    tools: list[Any] | None = Field(None, max_length=0)
+    def _hear(self, written: Callable[[], str]) -> None:
+        self._written = written
+        self._loop.call_soon_threadsafe(self.changed.set)
 
+    def _cut(self, text: str) -> str:
+        for stop in self._asked.stops:
+            text = text.partition(stop)[0]
+        return text
 
-class Refusal(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        self.status = status
-        self.body = {
-            "error": {"message": message, "type": "server_error" if status >= 500 else "invalid_request_error"}
-        }
+    async def _answer(self, seating: Mapping[str, str]) -> Answer:
+        arena, asked = self._arena, self._asked
+        limit = arena.settings.max_prompt_tokens
+        try:
+            if await is_far_too_long(asked, arena.chat, limit):
+                raise PromptTooLong
+            with waiting(min(WAIT_MINUTES, arena.settings.arena.service_wait_minutes)):
+                listener = self._hear if asked.stream else None
+                final, turns = await arena.answer(asked.problem(), seating, asked.limits(), listener)
+        except PromptTooLong:
+            raise Refusal(400, f"The messages do not fit a role's prompt of {limit} tokens.") from None
+        except ArenaError as error:
+            _log.error("%s", error)
+            raise Refusal(500, "The workflow failed. The server's log says why.") from None
+        whole = arena.recipe.reply(final)
+        text = self._cut(whole)
+        written = sum(turn.tokens for turn in turns)
+        total = sum(len(turn.prompt_ids) + len(turn.ids) for turn in turns)
+        usage = {"prompt_tokens": total - written, "completion_tokens": written, "total_tokens": total}
+        return Answer(text, "length" if final.truncated and text == whole else "stop", usage)
 
 
 def chat_app(arena: Arena, models: Mapping[str, Mapping[str, str]], api_key: str | None, max_bytes: int) -> FastAPI:
@@ -73,8 +107,9 @@ def chat_app(arena: Arena, models: Mapping[str, Mapping[str, str]], api_key: str
         return JSONResponse(refusal.body, refusal.status)
 
     def admit(request: Request) -> None:
-        given = request.headers.get("authorization", "").encode("latin-1")
-        if api_key and not hmac.compare_digest(given, f"Bearer {api_key}".encode()):
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        is_right = hmac.compare_digest(given.strip().encode("latin-1"), (api_key or "").encode())
+        if api_key and not (scheme.lower() == "bearer" and is_right):
             raise Refusal(401, "The API key is missing or wrong.")
 
     @app.get("/v1/models")
@@ -86,98 +121,62 @@ def chat_app(arena: Arena, models: Mapping[str, Mapping[str, str]], api_key: str
     @app.post("/v1/chat/completions")
     async def complete(request: Request) -> Response:
         admit(request)
-        asked = await _read(request, max_bytes)
+        asked = await read_request(request, max_bytes)
         if len(running) >= MAX_IN_FLIGHT:
             raise Refusal(429, f"{MAX_IN_FLIGHT} requests are being answered already.")
         name = asked.model if asked.model in models else next(iter(models))
         head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": name}
-        running.add(work := asyncio.ensure_future(_answer(arena, asked, models[name])))
-        work.add_done_callback(running.discard)
-        while not (await asyncio.wait([work], timeout=1))[0]:
-            if asked.stream:
-                return StreamingResponse(_chunks(work, head, asked), media_type="text/event-stream")
-            if await request.is_disconnected():
-                work.cancel()
-                return Response(status_code=499)
-        message, finish, usage = work.result()
-        if asked.stream:
+        work = Work(arena, asked, models[name], request)
+        running.add(work.task)
+        work.task.add_done_callback(running.discard)
+        # A stream waits a moment, so that a request that cannot be answered still gets its status.
+        await (work.wait(1) if asked.stream else asyncio.wait([work.task]))
+        if work.task.cancelled():
+            return Response(status_code=499)
+        if asked.stream and not (work.task.done() and work.task.exception()):
             return StreamingResponse(_chunks(work, head, asked), media_type="text/event-stream")
-        choice = {"index": 0, "message": message, "finish_reason": finish}
-        return JSONResponse({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
+        answer = work.task.result()
+        choice = {"index": 0, "message": {"role": "assistant", "content": answer.text}, "finish_reason": answer.finish}
+        return JSONResponse({**head, "object": "chat.completion", "choices": [choice], "usage": answer.usage})
 
     return app
 
 
-async def _read(request: Request, max_bytes: int) -> ChatRequest:
-    # A web page can send other types to a loopback port without the browser asking first.
-    if not request.headers.get("content-type", "").lower().startswith("application/json"):
-        raise Refusal(415, "Send JSON, with Content-Type: application/json.")
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > max_bytes:
-            raise Refusal(413, f"The request is over the limit of {max_bytes:,} bytes.")
-    try:
-        asked = ChatRequest.model_validate_json(body)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise Refusal(400, f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}.") from None
-    if asked.messages[-1].role != "user":
-        raise Refusal(400, "The last message must be the user's.")
-    return asked
-
-
-async def _answer(arena: Arena, asked: ChatRequest, seating: Mapping[str, str]) -> tuple[dict[str, str], str, Any]:
-    *context, last = (message.plain() for message in asked.messages)
-    seed = random.getrandbits(63) if asked.seed is None else asked.seed
-    problem = Problem(last["content"], id=f"request-{seed}", context=tuple(context))
-    # Dividing logits by less than this could overflow, and fail the other requests of the batch.
-    temperature = asked.temperature and (asked.temperature if asked.temperature >= 1e-3 else 0.0)
-    limits = {
-        "temperature": temperature,
-        "top_p": asked.top_p,
-        "max_tokens": asked.max_completion_tokens or asked.max_tokens,
-    }
-    try:
-        final, turns = await arena.answer(
-            problem,
-            seating,
-            {name: value for name, value in limits.items() if value is not None},
-        )
-    except PromptTooLong:
-        limit = arena.settings.max_prompt_tokens
-        raise Refusal(400, f"The messages do not fit a role's prompt of {limit} tokens.") from None
-    except ArenaError as error:
-        _log.error("%s", error)
-        raise Refusal(500, "The workflow failed. The server's log says why.") from None
-    text = whole = arena.recipe.reply(final)
-    for stop in filter(None, [asked.stop] if isinstance(asked.stop, str) else asked.stop or ()):
-        text = text.partition(stop)[0]
-    written = sum(turn.tokens for turn in turns)
-    total = sum(len(turn.prompt_ids) + len(turn.ids) for turn in turns)
-    usage = {"prompt_tokens": total - written, "completion_tokens": written, "total_tokens": total}
-    return {"role": "assistant", "content": text}, "length" if final.truncated and text == whole else "stop", usage
-
-
-async def _chunks(work: asyncio.Future[Any], head: dict[str, Any], asked: ChatRequest) -> AsyncIterator[str]:
-    """Which turn is the answer is known only when the workflow returns, so the text comes at the end."""
+async def _chunks(work: Work, head: dict[str, Any], asked: ChatRequest) -> AsyncIterator[str]:
+    """The text of a turn that is marked as final comes as it is sampled, and any other's at the end."""
 
     def chunk(delta: dict[str, str] | None, finish: str | None = None, **more: Any) -> str:
         choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
         return f"data: {json.dumps({**head, 'object': 'chat.completion.chunk', 'choices': choices, **more})}\n\n"
 
+    sent = ""
     try:
         yield chunk({"role": "assistant", "content": ""})
-        while not (await asyncio.wait([work], timeout=_KEEP_ALIVE_SECONDS))[0]:
-            yield ": working\n\n"
-        message, finish, usage = work.result()
-        for line in message["content"].splitlines(keepends=True):
+        while not work.task.done():
+            text = work.settled_text()
+            if len(text) > len(sent) and text.startswith(sent):
+                yield chunk({"content": text[len(sent) :]})
+                sent = text
+            if not await work.wait(_KEEP_ALIVE_SECONDS):
+                yield ": working\n\n"
+        if work.task.cancelled():
+            return
+        answer = work.task.result()
+        # What was sent cannot be taken back, as when the model has since closed a reasoning that it never opened.
+        rest = answer.text[len(sent) :] if answer.text.startswith(sent) else f"\n\n{answer.text}"
+        for line in rest.splitlines(keepends=True):
             yield chunk({"content": line})
-        yield chunk({}, finish)
+        yield chunk({}, answer.finish)
         if (asked.stream_options or {}).get("include_usage"):
-            yield chunk(None, usage=usage)
+            yield chunk(None, usage=answer.usage)
     except Refusal as refusal:
         yield f"data: {json.dumps(refusal.body)}\n\n"
     finally:
-        work.cancel()
+        work.task.cancel()
     yield "data: [DONE]\n\n"
+
+
+def _without_start_of(text: str, marks: Sequence[str]) -> str:
+    """Its end may turn out to be the start of one of the marks."""
+    sizes = (size for mark in marks for size in range(1, min(len(mark), len(text) + 1)) if text.endswith(mark[:size]))
+    return text[: len(text) - max(sizes, default=0)]

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose_recipe
+from verl_arena.utils.progress import doing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     config = compose_recipe(args.overrides, args.config_dir)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), doing("loading verl"):
         # verl warns of each of its engines that is not installed.
         warnings.filterwarnings("ignore", module="verl")
         from verl_arena.plugins.launch.forecast import generation_lines, memory_lines

@@ -12,8 +12,10 @@ import asyncio
 from omegaconf import OmegaConf
 
 from verl_arena.episode import Episode
+from verl_arena.errors import ArenaError
 from verl_arena.results.credit_summary import describe_episode, summary
 from verl_arena.tools import targets
+from verl_arena.tools.samplers import sampling
 from verl_arena.utils.json_lines import write_lines
 
 
@@ -26,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     target = targets.find_target(args)
+    if target.arena().game:
+        raise ArenaError("A game has no right answers to give credit for. verl-arena eval shows each seat's payoff.")
     credit = target.config.arena.credit
     credit.name = credit.name or "shapley"
     # Pairs are for training, so no resamples are drawn.
@@ -45,5 +49,5 @@ async def _play(target: targets.Target, args: argparse.Namespace) -> list[Episod
     arena = target.arena()
     problems = targets.find_problems(target, arena, args)
     samples = args.samples or target.config.actor_rollout_ref.rollout.val_kwargs.n
-    async with targets.sampling(arena, target, args):
+    async with sampling(arena, target, args):
         return await targets.with_progress([arena.train(p, samples, 0, target.seatings()[0]) for p in problems])

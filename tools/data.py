@@ -14,17 +14,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="a parquet, JSON, JSON lines, CSV or TSV file, OWNER/NAME[:CONFIG][@SPLIT] or preset:NAME/SPLIT",
+        help="a parquet, JSON, CSV, TSV or Excel file, a wildcard, FOLDER[@SPLIT], OWNER/NAME[:CONFIG][@SPLIT] "
+        "or preset:NAME/SPLIT",
     )
     parser.add_argument(
         "--text", action="append", metavar="COLUMN", help="the problem's column; repeat it to join several"
     )
     parser.add_argument("--answer", metavar="COLUMN", help='the gold\'s column, or "none"')
     parser.add_argument("--source", metavar="COLUMN", help="the column passed to the reward as data_source")
+    parser.add_argument(
+        "--options",
+        action="append",
+        metavar="COLUMN",
+        help='the column of a question\'s options, one for each, or "none"',
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    problems = read_problems(args.files, Columns(args.text, args.answer, args.source))
+    problems = read_problems(args.files, Columns(args.text, args.answer, args.source, args.options))
     for problem in problems:
         row = {"id": problem.id, "source": problem.source, "text": problem.text, "answer": problem.answer}
         print(json.dumps(row | ({"context": problem.context} if problem.context else {})))

@@ -1,4 +1,4 @@
-"""Measure pass@1 with a 95% interval, for a run or for the untrained base. It starts no Ray.
+"""Measure pass@1 or a game's payoffs with a 95% interval, for a run or the untrained base. It starts no Ray.
 
   verl-arena eval runs/agon-demo                    the last checkpoint, on the run's validation problems
   verl-arena eval runs/agon-demo --against start    and a paired comparison with its own step 0
@@ -24,13 +24,14 @@ from verl_arena.results.console import table
 from verl_arena.results.evaluation import Result, compare, results_of
 from verl_arena.results.intervals import Estimate
 from verl_arena.tools.controls import add_control_arguments, check_controls, play_controls
+from verl_arena.tools.eval_game import evaluate_game
+from verl_arena.tools.samplers import sampling
 from verl_arena.tools.targets import (
     Target,
     add_problem_arguments,
     add_target_arguments,
     find_problems,
     find_target,
-    sampling,
     warm_policies,
     with_progress,
 )
@@ -52,6 +53,12 @@ def run(args: argparse.Namespace) -> None:
     arenas = [target.arena() for target in targets]
     check_controls(arenas[0].settings, args)
     problems = find_problems(targets[0], arenas[0], args)
+
+    if bool(arenas[0].game) != bool(arenas[-1].game):
+        raise ArenaError("--against: only one of the two is a game.")
+    if arenas[0].game:
+        evaluate_game(targets, arenas, problems, args)
+        return
 
     report: dict[str, Any] = {"runs": [], "controls": []}
     overall = []

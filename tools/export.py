@@ -1,4 +1,4 @@
-"""Write a run's policies as PEFT adapters, or one of them merged into the base model.
+"""Write a run's policies as PEFT adapters or whole models, or one adapter merged into its base.
 
 verl-arena export RUN OUT                                        OUT/POLICY for each policy
 verl-arena export RUN OUT --merge --policy a                     a whole model
@@ -7,13 +7,15 @@ verl-arena export --verl-recipe NAME [OUT] --verl-commit ID      a recipe, in th
 
 import argparse
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
-from verl_arena.storage.run_folder import Manifest, RunFolder
+from verl_arena.storage.run_folder import Manifest, RunFolder, is_whole_model
 from verl_arena.tools.new import require_new
 from verl_arena.tools.verl_recipe import export_recipe
 from verl_arena.utils.files import written_aside
+from verl_arena.utils.progress import doing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,22 +62,29 @@ def _export_policies(args: argparse.Namespace) -> None:
         else:
             for policy in policies:
                 shutil.copytree(checkpoint / "policies" / policy, aside / policy)
-    what = "merged into" if args.merge else "as adapters for"
-    print(f"{args.output}: {', '.join(policies)} at step {manifest.step}, {what} {manifest.base}")
+    alike: dict[str, list[str]] = {}
+    for policy in policies:
+        what = "merged into" if args.merge else "as adapters for"
+        what = "all weights, trained from" if is_whole_model(checkpoint / "policies" / policy) else what
+        alike.setdefault(f"{what} {manifest.base_of(policy)}", []).append(policy)
+    for what, names in alike.items():
+        print(f"{args.output}: {', '.join(names)} at step {manifest.step}, {what}")
 
 
-def _merge(folder: RunFolder, adapter: Path, dtype: str, output: Path) -> None:
+@doing("merging")
+def _merge(folder: RunFolder, policy: Path, dtype: str, output: Path) -> None:
     import torch
     from peft import PeftModel
-    from transformers import AutoModelForCausalLM
 
     from verl_arena.hydra_config.compose import saved_config
     from verl_arena.hydra_config.settings import settings_of
+    from verl_arena.models.families import load_model
     from verl_arena.models.settings import load_tokenizer
 
-    model = settings_of(saved_config(folder)).model
-    load_tokenizer(model).save_pretrained(output)
-    base = AutoModelForCausalLM.from_pretrained(
-        model.path, dtype=torch.float32, trust_remote_code=model.trust_remote_code
-    )
-    PeftModel.from_pretrained(base, adapter).merge_and_unload().to(getattr(torch, dtype)).save_pretrained(output)
+    base = settings_of(saved_config(folder)).model_of(policy.name)
+    load_tokenizer(base).save_pretrained(output)
+    if is_whole_model(policy):
+        model = load_model(replace(base, path=str(policy)), dtype=torch.float32)
+    else:
+        model = PeftModel.from_pretrained(load_model(base, dtype=torch.float32), policy).merge_and_unload()
+    model.to(getattr(torch, dtype)).save_pretrained(output)

@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
+from verl_arena.hosts import needed_hosts
 from verl_arena.hydra_config.compose import compose_recipe
 from verl_arena.hydra_config.paths import make_paths_absolute
 from verl_arena.hydra_config.problems import read_splits
@@ -32,9 +33,9 @@ def run(args: argparse.Namespace) -> None:
     settings = settings_of(config)
     recipe = load_recipe(settings)
     print(f"scale={config.hydra.runtime.choices.scale}")
-    for name in dict.fromkeys(
-        filter(None, (settings.model.path, settings.model.tokenizer_path, config.critic.model.path))
-    ):
+    models = [host.model for host in needed_hosts(settings, settings.arena.game)]
+    names = [name for model in models for name in (model.path, model.tokenizer_path)]
+    for name in dict.fromkeys(filter(None, [*names, config.critic.enable and config.critic.model.path])):
         try:
             print(f"model {name}: {name if Path(name).is_dir() else snapshot_download(name, ignore_patterns=_UNUSED)}")
         except Exception as error:
@@ -42,6 +43,7 @@ def run(args: argparse.Namespace) -> None:
             raise ArenaError(f"Cannot fetch the model {name}: {error}") from None
     if course := recipe.course():
         print(course.header[0])
-    if not course or config.data.val_files:
-        train, val = read_splits(config, settings, training=not course)
+    is_bare_game = settings.arena.game and not config.data.train_files
+    if not (course or is_bare_game) or config.data.val_files:
+        train, val = read_splits(config, settings, training=not (course or is_bare_game))
         print(f"data: {len(train):,} problems to train and {len(val):,} to validate")

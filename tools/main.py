@@ -8,7 +8,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tqdm import tqdm
+
 from verl_arena.errors import ArenaError
+from verl_arena.utils.notices import listening
 
 VERBS = (
     "doctor",
@@ -16,9 +19,12 @@ VERBS = (
     "data",
     "fetch",
     "check",
+    "try",
+    "sft",
     "study",
     "compare",
     "eval",
+    "rate",
     "credit",
     "report",
     "export",
@@ -26,6 +32,8 @@ VERBS = (
     "index",
     "search",
 )
+_MODULES = {"try": "trying"}
+"""For a verb that Python keeps for itself."""
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -34,7 +42,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     verbs = parser.add_subparsers(required=True, metavar="VERB")
     for name in VERBS:
-        module = importlib.import_module(f"verl_arena.tools.{name}")
+        module = importlib.import_module(f"verl_arena.tools.{_MODULES.get(name, name)}")
         text = module.__doc__ or ""
         # argparse reads a help text as a format string.
         summary = text.splitlines()[0].replace("%", "%%")
@@ -45,7 +53,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         verb.set_defaults(run=module.run)
     # argparse stops collecting a list of positional arguments at the first flag, and more may follow one.
     args, rest = parser.parse_known_args(argv)
-    if rest and hasattr(args, "overrides") and all("=" in item and item[0] != "-" for item in rest):
+    if rest and hasattr(args, "overrides") and all(_is_positional(item, args) for item in rest):
         args.overrides += rest
     elif rest and hasattr(args, "paths") and all(item[0] != "-" for item in rest):
         args.paths += map(Path, rest)
@@ -56,12 +64,25 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
+def _is_positional(item: str, args: argparse.Namespace) -> bool:
+    """An override, or the problem of a verb that takes one."""
+    return not item.startswith("-") and ("=" in item or hasattr(args, "answer"))
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     args = parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    said = set[str]()
+
+    def say_once(line: str) -> None:
+        if line not in said:
+            said.add(line)
+            tqdm.write(line, file=sys.stderr)
+
     try:
-        args.run(args)
+        with listening(say_once):
+            args.run(args)
     except BrokenPipeError:
         # The reader left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from verl_arena.results.report import write_report
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.progress import doing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,4 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    print(write_report(args.run_folder, args.output))
+    with doing("writing the report"):
+        path = write_report(args.run_folder, args.output)
+    print(path)

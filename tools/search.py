@@ -9,7 +9,7 @@ import json
 import sys
 from pathlib import Path
 
-from verl_arena.data.files import read_text
+from verl_arena.data.text import read_text
 from verl_arena.errors import ArenaError
 from verl_arena.results.console import printable
 from verl_arena.tools.targets import positive
@@ -20,14 +20,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs="*", metavar="QUERY")
     parser.add_argument("--queries", metavar="FILE", help="one query a line; - reads them from the input")
     parser.add_argument("--top-k", "-k", type=positive, default=3, metavar="K", help="default: %(default)s")
+    parser.add_argument("--dense", metavar="MODEL", help="search by this e5 model's vectors, in place of BM25")
 
 
 def run(args: argparse.Namespace) -> None:
-    from verl_arena.rollout_workers.retrieval import Index
+    from verl_arena.rollout_workers.retrieval import DenseIndex, Index
 
     if bool(args.words) == bool(args.queries):
         raise ArenaError("Give either a query or --queries FILE.")
-    index = Index(args.folder / "index" if (args.folder / "index").is_dir() else args.folder)
+    by_words = Index(args.folder / "index" if (args.folder / "index").is_dir() else args.folder)
+    index = DenseIndex(by_words, args.dense) if args.dense else by_words
     if args.words:
         found = index.search(" ".join(args.words), args.top_k)
         shown = (

@@ -1,7 +1,7 @@
 """Serve a run's whole workflow as one OpenAI-compatible chat endpoint.
 
 verl-arena serve runs/agon-demo                                     on the embedded sampler
-verl-arena serve runs/mine --endpoint http://127.0.0.1:8000/v1      in front of vLLM, which holds the adapters
+verl-arena serve runs/mine --endpoint http://127.0.0.1:8000/v1      in front of vLLM, which holds the policies
 """
 
 import argparse
@@ -13,6 +13,7 @@ import sys
 from verl_arena.errors import ArenaError
 from verl_arena.results.metrics import seating_name
 from verl_arena.tools import targets
+from verl_arena.tools.samplers import sampling
 
 KEY_VARIABLE = "VERL_ARENA_API_KEY"
 
@@ -44,13 +45,17 @@ async def _serve(target: targets.Target, args: argparse.Namespace, listener: soc
     from verl_arena.tools.chat_api import chat_app
 
     arena = target.arena()
+    if arena.game:
+        raise ArenaError(
+            f"{target.name} is a game, which has no answer to serve. verl-arena export gives its policies."
+        )
     name = target.config.trainer.experiment_name
     first, *others = target.seatings()
     models = {name: first} | {f"{name}:{seating_name(seating)}": seating for seating in [first, *others] if others}
     key, (host, port) = args.api_key or os.environ.get(KEY_VARIABLE), listener.getsockname()[:2]
     if not key and host not in ("127.0.0.1", "::1"):
         print(f"warning: anyone who can reach {host} can use this server. Set {KEY_VARIABLE}.", file=sys.stderr)
-    async with targets.sampling(arena, target, args):
+    async with sampling(arena, target, args):
         config = uvicorn.Config(
             chat_app(arena, models, key, args.max_request_bytes), log_level="warning", timeout_graceful_shutdown=5
         )

@@ -1,30 +1,27 @@
-"""What the verbs that play episodes have in common: finding a run, its problems and a sampler, without Ray."""
+"""What the verbs that play episodes have in common: finding a run and its problems, without Ray."""
 
 import argparse
 import asyncio
-import os
-import sys
-from collections.abc import AsyncIterator, Awaitable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig
-from tqdm import tqdm
 
 from verl_arena.arena import Arena
 from verl_arena.data.selection import at_most, fitting
-from verl_arena.episode import BASE, Episode
+from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose, saved_config
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.paths import make_paths_absolute
-from verl_arena.hydra_config.problems import read_splits
+from verl_arena.hydra_config.problems import deals, read_splits
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.problem import Problem
-from verl_arena.samplers.endpoint import EndpointSampler
-from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder
+from verl_arena.recipe import load_recipe
+from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder, is_whole_model
+from verl_arena.utils.progress import doing
 
 
 @dataclass(frozen=True)
@@ -40,39 +37,50 @@ class Target:
     """Without a checkpoint: the policies that are seated with the adapters that the config starts them from."""
 
     def arena(self) -> Arena:
-        arena = Arena(settings_of(self.config))
+        with doing("loading the recipe"):
+            arena = Arena(settings_of(self.config))
         if self.checkpoint and not self.at_start:
             arena.recipe.load(self.checkpoint / RECIPE_STATE)
         return arena
 
     def seatings(self) -> list[dict[str, str]]:
-        settings = settings_of(self.config)
+        settings = load_recipe(settings_of(self.config)).settings
         held = settings.policies if self.checkpoint else self.warm
         seatings = []
         for seating in settings.seatings():
-            own = {role: policy if policy in held else BASE for role, policy in seating.items()}
+            own = {role: policy if policy in held else settings.base_of(policy) for role, policy in seating.items()}
             if own not in seatings:
                 seatings.append(own)
         return seatings
 
-    def adapter(self, policy: str) -> Any:
+    def weights(self, policy: str) -> Any:
+        """An adapter, or the path of a whole model."""
         from verl_arena.policies.adapters import Adapter
         from verl_arena.policies.start import starting_adapter
 
         settings = settings_of(self.config)
         if not self.checkpoint:
             return Adapter.load(Path(settings.policies[policy].adapter or ""))
-        trained = Adapter.load(self.checkpoint / "policies" / policy)
-        return starting_adapter(settings, policy, shape=trained) if self.at_start else trained
+        trained = read_weights(self.checkpoint / "policies" / policy)
+        if not self.at_start:
+            return trained
+        is_adapter = isinstance(trained, Adapter)
+        return starting_adapter(settings, policy, shape=trained) if is_adapter else settings.model_of(policy).path
+
+
+def read_weights(folder: Path) -> Any:
+    from verl_arena.policies.adapters import Adapter
+
+    return str(folder) if is_whole_model(folder) else Adapter.load(folder)
 
 
 def warm_policies(config: DictConfig) -> tuple[str, ...]:
     return tuple(name for name, policy in settings_of(config).policies.items() if policy.adapter)
 
 
-def add_target_arguments(parser: argparse.ArgumentParser) -> None:
+def add_target_arguments(parser: argparse.ArgumentParser, rest: str = "KEY=VALUE") -> None:
     parser.add_argument("target", metavar="RUN", help="a run folder, one of its checkpoints, or +recipe=NAME")
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("overrides", nargs="*", metavar=rest)
     parser.add_argument("--base", action="store_true", help="seat the untrained base in the run's roles")
     parser.add_argument("--endpoint", metavar="URL", help="sample from this OpenAI-compatible server (…/v1)")
     parser.add_argument(
@@ -116,38 +124,24 @@ def find_problems(target: Target, arena: Arena, args: argparse.Namespace) -> lis
         problems = target.run.read_problems("val")
     elif not named and (course := arena.recipe.course()):
         problems = course.val
+    elif arena.game and not (named or target.config.data.train_files or target.config.data.val_files):
+        problems = deals(target.config, arena.settings)[1]
     else:
         problems = read_splits(target.config, arena.settings, training=False)[1]
     if not problems:
         raise ArenaError("There are no validation problems. Name some with --data.")
     drop = target.config.data.filter_overlong_prompts
-    if not (problems := fitting(at_most(problems, args.limit or -1, None), arena.settings, arena.chat, drop)):
+    if not (problems := fitting(at_most(problems, args.limit or -1, None), arena.settings, arena.chats, drop)):
         raise ArenaError("Every problem is longer than data.max_prompt_length.")
     return problems
 
 
-@asynccontextmanager
-async def sampling(arena: Arena, target: Target, args: argparse.Namespace) -> AsyncIterator[None]:
-    """Give the arena a sampler that holds the target's policies."""
-    policies = {policy for seating in target.seatings() for policy in seating.values()}
-    endpoint = _endpoint(arena, policies, args) if args.endpoint else None
-    try:
-        if endpoint:
-            await endpoint.check()
-        arena.sampler = endpoint or _embedded(arena, policies, target)
-        yield
-    finally:
-        await arena.close()
-        if endpoint:
-            await endpoint.close()
-
-
 async def with_progress(groups: Sequence[Awaitable[list[Episode]]]) -> list[Episode]:
-    with tqdm(total=len(groups), unit="problem", leave=False, disable=None, file=sys.stderr) as bar:
+    with doing("playing", len(groups), "problems") as task:
 
         async def counted(group: Awaitable[list[Episode]]) -> list[Episode]:
             episodes = await group
-            bar.update()
+            task.done += 1
             return episodes
 
         return [episode for group in await asyncio.gather(*map(counted, groups)) for episode in group]
@@ -168,35 +162,3 @@ def _writable(text: str) -> Path:
     if not Path(text).parent.is_dir():
         raise argparse.ArgumentTypeError(f"there is no folder {Path(text).parent}")
     return Path(text)
-
-
-def _endpoint(arena: Arena, policies: set[str], args: argparse.Namespace) -> EndpointSampler:
-    names = {BASE: arena.settings.model.path, **{policy: policy for policy in arena.settings.policies}}
-    for item in args.served:
-        policy, _, name = item.partition("=")
-        if policy not in names or not name:
-            raise ArenaError(f"--served {item}: give POLICY=NAME, with POLICY one of {', '.join(names)}.")
-        names[policy] = name
-    if args.api_key_env and not os.environ.get(args.api_key_env):
-        raise ArenaError(f"--api-key-env: {args.api_key_env} is not set.")
-    key = os.environ[args.api_key_env] if args.api_key_env else None
-    if any((seat.judge and not seat.endpoint) or seat.baseline == BASE for seat in arena.settings.seats.values()):
-        policies = policies | {BASE}
-    return EndpointSampler(args.endpoint, {policy: names[policy] for policy in policies}, arena.chat, key)
-
-
-def _embedded(arena: Arena, policies: set[str], target: Target) -> Any:
-    import torch
-    from transformers.utils.logging import disable_progress_bar
-
-    from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
-
-    disable_progress_bar()
-    adapters = {name: target.adapter(name) for name in policies - {BASE}}
-    device, dtype = ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
-    rollout = target.config.actor_rollout_ref.rollout
-    memory = rollout.gpu_memory_utilization * device_memory(device)
-    sampler = EmbeddedSampler(arena.settings.model, device, dtype, min(64, rollout.max_num_seqs), memory)
-    for name, adapter in adapters.items():
-        sampler.load_adapter(name, adapter)
-    return sampler

@@ -18,7 +18,7 @@ Script = Callable[[str, str, int], str]
 
 
 def rehearse(
-    recipe: str, problem: Problem, script: Script, config_dir: Path | None = None, overrides: Sequence[str] = ()
+    recipe: str, problem: Problem, script: Script, config_dir: str | Path | None = None, overrides: Sequence[str] = ()
 ) -> Episode:
     """One training episode, graded and credited. `script(policy, prompt, seed)` writes each generation."""
     # A token is a byte here, so the recipe's own limits would be too tight.
@@ -27,7 +27,14 @@ def rehearse(
     make_paths_absolute(config)
     arena = Arena(settings_of(config), tokenizer := byte_tokenizer())
     arena.sampler = Scripted(script, tokenizer)
-    return asyncio.run(arena.train(problem, samples=1, step=1))[0]
+
+    async def play() -> Episode:
+        try:
+            return (await arena.train(problem, samples=1, step=1))[0]
+        finally:
+            await arena.close()
+
+    return asyncio.run(play())
 
 
 class Scripted:
@@ -38,7 +45,16 @@ class Scripted:
         self.calls: list[dict[str, Any]] = []
 
     async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
-        prompt = self.tokenizer.decode(prompt_ids)
+        # Within a move, the script is asked for all of it, as it would have been at its start.
+        begun = self._begun(prompt_ids) if sampling.allowed else 0
+        prompt = self.tokenizer.decode(prompt_ids[: len(prompt_ids) - begun])
         self.calls.append({"policy": policy, "prompt": prompt, "ids": prompt_ids, "sampling": sampling, "seed": seed})
-        ids = self.tokenizer.encode(self.script(policy, prompt, seed), add_special_tokens=False)
+        ids = self.tokenizer.encode(self.script(policy, prompt, seed - begun), add_special_tokens=False)
+        if sampling.allowed:
+            ids = ids[begun:] or [self.tokenizer.eos_token_id]
         return Completion(ids, [-1.0] * len(ids), truncated=False)
+
+    def _begun(self, prompt_ids: Sequence[int]) -> int:
+        """How many tokens of the answer the prompt holds."""
+        start = self.tokenizer.convert_tokens_to_ids("<|assistant|>")
+        return list(reversed(prompt_ids)).index(start) if start in prompt_ids else 0

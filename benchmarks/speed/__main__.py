@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.speed import bookkeeping, sampling, starts, work
+from benchmarks.speed import bookkeeping, overlap, sampling, starts, work
 from benchmarks.testbed import CONFIGS
 from verl_arena.results.console import table
 from verl_arena.samplers.embedded.packed import native_precision
@@ -77,6 +77,11 @@ def steps(trl_python: str) -> Iterator[Measure]:
     yield Measure("rollouts a second against TRL", rollouts / timed["one_policy"], rollouts / trl, "/s", at_least=3)
 
 
+def overlapping() -> Iterator[Measure]:
+    overlapped, in_turn, waiting = overlap.step_seconds()
+    yield Measure(f"an overlapped step, waiting {waiting:.2f} of the update", overlapped, in_turn, "s", at_most=0.6)
+
+
 def samplers(vllm_python: str) -> Iterator[Measure]:
     ours, theirs, arithmetic = sampling.tokens_a_second()
     yield Measure("sampler against model.generate", ours, theirs, "tokens/s", at_least=2.0)
@@ -100,6 +105,7 @@ def _result_of(python: str, module: str, *arguments: str) -> float:
 
 def main(trl_python: str, vllm_python: str, *chosen: str) -> None:
     parts = {"runs": whole_runs(), "steps": steps(trl_python), "samplers": samplers(vllm_python), "own": own_time()}
+    parts["overlap"] = overlapping()
     if unknown := set(chosen) - parts.keys():
         sys.exit(f"{', '.join(unknown)}: the parts are {', '.join(parts)}.")
     measures = []

@@ -19,7 +19,7 @@ from benchmarks.verl_step import verl_step
 from verl_arena import Problem, Turn
 from verl_arena.plugins.episodes import EpisodeManager, ServerSampler
 from verl_arena.plugins.trainer import ArenaTrainer
-from verl_arena.plugins.trainer.learner import VerlLearner
+from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
 from verl_arena.storage.checkpoint import PolicyState
 from verl_arena.utils.memory import release_freed_memory
 
@@ -29,7 +29,7 @@ TRAINER_MODE = "bench"
 @register_trainer(TRAINER_MODE)
 class Bench(ArenaTrainer):
     def fit(self, agent_loop_manager: EpisodeManager) -> None:
-        self._learner = VerlLearner(self)
+        self._learner = AdapterLearner(self)
         self._loop = self.start_loop(self._learner, agent_loop_manager)
         self._ours("abab")
         results: dict[str, Any] = self._memory()
@@ -86,7 +86,7 @@ class Bench(ArenaTrainer):
     def _memory(self) -> dict[str, float]:
         """Seven more policies, each updated once and sent to the sampler."""
         learner = self._learner
-        before, shape = self._held(), learner.adapter_shape()
+        before, shape = self._held(), learner.adapter_shape("a")
         for name in "cdefghi":
             learner.add_policy(name, PolicyState(shape.fresh(ord(name))))
             learner.update_policy(name, [replace(turn) for turn in self._turns[:2]], 1e-6)

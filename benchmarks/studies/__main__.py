@@ -3,6 +3,7 @@
     python -m benchmarks.studies routing [KEY=VALUE ...]
     python -m benchmarks.studies routing --tune shared "doubly robust" --rates 1e-3 3e-3
     python -m benchmarks.studies routing --demo "doubly robust"
+    python -m benchmarks.studies svamp --data SVAMP.json
 
 The same command goes on where it stopped, except for a demo.
 """
@@ -17,8 +18,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from benchmarks.studies import teaching
+from benchmarks.studies import svamp, teaching
 from benchmarks.studies.record import RESULTS, record
+from verl_arena import ArenaError
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.study_file import Study, read_study
 
@@ -87,7 +89,12 @@ def main() -> None:
     instead.add_argument("--tune", nargs="+", default=[], metavar="ARM", help="try these arms at several rates instead")
     instead.add_argument("--demo", metavar="ARM", help="train this arm once instead")
     parser.add_argument("--rates", nargs="+", default=["2e-3", "4e-3", "7e-3"])
+    parser.add_argument("--data", type=Path, metavar="FILE", help="for svamp: the data set")
     args = parser.parse_args()
+    if bool(args.data) != (args.name == svamp.NAME):
+        parser.error("svamp needs --data FILE, and no other study takes it")
+    if args.data:
+        svamp.split(args.data)
     study = read_study(HERE / f"{args.name}.yaml")
     if unknown := [arm for arm in (*args.tune, args.demo) if arm and arm not in study.arms]:
         parser.error(f"{unknown[0]!r} is not one of: {', '.join(study.arms)}")
@@ -100,4 +107,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except ArenaError as error:
+        sys.exit(str(error))

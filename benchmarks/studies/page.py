@@ -28,6 +28,9 @@ class Shown:
     """Each is an arm minus one that comes before it in the study."""
     figures: Mapping[str, str] = field(default_factory=dict)
     """Further validation metrics, by heading."""
+    command: str | None = None
+    unit: str = "%"
+    """Of 100 times the score."""
 
 
 SHOWN = {
@@ -67,6 +70,11 @@ SHOWN = {
         ],
         {"Both drafts fail": "val/agon/both_fail"},
     ),
+    "svamp": Shown(
+        "Right",
+        [("GRPO", "untrained"), ("Agon", "untrained"), ("Agon", "GRPO")],
+        command="make svamp DATA=SVAMP.json",
+    ),
     "scope": Shown(
         "Exact match",
         [
@@ -76,6 +84,15 @@ SHOWN = {
         ],
         {"At 1 hop": "val/hops/right_at_1", "At 4 hops": "val/hops/right_at_4"},
     ),
+    "overlap": Shown("Right", [("shared overlapped", "shared"), ("blame overlapped", "blame")]),
+    "league": Shown(
+        "Exploitability",
+        [
+            *((arm, "self-play") for arm in ("present self", "league", "hard league", "self-play without pull")),
+            ("league without pull", "self-play without pull"),
+        ],
+        unit="chips in 100 hands",
+    ),
 }
 
 
@@ -84,7 +101,7 @@ def filled(page: str) -> str:
 
 
 def draw(name: str) -> None:
-    result = _read(name)
+    result, shown = _read(name), SHOWN[name]
     arms = result["arms"]
     figure = Figure(figsize=(6.4, 0.8 + 0.36 * len(arms)), layout="constrained")
     axes = figure.subplots()
@@ -93,7 +110,8 @@ def draw(name: str) -> None:
         axes.plot([100 * score for score in scores], [row] * len(scores), "o", color="0.6", alpha=0.5, markersize=4)
         axes.errorbar(mean, row, xerr=[[mean - low], [high - mean]], fmt="D", color="#1f5fa8", capsize=3, markersize=5)
     axes.set_yticks(range(len(arms)), list(arms))
-    axes.set(ylim=(len(arms) - 0.5, -0.5), xlabel=f"{SHOWN[name].score} (%): each seed, and the mean with its interval")
+    axes.set_ylim(len(arms) - 0.5, -0.5)
+    figure.supxlabel(f"{shown.score} ({shown.unit}): each seed, and the mean with its interval", size="medium")
     axes.grid(axis="x", color="0.92")
     axes.spines[["top", "right"]].set_visible(False)
     FIGURES.mkdir(exist_ok=True)
@@ -101,6 +119,11 @@ def draw(name: str) -> None:
 
 
 def _section(name: str) -> str:
+    others = {"demo": _demo, "kuhn": _kuhn, "memory": _memory}
+    return others[name]() if name in others else _study(name)
+
+
+def _study(name: str) -> str:
     result, shown = _read(name), SHOWN[name]
     arms = [
         [
@@ -118,20 +141,59 @@ def _section(name: str) -> str:
         for pair in shown.gaps
     ]
     seeds = len(next(iter(result["seeds"].values())))
+    command = shown.command or f"make testbed STUDY={name}"
+    scores = [f"{shown.score}, {shown.unit}", *(f"{heading}, %" for heading in shown.figures)]
     parts = [
         f"**Claim.** {result['claim']}",
         f"![Each arm's scores in the {name} study](results/{name}.png)",
-        _table(["Arm", f"{shown.score}, %", *(f"{heading}, %" for heading in shown.figures), "Steps", "Tokens"], arms),
-        _table(["Gap", "Points", "Verdict"], gaps),
-        *(_curve(arm, curve) for arm, curve in result.get("curves", {}).items()),
+        _table(["Arm", *scores, "Steps", "Tokens"], arms),
+        _table(["Gap", "Points" if shown.unit == "%" else shown.unit.capitalize(), "Verdict"], gaps),
+        *([_curves(result["curves"], shown.unit)] if result.get("curves") else []),
         _tuning(name),
-        f"`make testbed STUDY={name}` ran {seeds} seeds in {result['minutes']} minutes on {result['machine']}.",
+        f"`{command}` ran {seeds} seeds in {result['minutes']} minutes on {result['machine']}.",
     ]
     return "\n\n".join(parts)
 
 
-def _curve(arm: str, scores: Mapping[str, float]) -> str:
-    return _table(["After step", *scores], [[f"{arm}, %", *map(_percent, scores.values())]])
+def _demo() -> str:
+    result = _read("demo")
+    rows = [
+        [
+            seed,
+            *map(_percent, (own["before"], own["after"])),
+            _with_interval(own["gain"], "+.1f"),
+            _percent(own["format"]),
+            f"{own['entropy']:.2f}",
+            str(own["seconds"]),
+        ]
+        for seed, own in result["seeds"].items()
+    ]
+    headings = ["Seed", "Before, %", "After, %", "Gain, points", "Of which format", "Last entropy", "Seconds"]
+    return f"{_table(headings, rows)}\n\n`python -m benchmarks.studies.demo` ran them on {result['machine']}."
+
+
+def _kuhn() -> str:
+    result = _read("kuhn")
+    runs = result["seeds"]
+    steps = next(iter(runs.values()))["exploitability"]
+    rows = [
+        [seed, *(f"{value:.3f}" for value in own["exploitability"].values()), str(own["seconds"])]
+        for seed, own in runs.items()
+    ]
+    headings = ["Seed", *(f"Step {step}" for step in steps), "Seconds"]
+    return f"{_table(headings, rows)}\n\n`python -m benchmarks.kuhn seeds` ran them on {result['machine']}."
+
+
+def _memory() -> str:
+    result = _read("league-memory")
+    sizes = " and ".join(f"{held:,} MiB with {size} snapshots" for size, held in result["mebibytes"].items())
+    return f"All processes of a run held {sizes}, by `python -m benchmarks.kuhn memory` on {result['machine']}."
+
+
+def _curves(curves: Mapping[str, Mapping[str, float]], unit: str) -> str:
+    steps = sorted({step for scores in curves.values() for step in scores}, key=int)
+    rows = [[arm, *(_percent(scores.get(step)) for step in steps)] for arm, scores in curves.items()]
+    return _table([f"In {unit}, after step", *steps], rows)
 
 
 def _tuning(name: str) -> str:

@@ -8,8 +8,9 @@ arena:
   roles: {}
   policies: {}
   prompts: {}
+  tools: {}
   workflow: {path: null, name: null}
-  credit: {path: null, name: null, success_only: false, split: null, blame: null}
+  credit: {path: null, name: null, success_only: false, split: null, blame: null, max_generations: 4000}
   recipe: {path: null, name: null}
   reward:
     name: math
@@ -17,10 +18,14 @@ arena:
     by_source: {}
     options: {}
     timeout: 600
+    check_rows: 32
   data:
-    columns: {text: null, answer: null, source: null}
+    columns: {text: null, answer: null, source: null, options: null}
     held_out: null
   branching: null
+  game: null
+  league: null
+  off_policy_steps: 0
   files: null
   seed: ${actor_rollout_ref.rollout.seed}
   imports: []
@@ -32,6 +37,8 @@ arena:
   max_idle_steps: 20
   resume_on_other_base: false
   resource_timeout: 600
+  service_wait_minutes: 10
+  max_restarts: 0
   fork_workers: true
 
 data:

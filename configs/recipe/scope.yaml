@@ -6,7 +6,7 @@ defaults:
 
 arena:
   files:
-    inputs: [arena.recipe.corpus]
+    inputs: [arena.recipe.corpus, arena.recipe.retrieval.dense]
     outputs: [arena.recipe.index]
     step_folders: [pools]
   recipe:
@@ -23,7 +23,7 @@ arena:
       steps: 20
       batch: 256
       length: {full: 1024, floor_at: 2048, floor: 0.05, limit: 4096}
-    retrieval: {url: null, timeout: 30, top_k: 3}
+    retrieval: {url: null, dense: null, timeout: 30, top_k: 3}
     prompts:
       task_types:
         - a question that needs a long answer

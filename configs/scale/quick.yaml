@@ -16,4 +16,4 @@ actor_rollout_ref:
     n: 4
 
 trainer:
-  total_training_steps: 6
+  total_training_steps: 4

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from verl_arena.credit.judges import ERROR, REPAIR, Judge, Question
 from verl_arena.credit.shared import credit
 from verl_arena.episode import Pair, Turn
+from verl_arena.play.memo import OverBudget
 from verl_arena.play.play import Play
 from verl_arena.utils.validation import NonNegative, Strict
 
@@ -32,6 +33,7 @@ class Blame(Strict):
     """`arena.credit.blame`, which follows any rule."""
 
     judge: Judge = Judge()
+    """Says whether the turns so far hold an error."""
     repair_judge: Judge | None = Judge()
     """None looks for no repairs."""
     resamples: NonNegative = 4
@@ -42,7 +44,10 @@ class Blame(Strict):
     async def apply(self, play: Play) -> None:
         if not play.episode.grade.failed:
             return
-        await self._make_pairs(play)
+        try:
+            await self._make_pairs(play)
+        except OverBudget:
+            play.count(unfinished_blames=1)
         if self.only:
             for turn in play.episode.turns:
                 turn.trainable, turn.reward, turn.parts = False, None, {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from verl_arena.episode import Grade, Turn
+from verl_arena.episode import Episode, Grade, Turn
 from verl_arena.errors import ArenaError
 from verl_arena.play.play import Play
 from verl_arena.settings import Settings
@@ -47,9 +47,11 @@ class Judge(Strict):
     """The function if one is named, else the role if one is named, else rollouts."""
 
     path: str | None = None
+    """The Python file of a judging function."""
     name: str | None = None
     """`name(problem, turns)`, sync or async. It returns a truth value or a label, or None if it cannot tell."""
     role: str | None = None
+    """A role with `judge: true`."""
     prompt: str | None = None
     """Replaces the question that the role is asked, with `{problem}` and `{transcript}`."""
     rollouts: Count = 4
@@ -134,8 +136,15 @@ class Judge(Strict):
     async def _continue(self, play: Play, turns: Sequence[Turn]) -> list[Grade]:
         """The grades of those continuations that could be scored."""
         replays = [play.replay(after=turns, draw=draw) for draw in range(1, self.rollouts + 1)]
-        episodes = await asyncio.gather(*replays)
+        # All end before one's failure is raised, so that none goes on sampling behind the episode's back.
+        episodes = [_or_raise(result) for result in await asyncio.gather(*replays, return_exceptions=True)]
         return [episode.grade for episode in episodes if episode.grade.score is not None]
+
+
+def _or_raise(result: Episode | BaseException) -> Episode:
+    if isinstance(result, BaseException):
+        raise result
+    return result
 
 
 def _mean_score(grades: Sequence[Grade]) -> float:

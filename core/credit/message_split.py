@@ -33,9 +33,11 @@ class Split(Strict):
     """`arena.credit.split`, which follows any rule."""
 
     judge: Judge = Judge()
+    """Labels each turn as good, neutral or bad."""
     k: Annotated[float, Ge(0)] = 0.5
     """Above 0.5, a message's reward can have the other sign than its role's credit."""
     weights: Literal["equal", "tokens"] = "equal"
+    """A turn's share before its label counts."""
 
     async def apply(self, play: Play) -> None:
         await asyncio.gather(*(self._split(play, role) for role in play.settings.roles))

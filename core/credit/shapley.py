@@ -15,6 +15,7 @@ from verl_arena.play.play import Play
 
 P = TypeVar("P", bound=Hashable)
 MAX_EXACT = 20
+EXACT_UP_TO, PERMUTATIONS = 5, 8
 
 
 def shapley_values(players: Iterable[P], value: Callable[[frozenset[P]], float]) -> dict[P, float]:
@@ -46,7 +47,9 @@ def sampled_shapley_values(
 
 
 async def credit(
-    play: Play, exact_up_to: Annotated[int, Ge(0), Le(MAX_EXACT)] = 5, permutations: Annotated[int, Ge(2)] = 8
+    play: Play,
+    exact_up_to: Annotated[int, Ge(0), Le(MAX_EXACT)] = EXACT_UP_TO,
+    permutations: Annotated[int, Ge(2)] = PERMUTATIONS,
 ) -> None:
     roles = list(play.settings.roles)
     seed = play.seed("shapley")
@@ -63,6 +66,11 @@ async def credit(
         estimates = sampled_shapley_values(roles, values.__getitem__, permutations, seed)
         stats |= {f"credit/{role}/standard_error": error for role, (_, error) in estimates.items()}
         pay_roles(play.episode, {role: estimate for role, (estimate, _) in estimates.items()})
+
+
+def most_replays(roles: int, exact_up_to: int = EXACT_UP_TO, permutations: int = PERMUTATIONS) -> int:
+    every_team = 2**roles - 1
+    return every_team if roles <= exact_up_to else min(every_team, permutations * (roles - 1) + 1)
 
 
 def _distinct(players: Iterable[P]) -> list[P]:

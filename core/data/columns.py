@@ -1,6 +1,8 @@
 """Which column holds a problem's text, its answer and its source."""
 
+import functools
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from verl_arena.errors import ArenaError
@@ -9,22 +11,37 @@ from verl_arena.settings import Columns
 TEXT = ("question", "problem", "prompt", "query", "description", "statement", "problem_statement", "instruction")
 ANSWER = ("answer", "answers", "final_answer", "expected_answer", "correct_answer", "golden_answers", "gold")
 TESTS = ("tests", "test_cases", "public_tests", "private_tests", "input_output")
+CHATS = ("messages", "conversations", "conversation")
+REPLY = "\0reply"
+"""In place of an answer column: the chat's own last reply."""
 
 # A later tier counts only when no earlier one is present; two names of one tier are ambiguous. `body`, `context` and
 # `passage` are in the first, because reading the question beside them alone would silently lose half of the problem.
 USUAL = {
-    "text": ((*TEXT, "input", "messages", "body", "context", "passage"), ("text", "task")),
-    "answer": ((*ANSWER, *TESTS, "ground_truth", "target"), ("solution", "label", "output"), ("rubric", "criteria")),
+    "text": ((*TEXT, "input", "messages", "body", "context", "passage"), ("text", "task"), CHATS[1:]),
+    "answer": (
+        (*ANSWER, *TESTS, "ground_truth", "target"),
+        ("solution", "label", "output"),
+        ("rubric", "criteria"),
+        ("answer_key", "answer_index", "answer_idx", "correct"),
+    ),
     "source": (("data_source",),),
 }
 
 
+@functools.lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
 def setting(part: str) -> str:
     return f"arena.data.columns.{part} (--{part} on the verl-arena command)"
+
+
+def check_header(where: str, header: Sequence[str]) -> None:
+    for name, count in Counter(filter(None, header)).items():
+        if count > 1:
+            raise ArenaError(f"{where}: two columns are named {name!r}. Rename one.")
 
 
 def expected_names(columns: Columns) -> set[str]:
@@ -67,8 +84,11 @@ def resolve(columns: Columns, present: Sequence[str], where: str) -> Columns:
         return name
 
     text = [given("text", name) for name in columns.text_names] or [required("text", "prompt")]
-    if not columns.answer:
+    if not columns.answer and fold(text[0]) in CHATS and not verl_layout:
+        answer = usual("answer") or REPLY
+    elif not columns.answer:
         answer = required("answer", "reward_model.ground_truth")
     else:
         answer = "" if columns.answer.lower() == "none" else given("answer", columns.answer)
-    return Columns(text, answer or None, given("source", columns.source) if columns.source else usual("source"))
+    source = given("source", columns.source) if columns.source else usual("source")
+    return Columns(text, answer or None, source, columns.options)

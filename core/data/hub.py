@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from verl_arena.data.arrow import table_of
 from verl_arena.data.table import Row, Table, check_length
 from verl_arena.errors import ArenaError
 
@@ -23,21 +24,21 @@ def open_hub(spec: str) -> tuple[Table, int]:
         raise ArenaError(f"Cannot read {spec!r}. Name a hub data set as hf:OWNER/NAME[:CONFIG][@SPLIT].")
     import datasets
 
-    with _explained(f"{spec} is not a file, and loading it from the hub as OWNER/NAME[:CONFIG][@SPLIT] failed"):
+    with explained(f"{spec} is not a file, and loading it from the hub as OWNER/NAME[:CONFIG][@SPLIT] failed"):
         data = datasets.load_dataset(match["name"], match["config"], split=match["split"] or "train")
-    return Table(spec, data.column_names, ((f"row {i}", row) for i, row in enumerate(data, 1))), len(data)
+    return table_of(spec, data)
 
 
 def stream_columns(name: str, columns: list[str]) -> Iterator[Row]:
     """The train split of a parquet data set, without fetching its other columns."""
     import datasets
 
-    with _explained(f"Loading {name} from the hub failed"):
+    with explained(f"Loading {name} from the hub failed"):
         yield from datasets.load_dataset(name, split="train", streaming=True, columns=columns)
 
 
 @contextmanager
-def _explained(what: str) -> Iterator[None]:
+def explained(what: str) -> Iterator[None]:
     # `datasets` passes on the exceptions of several HTTP and file libraries, with no common base.
     try:
         yield

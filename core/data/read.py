@@ -4,9 +4,10 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
-from verl_arena.data import files, hub
+from verl_arena.data import files, gym, hub
+from verl_arena.data.columns import expected_names
+from verl_arena.data.folders import local_tables, split_spec
 from verl_arena.data.presets import read_preset
 from verl_arena.data.rows import to_problems
 from verl_arena.data.split import digest, text_key
@@ -17,7 +18,7 @@ from verl_arena.settings import Columns
 
 
 def read_problems(spec: str | Sequence[str], columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
-    """The problems of one or several files, hub data sets (`OWNER/NAME[:CONFIG][@SPLIT]`) or presets, in order."""
+    """The problems of one or several files, folders, wildcards, hub data sets, presets or `gym:` tasks."""
     specs = [spec] if isinstance(spec, str | os.PathLike) else list(spec)
     if not specs or not all(specs):
         raise ArenaError("No data was named. Give a file, a hub data set or a preset.")
@@ -31,10 +32,22 @@ def read_problems(spec: str | Sequence[str], columns: Columns = Columns()) -> li
 def _read(spec: str, columns: Columns) -> list[Problem]:
     if spec.startswith("preset:"):
         return read_preset(spec)
-    path = Path(os.path.expanduser(spec))
-    local = path.suffix.lower() in files.SUFFIXES or not hub.SPEC.fullmatch(spec) or path.parent.is_dir()
-    table = files.read_file(path, columns) if local and not spec.startswith("hf:") else hub.read_hub(spec)
-    return to_problems(table, columns)
+    if spec.startswith(gym.PREFIX):
+        return gym.read_gym(spec)
+    tables = [hub.read_hub(spec)] if is_on_hub(spec) else local_tables(spec, expected_names(columns))
+    problems: list[Problem] = []
+    for table in tables:
+        problems += to_problems(table, columns)
+        check_length(spec, len(problems))
+    if not problems:
+        raise ArenaError(f"{spec} holds no problems.")
+    return problems
+
+
+def is_on_hub(spec: str) -> bool:
+    path, _ = split_spec(spec)
+    is_local = files.is_data_file(path) or not hub.SPEC.fullmatch(spec) or path.parent.is_dir()
+    return spec.startswith("hf:") or not is_local
 
 
 def _with_ids(problems: list[Problem]) -> list[Problem]:

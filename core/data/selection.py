@@ -1,12 +1,12 @@
 """Narrowing problems down to those that a run will use."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
 from verl_arena.settings import Settings
-from verl_arena.text.chat import Chat
+from verl_arena.text.chats import Chats
 from verl_arena.text.prompts import CUT_MARK, fill, opening, template_fields
 from verl_arena.utils.seeds import derive_seed
 
@@ -21,20 +21,37 @@ def at_most(problems: Sequence[Problem], count: int, seed: int | None) -> list[P
     return [problems[index] for index in sorted(chosen)]
 
 
-def fitting(problems: Sequence[Problem], settings: Settings, chat: Chat, drop: bool) -> list[Problem]:
-    """The problems that fit every role's template. One that does not is refused, unless `drop` is set."""
+def fitting(
+    problems: Sequence[Problem],
+    settings: Settings,
+    chats: Chats,
+    drop: bool,
+    for_tools: Mapping[str, int] | None = None,
+) -> list[Problem]:
+    """The problems that fit every role's template. One that does not is refused, unless `drop` is set.
 
-    def length(problem: Problem, role: str) -> int:
+    `for_tools` has the tokens that a role's tools add to its prompt.
+    """
+
+    def length(problem: Problem, role: str, base: str) -> int:
         template = settings.roles[role].prompt
         fields = dict.fromkeys(template_fields(template), CUT_MARK)
         fields["problem" if "problem" in fields else "input"] = problem.text
         user = {"role": "user", "content": fill(template, fields)}
-        return len(chat.encode([*opening(settings.roles[role], problem), user]))
+        return len(chats.of(base).encode([*opening(settings.roles[role], problem), user])) + (for_tools or {}).get(
+            role, 0
+        )
 
-    longest = max(settings.roles, key=lambda role: length(Problem("?"), role))
+    roles_of: dict[str, list[str]] = {}
+    for seating in settings.seatings():
+        for role, policy in seating.items():
+            # An endpoint's tokenizer is not known.
+            base = settings.base_of(next(iter(settings.policies), policy) if settings.roles[role].endpoint else policy)
+            roles_of.setdefault(base, []).append(role)
+    wordiest = {base: max(roles, key=lambda role: length(Problem("?"), role, base)) for base, roles in roles_of.items()}
     limit, kept = settings.max_prompt_tokens, []
     for problem in problems:
-        tokens = length(problem, longest)
+        tokens, longest = max((length(problem, role, base), role) for base, role in wordiest.items())
         if tokens <= limit:
             kept.append(problem)
         elif not drop:

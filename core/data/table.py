@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from verl_arena.errors import ArenaError
 
+T = TypeVar("T")
 Row = dict[str, Any]
+Placed = tuple[str, Row]
+"""A row after its place, such as "line 3"."""
 
 # Problems are held in memory.
 MAX_ROWS = 2_000_000
@@ -17,12 +20,21 @@ MAX_BYTES = 2**30
 class Table:
     name: str
     columns: list[str]
-    rows: Iterable[tuple[str, Row]]
-    """Each row after its place, such as "line 3"."""
-    decimal_comma: bool = False
-    """Whether the file may come from a spreadsheet that writes 3.5 as 3,5."""
+    rows: Iterable[Placed]
+    separator: str | None = None
+    """Of a file whose cells are all text. A spreadsheet has an empty one."""
 
 
 def check_length(name: str, rows: int) -> None:
     if rows > MAX_ROWS:
         raise ArenaError(f"{name} has {rows:,} rows, over the limit of {MAX_ROWS:,}. Use a sample of it.")
+
+
+def within_limit(name: str, rows: Iterable[T]) -> list[T]:
+    """It reads no further than the first row too many."""
+    kept: list[T] = []
+    for row in rows:
+        if len(kept) == MAX_ROWS:
+            raise ArenaError(f"{name} has too many rows, over the limit of {MAX_ROWS:,}. Use a sample of it.")
+        kept.append(row)
+    return kept

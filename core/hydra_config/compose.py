@@ -18,7 +18,7 @@ from verl_arena.hydra_config.register import register_with_hydra
 from verl_arena.storage.run_folder import RunFolder
 
 
-def compose(overrides: Sequence[str], config_dir: Path | None = None) -> DictConfig:
+def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> DictConfig:
     """The config that training would start from."""
     register_with_hydra()
     verl: Any = importlib.util.find_spec("verl")
@@ -27,7 +27,9 @@ def compose(overrides: Sequence[str], config_dir: Path | None = None) -> DictCon
         with hydra.initialize_config_dir(str(verls_configs), version_base=None):
             if config_dir:
                 loader: Any = GlobalHydra.instance().config_loader()
-                loader.get_search_path().prepend("command-line", f"file://{config_dir.absolute()}", "schema")
+                loader.get_search_path().prepend(
+                    "command-line", f"file://{Path(config_dir).expanduser().absolute()}", "schema"
+                )
                 loader.repository.initialize_sources(loader.get_search_path())
             return hydra.compose("ppo_trainer", list(overrides), return_hydra_config=True)
     except (HydraException, YAMLError) as error:

@@ -16,7 +16,10 @@ _CIRCUMSTANCES = (
     "arena.files*",
     "arena.fork_workers",
     "arena.max_idle_steps",
+    "arena.max_restarts",
     "arena.resource_timeout",
+    "arena.reward.check_rows",
+    "arena.service_wait_minutes",
     "arena.resume_on_other_base",
     "arena.token_budget",
     "actor_rollout_ref.ref.*",
@@ -31,6 +34,9 @@ _CIRCUMSTANCES = (
     "*.use_remove_padding",
     "*_per_gpu",
     "*.n_gpus_per_node",
+    "*.nnodes",
+    "arena.policies.*.gpus",
+    "arena.roles.*.gpus",
     "*.gpu_memory_utilization",
     "*.num_workers",
     # Each of these follows another key.
@@ -40,7 +46,13 @@ _CIRCUMSTANCES = (
     "*.max_model_len",
     "*.total_training_steps",
 )
-_AS_IF_ABSENT = {"arena.credit.blame.only": False, "arena.recipe.pool.keep": "nearest"}
+_AS_IF_ABSENT = {
+    "arena.credit.blame.only": False,
+    "arena.credit.max_generations": 4000,
+    "arena.off_policy_steps": 0,
+    "arena.recipe.pool.keep": "nearest",
+    "arena.tools": {},
+}
 """Keys that release 0.1.0 lacks, each with the value that does what it did."""
 _SHIPPED = re.compile(r".*/inputs/\d+(/.*)?")
 """On a cluster, a user's files are named by their copies."""
@@ -82,7 +94,7 @@ def changes(saved: DictConfig, now: DictConfig) -> list[str]:
         old, new = before.get(key), after.get(key)
         # A later verl may have other keys.
         only_one_has_it = (key in before) != (key in after) and not key.startswith("arena.")
-        is_excused = only_one_has_it or _is_shipped(old) or (moved_base and key.endswith("model.path"))
+        is_excused = only_one_has_it or _is_shipped(old) or (moved_base and key.endswith(("model.path", ".model")))
         if old != new and not is_excused:
             phrases.append(f"{key} was {_shown(old)} and is now {_shown(new)}")
     return phrases

@@ -1,6 +1,7 @@
 """The entries of a config that name files. They are made absolute, since Ray's processes may run in another folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.compat import UNDECLARED_FILES
+from verl_arena.data.folders import matches, split_spec
 from verl_arena.errors import ArenaError
 from verl_arena.settings import FileSettings
 from verl_arena.utils.validation import parse
@@ -45,7 +47,7 @@ def make_paths_absolute(config: DictConfig) -> None:
     folders = _folders_to_search(config)
     for node, key in input_entries(config):
         candidates = (folder / os.path.expanduser(node[key]) for folder in folders)
-        found = next((path for path in candidates if path.exists()), None)
+        found = next((path for path in candidates if matches(split_spec(str(path))[0])), None)
         if found:
             node[key] = os.path.abspath(found)
 
@@ -58,6 +60,14 @@ def input_entries(config: DictConfig) -> Iterator[Entry]:
         yield from _entries(reward, "path")
     for policy in config.arena.policies.values():
         yield from _entries(policy, "adapter")
+    for owner in (*config.arena.policies.values(), *config.arena.roles.values()):
+        yield from _entries(owner, "model")
+    for tool in OmegaConf.select(config, "arena.tools", default={}).values():
+        yield from _entries(tool, "path")
+        # Only a word with a suffix or a folder is a file: a command's other words may be any folder's name.
+        yield from ((node, key) for node, key in _entries(tool, "command") if re.search(r"\w\.\w+$|/", node[key]))
+    for player in OmegaConf.select(config, "arena.game.players", default={}).values():
+        yield from _entries(player, "path")
 
 
 def files_of(config: DictConfig) -> FileSettings:

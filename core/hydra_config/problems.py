@@ -10,6 +10,8 @@ from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
 from verl_arena.settings import Settings
 
+_DEALS, _VAL_DEALS = 1024, 100
+
 
 def shuffle_seed(config: DictConfig, settings: Settings) -> int | None:
     """None keeps the data's own order."""
@@ -39,6 +41,14 @@ def read_splits(config: DictConfig, settings: Settings, training: bool = True) -
     train = at_most(train, data.train_max_samples, shuffle_seed(config, settings))
     val = at_most(val, data.val_max_samples, None)
     return train, val
+
+
+def deals(config: DictConfig, settings: Settings) -> tuple[list[Problem], list[Problem]]:
+    """For a game without data. They are names alone: what is dealt comes from `team.rng`, anew in each step."""
+    held_out = settings.arena.data.held_out
+    train = [Problem("", id=f"deal-{n}", source="game") for n in range(max(_DEALS, config.data.train_batch_size))]
+    val = [Problem("", id=f"val-{n}", source="game") for n in range(_VAL_DEALS if held_out is None else held_out)]
+    return train, at_most(val, config.data.val_max_samples, None)
 
 
 def _data_seed(config: DictConfig, settings: Settings) -> int:

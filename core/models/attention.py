@@ -13,19 +13,24 @@ from transformers import AttentionInterface
 PACKED_SDPA = "packed_sdpa"
 PACKABLE = frozenset(
     {
+        "cohere",
         "gemma",
         "gemma3_text",
         "granite",
         "llama",
         "mistral",
         "mixtral",
+        "olmo",
         "olmo2",
         "olmo3",
+        "olmoe",
+        "phi",
         "phi3",
         "qwen2",
         "qwen3",
         "qwen3_moe",
         "smollm3",
+        "starcoder2",
     }
 )
 """The model types in which only attention mixes tokens, by the rules below. A test holds each to its unpacked self."""

@@ -55,7 +55,7 @@ class ModelSize:
         """Each has its optimizer state, and the live one a gradient."""
         return (policies * _ADAM + FP32) * self.adapter_weights / shards
 
-    def critic_bytes(self, shards: int) -> float:
+    def trained_bytes(self, shards: int) -> float:
         return (_ADAM + FP32) * self.weights / shards
 
     def pass_bytes(self, tokens: int, number: int, checkpointing: bool, logits: bool = True) -> float:

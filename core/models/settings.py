@@ -15,14 +15,14 @@ class ModelSettings:
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
-def load_tokenizer(model: ModelSettings) -> Any:
+def load_tokenizer(model: ModelSettings, key: str = "actor_rollout_ref.model.path") -> Any:
     from transformers import AutoTokenizer
 
     path = model.tokenizer_path or model.path
     try:
         tokenizer = AutoTokenizer.from_pretrained(path, trust_remote_code=model.trust_remote_code)
     except (OSError, ValueError) as error:
-        raise ArenaError(f"actor_rollout_ref.model.path: cannot load a tokenizer from {path!r}: {error}") from None
+        raise ArenaError(f"{key}: cannot load a tokenizer from {path!r}: {error}") from None
     if model.chat_template:
         tokenizer.chat_template = model.chat_template
     return tokenizer

@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+import inspect
 import math
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +14,7 @@ from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
 from verl_arena.settings import Settings
 from verl_arena.utils.loading import bind_options, load_module, load_object, user_traceback
+from verl_arena.utils.retry import Patience, waiting
 from verl_arena.utils.threads import call_user
 from verl_arena.utils.validation import Strict, parse, suggest
 
@@ -35,6 +38,8 @@ class RewardFunction:
     range: tuple[float, float] = (0.0, 1.0)
     range_key: str = "arena.reward.range"
     timeout: float | None = None
+    module: Any = None
+    """A built-in's."""
 
     def __post_init__(self) -> None:
         if not self.range[0] < self.range[1]:
@@ -50,10 +55,12 @@ class RewardFunction:
         }
         if self.name == "rubric":
             arguments["extra_info"].setdefault("question", problem.text)
-        call = asyncio.ensure_future(call_user(self.call, **arguments))
+        with waiting() as patience:
+            call = asyncio.ensure_future(call_user(self.call, **arguments))
         try:
-            await asyncio.wait([call], timeout=self.timeout)
-            if not call.done():
+            if not await self._ends_in_time(call, patience):
+                if self.module:
+                    return Grade(None, False, {"timeout": 1})
                 raise ArenaError(f"no answer within arena.reward.timeout={self.timeout:g} s.")
             return self._read(call.result())
         except Exception as error:
@@ -61,6 +68,15 @@ class RewardFunction:
             raise ArenaError(f"Reward function {self.name}, on problem {problem.id}: {reason}") from None
         finally:
             call.cancel()
+
+    async def _ends_in_time(self, call: asyncio.Future[Any], patience: Patience) -> bool:
+        """The time begins anew after each pause for a server that is down."""
+        left = self.timeout
+        while not (await asyncio.wait([call], timeout=left))[0]:
+            left = patience.paused_until + (self.timeout or 0) - time.monotonic()
+            if left <= 0:
+                return False
+        return True
 
     def _read(self, result: Any) -> Grade:
         details = dict(result) if isinstance(result, Mapping) else {"score": result}
@@ -81,11 +97,12 @@ class RewardFunction:
 class Grader:
     """Picks each problem's reward function by its `data_source`."""
 
-    def __init__(self, settings: Settings, built_in: Mapping[str, str]) -> None:
+    def __init__(self, settings: Settings, built_in: Mapping[str, str], is_checked: bool = False) -> None:
         """`built_in` gives the module of each built-in reward, by its name."""
         reward = settings.arena.reward
         self._settings = reward
         self._modules = built_in
+        self._is_checked = is_checked
         self._options = _built_in_options(settings, built_in)
         self._slots = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
         self._custom = None
@@ -117,9 +134,11 @@ class Grader:
         module = load_module(f"pkg://{self._modules[name]}", key)
         options = self._options.get(name, {})
         call = bind_options(module.compute_score, options, f"arena.reward.options.{name}")
-        if hasattr(module, "check"):
+        if hasattr(module, "check") and not self._is_checked:
             module.check(**options)
-        return RewardFunction(call, name)
+        # The others have time limits of their own, which leave out the wait for a free worker.
+        timeout = self._settings.timeout if inspect.iscoroutinefunction(module.compute_score) else None
+        return RewardFunction(call, name, timeout=timeout, module=module)
 
     def _users(self, entry: Mapping[str, Any], key: str, range_key: str) -> RewardFunction:
         spec = parse(SourceReward, entry, key)

@@ -5,16 +5,18 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from verl_arena.episode import BASE, Episode, Grade, Turn
+from verl_arena.episode import BASE, Episode, Grade, Outcome, Turn
 from verl_arena.errors import ArenaError
+from verl_arena.game_settings import GameSettings
+from verl_arena.play.game import check_game, cut_short, forfeited, group_seats, payoffs_of
 from verl_arena.play.history import History
-from verl_arena.play.speaker import Models, Speaker
-from verl_arena.play.team import Record, Request, Speak, Team, TooManyTurns
+from verl_arena.play.speaker import Listener, Models, Speaker
+from verl_arena.play.team import IllegalMove, Record, Request, Speak, Team, TooManyTurns
 from verl_arena.problem import Problem
 from verl_arena.sampling import Sampling
 from verl_arena.settings import Settings
 from verl_arena.text.chat import Chat
-from verl_arena.text.prompts import messages_for
+from verl_arena.text.prompts import PromptTooLong, messages_for
 from verl_arena.text.verdicts import read_verdict
 from verl_arena.utils.loading import user_traceback
 from verl_arena.utils.seeds import derive_seed
@@ -29,6 +31,7 @@ class Rules:
     settings: Settings
     workflow: Workflow
     grade: Callable[["Play", Turn], Awaitable[Grade]]
+    game: GameSettings | None = None
 
 
 class Play:
@@ -50,7 +53,7 @@ class Play:
     settings: Settings
     """The run's parsed config. `settings.roles` is the team."""
     chat: Chat
-    """The model's tokenizer, to count or cut text with."""
+    """The first policy's tokenizer, to count or cut text with."""
 
     def __init__(
         self,
@@ -67,10 +70,11 @@ class Play:
         self.step = step
         self.training = training
         self.settings = rules.settings
-        self.chat = models.chat
+        self.chat = models.chats.main
         self._rules = rules
         self._models = models
         self._seating = seating
+        self._policies = rules.settings.policies
         self._speaker = Speaker(models, rules.settings.seats, rules.settings.max_prompt_tokens)
         self._limits: Mapping[str, Any] = {}
         self._requests: dict[Turn, Request] = {}
@@ -79,7 +83,11 @@ class Play:
     @property
     def cost(self) -> Mapping[str, int]:
         """So far: `generations`, `tokens` and `gradings`, and counts of what went wrong."""
-        return self._speaker.cost
+        return self._speaker.memo.cost
+
+    def count(self, **counts: int) -> None:
+        """Add to the counts in `cost`."""
+        self._speaker.memo.cost.update(counts)
 
     def seed(self, *parts: str | int) -> int:
         """A seed of this play's own, the same in every run."""
@@ -93,10 +101,15 @@ class Play:
                 return await self._baseline(request, draw=0)
             turn = await self._speak(request)
             turn.trainable = self._learns(request.role) and (not self._history or self._history.is_next(request))
+            if request.moves and not turn.allowed:
+                turn.trainable = False  # It had no choice.
             self._requests[turn] = request
             return turn
 
         self.episode = await self._run(speak)
+        if self.episode.outcomes:
+            check_game(self.settings)
+            group_seats(self.episode, self._seating, self._rules.game or GameSettings())
 
     def branches(self, samples: Sequence[int]) -> list["Play"]:
         """Plays that repeat this one up to its next turns that learn, at no cost. There are none at its end."""
@@ -110,21 +123,31 @@ class Play:
             if any(map(self._learns, coming)):
                 return [self._branch(sample, history) for sample in samples]
 
-    async def answer(self, limits: Mapping[str, Any]) -> tuple[Turn, list[Turn]]:
+    def limit_generations(self, budget: int) -> None:
+        """Asking for more than this many, from now on, raises an ArenaError."""
+        self._speaker.memo.limit_generations(budget)
+
+    async def answer(self, limits: Mapping[str, Any], listener: Listener | None = None) -> tuple[Turn, list[Turn]]:
         """Run the workflow without grading, under a client's sampling settings. Returns the answer and all turns."""
         self._limits = limits
-        final, record = await self._converse(self._speak)
+        self._speaker.listener = listener
+        try:
+            final, record = await self._converse(self._speak)
+        finally:
+            self._speaker.memo.abandon()
+        if isinstance(final, Outcome):
+            raise ArenaError("The workflow is a game, which has payoffs and no answer.")
         return final, record.turns
 
     async def grade(self, turn: Turn) -> Grade:
         """Grade any turn's text as an answer to the problem."""
 
         async def grade() -> Grade:
-            self._speaker.cost.update(gradings=1)
+            self._speaker.memo.cost.update(gradings=1)
             return await self._rules.grade(self, turn)
 
         key = ("grade", self.problem.id, turn.text, *turn.calls)
-        result = await self._speaker.once(key, grade)
+        result = await self._speaker.memo.once(key, grade)
         turn.grade = result
         return result
 
@@ -144,14 +167,14 @@ class Play:
             if turn := said.get((request.role, request.occurrence)):
                 return replace(turn, trainable=False, reward=None, parts={}, notes={})
             if request.role in without:
-                return await self._baseline(request, draw)
-            return await self._speak(request, draw)
+                return await self._baseline(request, draw, replayed=True)
+            return await self._speak(request, draw, replayed=True)
 
         try:
             return await self._run(speak)
         except TooManyTurns:
             # As when a loop waits for the approval of a role that has been silenced.
-            self._speaker.cost.update(endless_replays=1)
+            self._speaker.memo.cost.update(endless_replays=1)
             return Episode(self.problem, self.sample, turns=[], final=Turn("", ""), grade=Grade(0.0, correct=False))
         except ArenaError:
             raise
@@ -161,7 +184,19 @@ class Play:
 
     async def resample(self, turn: Turn, draw: int) -> Turn:
         """Another answer to the prompt of one of the episode's turns."""
-        return await self._speak(self._requests[turn], "resample", draw)
+        return await self._speak(self._requests[turn], "resample", draw, replayed=True)
+
+    async def odds(self, role: str, prompt: str, choices: Sequence[str]) -> dict[str, float]:
+        """Each choice's chance, if `say(prompt, choices=choices)` were the role's first turn."""
+        found: dict[str, float] = {}
+
+        async def speak(request: Request) -> Turn:
+            found.update(await self._speaker.odds(request, self.problem, self._seating[role], self._sampling(role)))
+            return Turn(role, request.moves[0])
+
+        team = Team(self.settings.roles, self.problem, Record(speak, 1, None, random.Random(0)))
+        await team[role].say(prompt, choices=choices)
+        return found
 
     async def aside(self, problem: Problem, sample: int) -> Episode:
         """Play another problem at this play's cost, as when a task is tried out. It is not trained on."""
@@ -182,17 +217,17 @@ class Play:
             choice = read_verdict(turn.text, choices)
             if choice is not None:
                 return choice
-        self._speaker.cost.update(unreadable_verdicts=1)
+        self._speaker.memo.cost.update(unreadable_verdicts=1)
         return None
 
     def _branch(self, sample: int, history: History) -> "Play":
         branch = Play(self._rules, self._models, self.problem, sample, self.step, self._seating, self.training)
-        branch._speaker = self._speaker.fork()
+        branch._speaker.memo = self._speaker.memo.fork()
         branch._history = history
         return branch
 
     def _learns(self, role: str) -> bool:
-        return self._seating.get(role, BASE) != BASE and self.settings.roles[role].train
+        return self._seating.get(role, BASE) in self._policies and self.settings.roles[role].train
 
     def _seed_of(self, sample: int | None, *parts: str | int) -> int:
         """None is this play's own sample."""
@@ -201,28 +236,47 @@ class Play:
 
     async def _run(self, speak: Speak) -> Episode:
         final, record = await self._converse(speak)
-        turns = record.turns
-        grade = await self.grade(final)
-        return Episode(self.problem, self.sample, turns, final, grade, choices=record.choices)
+        turns, choices = record.turns, record.choices
+        if isinstance(final, Turn):
+            return Episode(self.problem, self.sample, turns, final, await self.grade(final), choices=choices)
+        last = turns[-1] if turns else Turn("", "")
+        episode = Episode(self.problem, self.sample, turns, last, Grade(None, correct=False), choices=choices)
+        return replace(episode, outcomes=payoffs_of(final, self.settings), ending=final.ending)
 
-    async def _converse(self, speak: Speak) -> tuple[Turn, Record]:
-        seed = self._seed_of(self._history.root if self._history else None, "choose")
-        rng = random.Random(seed) if self.training else None
-        record = Record(speak, self.settings.arena.max_turns, rng)
-        team = Team(self.settings.roles, self.problem, record)
-        final = await self._rules.workflow(self.problem, team)
-        if not isinstance(final, Turn):
-            raise ArenaError(f"A workflow returns the Turn that holds its answer, not {type(final).__name__}.")
+    async def _converse(self, speak: Speak) -> tuple[Turn | Outcome, Record]:
+        root = self._history.root if self._history else None
+        rng = random.Random(self._seed_of(root, "choose")) if self.training else None
+        record = Record(speak, self.settings.arena.max_turns, rng, random.Random(self._seed_of(root, "chance")))
+        game = self._rules.game
+        try:
+            final = await self._rules.workflow(self.problem, Team(self.settings.roles, self.problem, record))
+        except IllegalMove as error:
+            if not game:
+                raise ArenaError(str(error)) from None
+            final = forfeited(error.turn.role, game, self.settings)
+        except (TooManyTurns, PromptTooLong):
+            # If not even the first prompt fits, no game could be played.
+            if not (game and record.turns):
+                raise
+            final = cut_short(game, self.settings)
+        if game and not isinstance(final, Outcome):
+            raise ArenaError(f"A game's workflow returns an Outcome, not {type(final).__name__}.")
+        if not isinstance(final, Turn | Outcome):
+            raise ArenaError(
+                f"A workflow returns the Turn that holds its answer, or an Outcome, not {type(final).__name__}."
+            )
         return final, record
 
-    async def _speak(self, request: Request, *draw: str | int, policy: str | None = None) -> Turn:
+    async def _speak(
+        self, request: Request, *draw: str | int, policy: str | None = None, replayed: bool = False
+    ) -> Turn:
         """A draw of 0 has the seed of the episode itself."""
         role = request.role
         if policy is None and role not in self._models.endpoints:
             policy = self._seating[role]
         said_by = self._history.sample_of(request) if self._history else None
         seed = self._seed_of(said_by, role, request.occurrence, *(part for part in draw if part))
-        turn = await self._speaker.speak(request, self.problem, policy, self._sampling(role), seed)
+        turn = await self._speaker.speak(request, self.problem, policy, self._sampling(role), seed, replayed)
         turn.group = f"{self.problem.id}/{role}/{request.occurrence}"
         return turn
 
@@ -232,13 +286,16 @@ class Play:
         asked = replace(own, **self._limits)
         return replace(asked, max_tokens=min(own.max_tokens, asked.max_tokens))
 
-    async def _baseline(self, request: Request, draw: int) -> Turn:
+    async def _baseline(self, request: Request, draw: int, replayed: bool = False) -> Turn:
         kind = self.settings.roles[request.role].baseline
         if kind == "base":
             # A fresh adapter equals the base, so with the role's own seed every credit would be 0 for ever.
-            return await self._speak(request, "baseline", draw, policy=BASE)
+            base = self.settings.base_of(self._seating[request.role])
+            return await self._speak(request, "baseline", draw, policy=base, replayed=replayed)
         text = ""
-        if kind == "pass_on" and request.heard:
+        if request.moves:
+            text = random.Random(self.seed(request.role, request.occurrence, "baseline", draw)).choice(request.moves)
+        elif kind == "pass_on" and request.heard:
             text = request.heard[-1].text
         return Turn(request.role, text, occurrence=request.occurrence)
 
@@ -259,5 +316,5 @@ class Play:
         if draw and sampling.temperature == 0:
             # A greedy judge would say the same again.
             sampling = replace(sampling, temperature=1.0)
-        policy = None if seat.endpoint else BASE
+        policy = None if seat.endpoint else self.settings.base_in(judge)
         return await self._speaker.speak(request, problem, policy, sampling, self.seed(judge, draw))

@@ -1,26 +1,33 @@
 """From a request to a turn. Equal generations, tool calls and gradings are made once."""
 
-import asyncio
 import functools
-from collections import Counter
-from collections.abc import Awaitable, Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from verl_arena.episode import BASE, ToolCall, Turn
+from verl_arena.episode import BASE, Turn, is_base
 from verl_arena.errors import ArenaError
+from verl_arena.play import tool_turns
+from verl_arena.play.memo import Memo
+from verl_arena.play.moves import Draw, Ids, Moves, moves_of
+from verl_arena.play.players import Player, Script
 from verl_arena.play.team import Request
 from verl_arena.play.toolbox import Toolbox
-from verl_arena.problem import Message, Problem
-from verl_arena.samplers.endpoint import ChatEndpoint
-from verl_arena.sampling import Completion, Sampler, Sampling
+from verl_arena.problem import Problem
+from verl_arena.samplers.endpoint import ChatEndpoint, Reply
+from verl_arena.sampling import Completion, Sampler, Sampling, token_listener
 from verl_arena.settings import RoleSettings
 from verl_arena.text.chat import Chat
-from verl_arena.text.prompts import fill, fit
+from verl_arena.text.chats import Chats
+from verl_arena.text.prompts import Prompt, PromptTooLong, fill, fit
+from verl_arena.text.verdicts import read_move
+from verl_arena.toolkit.kit import Format, Toolkit
 
-T = TypeVar("T")
-RESULT = "\n<result>\n{text}\n</result>\n"
-NO_CALLS_LEFT = "error: no calls are left, so give your answer"
+Listener = Callable[[Callable[[], str]], None]
+"""Is told, from any thread, how to get the text of a final turn so far."""
+LISTED_MOVES = "\n\nAnswer with exactly one of: {moves}"
+"""For an endpoint, which cannot be held to them."""
 
 
 @dataclass(frozen=True)
@@ -29,78 +36,163 @@ class Models:
 
     sampler: Sampler
     """Holds the policies and the base."""
-    chat: Chat
+    chats: Chats
     endpoints: Mapping[str, ChatEndpoint]
     """By role."""
+    toolkit: Toolkit
+    players: Mapping[str, Player] = field(default_factory=dict)
+    """A game's opponents, by name."""
+    witness: Callable[[Turn], None] | None = None
+    """Sees every turn that is spoken, those of replays and judges too."""
 
 
 class Speaker:
     """One for an episode and everything that is replayed or judged for it."""
 
     def __init__(self, models: Models, seats: Mapping[str, RoleSettings], max_prompt_tokens: int) -> None:
-        self.cost: Counter[str] = Counter(generations=0, tokens=0, gradings=0)
+        self.memo = Memo()
         self._models = models
         self._seats = seats
         self._max_prompt_tokens = max_prompt_tokens
-        self._made: dict[Hashable, asyncio.Future[Any]] = {}
-
-    def fork(self) -> "Speaker":
-        """One that knows all that this one has made, and has cost nothing yet."""
-        other = Speaker(self._models, self._seats, self._max_prompt_tokens)
-        other._made = dict(self._made)
-        return other
-
-    async def once(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
-        if key not in self._made:
-            self._made[key] = asyncio.ensure_future(make())
-        # Shielded: one caller giving up must not cancel the result for the others.
-        return await asyncio.shield(self._made[key])
+        self.listener: Listener | None = None
 
     async def speak(
-        self, request: Request, problem: Problem, policy: str | None, sampling: Sampling, seed: int
+        self,
+        request: Request,
+        problem: Problem,
+        policy: str | None,
+        sampling: Sampling,
+        seed: int,
+        replayed: bool = False,
     ) -> Turn:
         """With None for the policy, the role's endpoint answers."""
         turn = Turn(request.role, "", policy or BASE, request.occurrence, temperature=sampling.temperature)
-        if policy is None:
-            await self._from_endpoint(turn, request, sampling, seed)
-            return turn
-        chat = self._models.chat
-        toolbox = Toolbox(request.tools, self.once) if request.tools else None
-        messages = _with_tools(request.messages, self._seats[request.role].tool_prompt, toolbox)
-        encode = functools.partial(chat.encode, think=not request.choices)
-        quotes = [*request.quotes, *(heard.text for heard in request.heard)]
-        prompt = fit(messages, encode, self._max_prompt_tokens, problem, quotes)
-        turn.messages, turn.prompt_ids, turn.cut_tokens = prompt.messages, prompt.ids, prompt.cut_tokens
-        if request.choices:
-            await self._pick(turn, request.choices, sampling, seed)
-        elif toolbox:
-            try:
-                await self._use_tools(turn, toolbox, sampling, seed)
-            finally:
-                await toolbox.close()
-        else:
-            turn.text = chat.decode(await self._extend(turn, sampling, seed))
+        other = self._models.endpoints[request.role] if policy is None else self._models.players.get(policy)
+        toolbox = Toolbox(await self._models.toolkit.offer(request.tools), self.memo, seed, replayed)
+        try:
+            if other:
+                await self._from_other(turn, other, request, toolbox, sampling, seed)
+            else:
+                await self._from_model(turn, request, problem, toolbox, sampling, seed)
+        finally:
+            await toolbox.close()
+        if self._models.witness:
+            self._models.witness(turn)
         return turn
+
+    async def _from_model(
+        self, turn: Turn, request: Request, problem: Problem, toolbox: Toolbox, sampling: Sampling, seed: int
+    ) -> None:
+        chat = self._models.chats.of(turn.policy)
+        tools = list(toolbox.tools.values())
+        form = await self._models.toolkit.format_for(turn.role, chat, tools) if tools else None
+        prompt = self._prompt(chat, request, problem, form)
+        turn.messages, turn.prompt_ids, turn.cut_tokens = prompt.messages, prompt.ids, prompt.cut_tokens
+        if request.moves:
+            await self._move(turn, self._moves(chat, request, sampling), sampling, seed)
+        elif request.choices:
+            await self._pick(turn, request.choices, sampling, seed)
+        elif form:
+
+            async def extend(rest: Sampling, offset: int) -> list[int]:
+                return await self._extend(turn, rest, seed + offset)
+
+            await tool_turns.with_model(turn, form, toolbox, chat, self._seats[turn.role], sampling, extend)
+        else:
+            await self._write(turn, chat, sampling, seed, self.listener if request.final else None)
+        if is_base(turn.policy):
+            turn.policy = BASE
+
+    async def odds(self, request: Request, problem: Problem, policy: str, sampling: Sampling) -> dict[str, float]:
+        """The chance of each of the request's moves."""
+        chat = self._models.chats.of(policy)
+        moves = self._moves(chat, request, sampling)
+        draw = self._draw(policy, self._prompt(chat, request, problem, None).ids, sampling, seed=0)
+        if sampling.temperature > 0:
+            return await moves.odds(draw)
+        best, _, _ = await moves.pick(draw)
+        return {move: float(move == best) for move in request.moves}
+
+    def _prompt(self, chat: Chat, request: Request, problem: Problem, form: Format | None) -> Prompt:
+        limit = self._max_prompt_tokens
+        think = not (request.choices or request.moves)
+        earlier = request.earlier
+        if earlier and earlier.prompt_ids:
+            # Never cut or tokenised again, so that all of a conversation can train as one row.
+            ids = chat.continued(earlier.prompt_ids + earlier.ids, request.messages[len(earlier.messages) + 1 :], think)
+            if len(ids) > limit:
+                raise PromptTooLong(
+                    f"The {request.role}'s conversation has {len(ids)} tokens, over data.max_prompt_length={limit}."
+                )
+            return Prompt(request.messages, ids)
+        messages = form.introduce(request.messages) if form else request.messages
+        quotes = [*request.quotes, *(heard.text for heard in request.heard)]
+        encode = functools.partial(chat.encode, think=think, tools=form.schemas if form else ())
+        return fit(messages, encode, limit, problem, quotes)
+
+    async def _generate(self, policy: str, prompt: list[int], sampling: Sampling, seed: int) -> Completion:
+        async def generate() -> Completion:
+            self.memo.begin_generation()
+            completion = await self._models.sampler.generate(policy, prompt, sampling, seed)
+            self.memo.cost.update(generations=1, tokens=len(completion.ids))
+            return completion
+
+        return await self.memo.once((policy, tuple(prompt), sampling, seed), generate)
+
+    async def _write(self, turn: Turn, chat: Chat, sampling: Sampling, seed: int, listener: Listener | None) -> None:
+        def hear(ids: list[int]) -> None:
+            if listener:
+                listener(functools.partial(chat.decode, ids))
+
+        before = token_listener.set(hear if listener else None)
+        try:
+            turn.text = chat.decode(await self._extend(turn, sampling, seed))
+        finally:
+            token_listener.reset(before)
 
     async def _extend(self, turn: Turn, sampling: Sampling, seed: int) -> list[int]:
         """Sample on from the turn's ids as they are. Text is never tokenised again."""
-        prompt = turn.prompt_ids + turn.ids
-
-        async def generate() -> Completion:
-            completion = await self._models.sampler.generate(turn.policy, prompt, sampling, seed)
-            self.cost.update(generations=1, tokens=len(completion.ids))
-            return completion
-
-        completion = await self.once((turn.policy, tuple(prompt), sampling, seed), generate)
+        completion = await self._generate(turn.policy, turn.prompt_ids + turn.ids, sampling, seed)
         turn.ids += completion.ids
         turn.mask += [1] * len(completion.ids)
         turn.logprobs += completion.logprobs
         turn.truncated = completion.truncated
         return completion.ids
 
+    def _moves(self, chat: Chat, request: Request, sampling: Sampling) -> Moves:
+        moves = moves_of(chat, request.moves)
+        if moves.longest > sampling.max_tokens:
+            raise ArenaError(
+                f"One of the {request.role}'s choices takes {moves.longest} tokens, and its limit is "
+                f"{sampling.max_tokens}. Raise data.max_response_length, or the role's max_tokens."
+            )
+        return moves
+
+    def _draw(self, policy: str, prompt: list[int], sampling: Sampling, seed: int) -> Draw:
+        """Without top-p and top-k, so that the loss can use the same distribution."""
+
+        async def draw(said: Ids, allowed: Ids) -> tuple[int, float]:
+            one_token = Sampling(1, sampling.temperature, allowed=allowed)
+            completion = await self._generate(policy, [*prompt, *said], one_token, seed + len(said))
+            # A server that `eval --endpoint` asks gives no log-probs.
+            return completion.ids[0], next(iter(completion.logprobs), math.nan)
+
+        return draw
+
+    async def _move(self, turn: Turn, moves: Moves, sampling: Sampling, seed: int) -> None:
+        """Only the tokens that were a choice carry loss."""
+        move, ids, forks = await moves.pick(self._draw(turn.policy, turn.prompt_ids, sampling, seed))
+        turn.text = self._models.chats.of(turn.policy).decode(ids) if move is None else move
+        turn.ids, turn.mask, turn.logprobs = list(ids), [0] * len(ids), [0.0] * len(ids)
+        for fork in forks:
+            turn.mask[fork.place] = 1
+            turn.logprobs[fork.place] = fork.logprob
+            turn.allowed[fork.place] = fork.allowed
+
     async def _pick(self, turn: Turn, choices: tuple[str, ...], sampling: Sampling, seed: int) -> None:
         """One token, from among the first tokens of the choices."""
-        firsts = {self._models.chat.encode_text(choice)[0]: choice for choice in choices}
+        chat = self._models.chats.of(turn.policy)
+        firsts = {chat.encode_text(choice)[0]: choice for choice in choices}
         if len(firsts) < len(choices):
             raise ArenaError(f"The {turn.role}'s choices {list(choices)} must start with different tokens.")
         one_token = replace(sampling, max_tokens=1, allowed=tuple(firsts), stop=())
@@ -108,52 +200,41 @@ class Speaker:
         turn.text = firsts.get(ids[0], "") if ids else ""
         turn.truncated = False
 
-    async def _use_tools(self, turn: Turn, toolbox: Toolbox, sampling: Sampling, seed: int) -> None:
-        """The role's token limit holds for the whole turn, results included."""
-        chat = self._models.chat
-        role = self._seats[turn.role]
-        while True:
-            stops = toolbox.stops if len(turn.calls) <= role.max_calls else ()
-            rest = replace(sampling, max_tokens=sampling.max_tokens - len(turn.ids), stop=sampling.stop + stops)
-            ids = await self._extend(turn, rest, seed + len(turn.calls))
-            turn.exchanges.append(chat.decode(ids, continued=bool(turn.calls)))
-            if not stops or not (found := toolbox.find(turn.exchanges[-1])):
-                break
-            name, argument = found
-            if len(turn.calls) < role.max_calls:
-                call = await toolbox.call(name, argument)
-            else:
-                call = ToolCall(name, argument or "", NO_CALLS_LEFT, valid=False)
-            turn.calls.append(replace(call, result=chat.cut(call.result, role.max_result_tokens)))
-            result = chat.encode_text(fill(RESULT, {"text": turn.calls[-1].result}))
-            if len(turn.ids) + len(result) >= sampling.max_tokens:
-                turn.truncated = True
-                break
-            turn.ids += result
-            turn.mask += [0] * len(result)
-            turn.logprobs += [0.0] * len(result)
-        turn.text = chat.decode([index for index, own in zip(turn.ids, turn.mask, strict=True) if own])
+    async def _from_other(
+        self, turn: Turn, other: Player, request: Request, toolbox: Toolbox, sampling: Sampling, seed: int
+    ) -> None:
+        turn.messages = request.messages
+        if isinstance(other, Script):
+            ask = functools.partial(other.answer, request.messages, request.moves, seed)
+            turn.text = await self.memo.once((turn.policy, str(request.messages), request.moves, seed), ask)
+        else:
+            await self._from_endpoint(turn, other, request, toolbox, sampling, seed)
+        if request.moves:
+            turn.text = read_move(turn.text, request.moves) or turn.text
 
-    async def _from_endpoint(self, turn: Turn, request: Request, sampling: Sampling, seed: int) -> None:
-        if request.tools:
-            raise ArenaError(f"arena.roles.{request.role}.endpoint: a role on an endpoint cannot use tools.")
+    async def _from_endpoint(
+        self, turn: Turn, endpoint: ChatEndpoint, request: Request, toolbox: Toolbox, sampling: Sampling, seed: int
+    ) -> None:
+        chat = self._models.chats.main
+        schemas = [tool.schema for tool in toolbox.tools.values()]
+        if request.moves:
+            *before, last = turn.messages
+            listed = fill(LISTED_MOVES, {"moves": ", ".join(request.moves)})
+            turn.messages = [*before, {**last, "content": last["content"] + listed}]
 
-        async def generate() -> tuple[str, bool, list[int]]:
-            text, truncated = await self._models.endpoints[request.role].answer(request.messages, sampling, seed)
-            ids = self._models.chat.encode_text(text)
-            self.cost.update(generations=1, tokens=len(ids))
-            return text, truncated, ids
+        async def ask(messages: list[Any], sampling: Sampling, offset: int) -> Reply:
+            async def generate() -> Reply:
+                self.memo.begin_generation()
+                reply = await endpoint.reply(messages, sampling, seed + offset, schemas)
+                self.memo.cost.update(generations=1, tokens=len(chat.encode_text(reply.text)))
+                return reply
 
-        key = (request.role, str(request.messages), sampling, seed)
-        turn.text, turn.truncated, turn.ids = await self.once(key, generate)
-        turn.messages, turn.mask = request.messages, [1] * len(turn.ids)
+            return await self.memo.once((request.role, str(messages), str(schemas), sampling, seed + offset), generate)
 
-
-def _with_tools(messages: list[Message], template: str, toolbox: Toolbox | None) -> list[Message]:
-    if not toolbox or not template:
-        return messages
-    text = fill(template, {"tools": toolbox.description()})
-    first, *rest = messages
-    if first["role"] == "system":
-        return [{**first, "content": f"{first['content']}\n\n{text}"}, *rest]
-    return [{"role": "system", "content": text}, *messages]
+        if schemas:
+            await tool_turns.with_endpoint(turn, toolbox, chat, self._seats[turn.role], sampling, ask)
+        else:
+            reply = await ask(turn.messages, sampling, 0)
+            turn.text, turn.truncated = reply.text, reply.truncated
+        turn.ids = chat.encode_text("".join(turn.exchanges) or turn.text)
+        turn.mask = [1] * len(turn.ids)

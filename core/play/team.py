@@ -3,14 +3,15 @@
 import random
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from verl_arena.episode import Choice, Turn
 from verl_arena.errors import ArenaError
+from verl_arena.play.moves import checked_moves
 from verl_arena.play.routing import routing_probabilities
 from verl_arena.problem import Message, Problem
 from verl_arena.settings import RoleSettings
-from verl_arena.text.prompts import messages_for
+from verl_arena.text.prompts import messages_for, template_fields
 from verl_arena.utils.validation import suggest
 
 
@@ -27,6 +28,13 @@ class Request:
     """The turns that had ended when the role was asked."""
     tools: tuple[Any, ...] = ()
     choices: tuple[str, ...] = ()
+    """A judge's. They differ in their first tokens."""
+    moves: tuple[str, ...] = ()
+    """The answer is one of these, whole."""
+    earlier: Turn | None = None
+    """The turn whose conversation `messages` go on with."""
+    final: bool = False
+    """The workflow will return this turn as its answer."""
 
 
 Speak = Callable[[Request], Awaitable[Turn]]
@@ -36,13 +44,25 @@ class TooManyTurns(ArenaError):
     pass
 
 
+class IllegalMove(ArenaError):
+    """Raised with a turn, it ends a game, and that turn's role forfeits. See `arena.game.forfeit`."""
+
+    def __init__(self, turn: Turn) -> None:
+        super().__init__(
+            f"The {turn.role}'s answer {turn.text[:60]!r} is not a legal move. "
+            "That would be a forfeit in a game, whose workflow is declared `-> Outcome`."
+        )
+        self.turn = turn
+
+
 class Record:
     """What a workflow has done so far."""
 
-    def __init__(self, speak: Speak, max_turns: int, rng: random.Random | None) -> None:
-        """Without `rng`, a choice takes the top score."""
+    def __init__(self, speak: Speak, max_turns: int, rng: random.Random | None, chance: random.Random) -> None:
+        """Without `rng`, a choice takes the top score. `chance` is the workflow's own."""
         self.choices: list[Choice] = []
         self.rng = rng
+        self.chance = chance
         self._speak, self._max_turns = speak, max_turns
         self._asked: list[Turn | None] = []
 
@@ -56,6 +76,8 @@ class Record:
             raise TooManyTurns(f"The workflow asked for more than arena.max_turns={self._max_turns} turns.")
         self._asked.append(None)
         turn = self._asked[place] = await self._speak(request)
+        if request.moves and turn.text not in request.moves:
+            raise IllegalMove(turn)
         return turn
 
 
@@ -71,19 +93,59 @@ class Role:
         self._spoken = 0
 
     def say(
-        self, prompt: str | Sequence[Message] | None = None, /, *, tools: Sequence[Any] = (), **fields: str
+        self,
+        prompt: str | Sequence[Message] | None = None,
+        /,
+        *,
+        tools: Sequence[Any] = (),
+        choices: Sequence[str] | None = None,
+        final: bool | str = False,
+        **fields: str,
     ) -> Coroutine[Any, Any, Turn]:
-        """Have this role answer, with the help of `tools`: plain functions, or instances of verl's `BaseTool`.
+        """Have this role answer, with `tools`: functions, `Tool`s, verl's `BaseTool`s, or names from `arena.tools`.
 
         Text goes into the role's template as `{input}`, beside `{problem}` and the keyword fields. With no text, the
         input is the problem. Chat messages are sent as they are, under the role's system prompt.
+
+        With a list of `choices`, the answer is one of them. A template may show them as `{choices}`.
+
+        `final` promises that the workflow returns this turn, so that `verl-arena serve` can stream it.
         """
-        messages = messages_for(self.name, self._settings, self._problem, prompt, fields)
+        if isinstance(final, str):
+            fields["final"], final = final, False
+        moves: tuple[str, ...] = ()
+        if isinstance(choices, str):
+            fields["choices"] = choices
+        elif choices is not None:
+            moves = checked_moves(choices)
+        if moves and tools:
+            raise ArenaError(f"The {self.name} is given both tools and choices. Ask it twice instead.")
+        is_text = prompt is None or isinstance(prompt, str)
+        shows_moves = moves and is_text and "choices" in template_fields(self._settings.prompt)
+        listed = {"choices": ", ".join(moves)} if shows_moves else {}
+        messages = messages_for(self.name, self._settings, self._problem, prompt, fields | listed)
+        if earlier := self._last_exchange():
+            # The system prompt and the examples are in the conversation already.
+            news = messages[-1:] if is_text else messages[-len(prompt or ()) :]
+            messages = [*earlier.messages, {"role": "assistant", "content": earlier.text}, *news]
         occurrence = self._spoken
         self._spoken += 1
         # Taken before anything is awaited, so that roles asked together do not hear each other.
         heard = tuple(self._record.turns)
-        return self._record.ask(Request(self.name, occurrence, messages, tuple(fields.values()), heard, tuple(tools)))
+        quotes = tuple(fields.values())
+        own = () if moves else self._settings.tools
+        tools = (*own, *(tool for tool in tools if not (isinstance(tool, str) and tool in own)))
+        return self._record.ask(
+            Request(self.name, occurrence, messages, quotes, heard, tools, moves=moves, earlier=earlier, final=final)
+        )
+
+    def _last_exchange(self) -> Turn | None:
+        if not (self._settings.conversation and self._spoken):
+            return None
+        own = [turn for turn in self._record.turns if turn.role == self.name]
+        if len(own) < self._spoken:
+            raise ArenaError(f"The {self.name} keeps a conversation, so await its answer before asking it again.")
+        return own[-1]
 
 
 class Team:
@@ -92,6 +154,12 @@ class Team:
     def __init__(self, roles: Mapping[str, RoleSettings], problem: Problem, record: Record) -> None:
         self._record = record
         self._roles = {name: Role(name, role, problem, record) for name, role in roles.items()}
+
+    @property
+    def rng(self) -> random.Random:
+        """The episode's own, for deals and dice. A replay gets the same draws."""
+        # A role of this name keeps it.
+        return cast(random.Random, self._roles.get("rng", self._record.chance))
 
     def choose(
         self, candidates: Sequence[Turn], scores: Sequence[float], temperature: float = 1.0, epsilon: float = 0.05

@@ -1,100 +1,89 @@
-"""The tools of one turn: describing them to the model, and finding and running its calls.
+"""The tools of one turn: running the model's calls, and making none twice that need not or must not be."""
 
-A call is `<NAME>argument</NAME>`, with a JSON object as the argument if the tool has several parameters. That form
-needs nothing from a chat template, so it works for any model.
-"""
-
+import asyncio
 import inspect
-import json
-import re
-from collections.abc import Awaitable, Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from types import MethodType
 from typing import Any
 
 from verl_arena.episode import ToolCall
 from verl_arena.errors import ArenaError
+from verl_arena.play.memo import Memo
+from verl_arena.toolkit.tool import Asked, Offered, is_verls
 from verl_arena.utils.threads import call_user
 
-Once = Callable[[Hashable, Callable[[], Awaitable[Any]]], Awaitable[Any]]
-
-
-@dataclass(frozen=True)
-class _Tool:
-    source: Any
-    description: str
-    parameters: dict[str, bool]
-    """By name: whether it takes text, as opposed to a JSON value."""
+NOT_IN_A_REPLAY = "this tool is not available now"
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[Any], once: Once) -> None:
-        self._tools = dict(map(_described, tools))
-        if len(self._tools) < len(tools):
-            raise ArenaError("Two tools given to say() have the same name.")
-        self._once = once
+    def __init__(self, tools: Sequence[Offered], memo: Memo, seed: int, replayed: bool) -> None:
+        """`seed` is the turn's own. A `replayed` turn is no part of the episode as it was played."""
+        self.tools = {tool.name: tool for tool in tools}
+        self._memo, self._seed, self._replayed = memo, seed, replayed
         self._instances: dict[str, str] = {}
-        self._history: dict[str, list[str]] = {name: [] for name in self._tools}
-        self._executed = dict.fromkeys(self._tools, 0)
-        self.stops = tuple(f"</{name}>" for name in self._tools)
+        self._history: dict[str, list[Asked]] = {name: [] for name in self.tools}
+        self._executed = dict.fromkeys(self.tools, 0)
 
-    def description(self) -> str:
-        lines = []
-        for name, tool in self._tools.items():
-            shown = json.dumps(dict.fromkeys(tool.parameters, "...")) if len(tool.parameters) > 1 else None
-            lines.append(f"<{name}>{shown or ''.join(tool.parameters)}</{name}> {tool.description}".rstrip())
-        return "\n".join(lines)
-
-    def find(self, text: str) -> tuple[str, str | None] | None:
-        """The tool whose closing tag ended an exchange, and its argument: None if the tag was never opened."""
-        closing = re.search("|".join(map(re.escape, self.stops)), text)
-        if not closing:
-            return None
-        name = closing[0][2:-1]
-        _, opened, argument = text[: closing.start()].rpartition(f"<{name}>")
-        return name, argument.strip() if opened else None
-
-    async def call(self, name: str, argument: str | None) -> ToolCall:
+    async def call(self, asked: Asked) -> ToolCall:
         """What a tool raises goes back to the model as the result, except an ArenaError, which stops the run."""
-        if argument is None:
-            return ToolCall(name, "", f"error: a call starts with <{name}>", valid=False)
+        if asked.fault:
+            return refusal(asked, asked.fault)
+        if asked.name not in self.tools:
+            return refusal(asked, f"there is no such tool, only {', '.join(self.tools)}")
+        tool = self.tools[asked.name]
         # A tool may keep state through a turn, so its earlier calls are part of the question.
-        self._history[name].append(argument)
-        key = ("tool", _identity(self._tools[name].source), *self._history[name])
-        return await self._once(key, lambda: self._run(name, argument))
+        self._history[tool.name].append(asked)
+        history = tuple(earlier.written for earlier in self._history[tool.name])
+        if not tool.side_effects:
+            return await self._memo.once(("tool", tool.name, _identity(tool.source), history), lambda: self._run(asked))
+
+        own, alike = ("effect", tool.name, self._seed, history), ("effect", tool.name, asked.written)
+        if not self._replayed:
+            call = await self._memo.once(own, lambda: self._run(asked))
+            self._memo.keep(alike, call)
+            return call
+        if made := await self._memo.find(own) or await self._memo.find(alike):
+            return made
+        self._memo.cost.update(withheld_calls=1)
+        return refusal(asked, NOT_IN_A_REPLAY)
 
     async def close(self) -> None:
         for name, instance in self._instances.items():
-            await self._tools[name].source.release(instance)
+            await self.tools[name].source.release(instance)
 
-    async def _run(self, name: str, argument: str) -> ToolCall:
-        source = self._tools[name].source
-        if _is_verls(source):
-            if name not in self._instances:
-                self._instances[name] = (await source.create())[0]
+    async def _run(self, asked: Asked) -> ToolCall:
+        tool = self.tools[asked.name]
+        if is_verls(tool.source):
+            if tool.name not in self._instances:
+                self._instances[tool.name] = (await tool.source.create())[0]
             # Calls that were answered from the cache never reached this instance.
-            for missed in self._history[name][self._executed[name] : -1]:
-                await self._attempt(name, missed)
-            self._executed[name] = len(self._history[name])
-        return await self._attempt(name, argument)
+            for missed in [] if tool.side_effects else self._history[tool.name][self._executed[tool.name] : -1]:
+                await self._attempt(tool, missed)
+            self._executed[tool.name] = len(self._history[tool.name])
+        return await self._attempt(tool, asked)
 
-    async def _attempt(self, name: str, argument: str) -> ToolCall:
-        source = self._tools[name].source
+    async def _attempt(self, tool: Offered, asked: Asked) -> ToolCall:
+        if not isinstance(asked.arguments, dict):
+            return refusal(asked, f"give a JSON object with {', '.join(tool.names)}")
         try:
-            arguments = _arguments(self._tools[name], argument)
-            if _is_verls(source):
-                result = (await source.execute(self._instances[name], arguments))[0].text or ""
-            else:
-                result = await call_user(source, **arguments)
+            result = await asyncio.wait_for(self._execute(tool, tool.convert(asked.arguments)), tool.timeout)
         except ArenaError:
             raise
         except Exception as error:
-            return ToolCall(name, argument, f"error: {error or type(error).__name__}", valid=False)
-        return ToolCall(name, argument, str(result), valid=True)
+            timed_out = tool.timeout and isinstance(error, asyncio.TimeoutError)
+            return refusal(
+                asked, f"no answer within {tool.timeout:g} s" if timed_out else str(error) or type(error).__name__
+            )
+        return ToolCall(tool.name, asked.written, str(result), valid=True)
+
+    async def _execute(self, tool: Offered, arguments: dict[str, Any]) -> Any:
+        if is_verls(tool.source):
+            return (await tool.source.execute(self._instances[tool.name], arguments))[0].text or ""
+        return await call_user(tool.source, **arguments)
 
 
-def _is_verls(tool: Any) -> bool:
-    return hasattr(tool, "tool_schema") and hasattr(tool, "execute")
+def refusal(asked: Asked, reason: str) -> ToolCall:
+    return ToolCall(asked.name, asked.written, f"error: {reason}", valid=False)
 
 
 def _identity(tool: Any) -> Hashable:
@@ -118,27 +107,3 @@ class _Held:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Held) and self._key == other._key
-
-
-def _described(tool: Any) -> tuple[str, _Tool]:
-    if _is_verls(tool):
-        schema = tool.tool_schema.function
-        kinds = {name: entry.type == "string" for name, entry in schema.parameters.properties.items()}
-        return schema.name, _Tool(tool, schema.description, kinds)
-    name = getattr(tool, "__name__", "")
-    if not callable(tool) or not name.isidentifier():
-        raise TypeError(f"a tool is a named function or an instance of verl's BaseTool, not {tool!r}")
-    parameters = inspect.signature(tool).parameters.values()
-    kinds = {item.name: item.annotation in (str, "str", item.empty) for item in parameters}
-    return name, _Tool(tool, " ".join((inspect.getdoc(tool) or "").split()), kinds)
-
-
-def _arguments(tool: _Tool, argument: str) -> dict[str, Any]:
-    if not tool.parameters:
-        return {}
-    if len(tool.parameters) == 1:
-        ((name, is_text),) = tool.parameters.items()
-        return {name: argument if is_text else json.loads(argument)}
-    if not isinstance(arguments := json.loads(argument), dict):
-        raise ValueError(f"give a JSON object with {', '.join(tool.parameters)}")
-    return arguments

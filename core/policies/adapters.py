@@ -15,6 +15,7 @@ from verl_arena.utils.seeds import derive_seed
 
 _PREFIX, _A, _B = "base_model.model.", ".lora_A.weight", ".lora_B.weight"
 _CONFIG, _WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_BY_LAYER = ("alpha_pattern", "rank_pattern")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Adapter:
         for name in self.weights:
             if not name.endswith((_A, _B)) or self.weights[name].dim() != 2:
                 raise ArenaError(f"Only plain LoRA on linear layers is supported, and {name} is something else.")
+        for key in _BY_LAYER:
+            if self.config.get(key):
+                raise ArenaError(f"All layers must have one rank and one alpha, and the adapter has {key}.")
 
     @property
     def scale(self) -> float:
@@ -48,6 +52,11 @@ class Adapter:
                 weights[name] = torch.randn(like.shape, generator=generator) * init_std
         return Adapter(self.config, weights)
 
+    def at_rank(self, rank: int) -> "Adapter":
+        """Cut, or filled up with zeros, which no gradient reaches. It keeps its alpha, so its scale is another."""
+        weights = {name: resized(name, weight, rank) for name, weight in self.weights.items()}
+        return Adapter(self.config | {"r": rank}, weights)
+
     def distance(self, other: "Adapter") -> float:
         """The Frobenius norm of the difference between what the two add to the base's weights."""
         total = 0.0
@@ -68,7 +77,7 @@ class Adapter:
             )
             raise ArenaError(
                 f"{where} ({found}) does not fit this run's model ({wanted}). Check actor_rollout_ref.model's "
-                "path, lora_rank, lora_alpha and target_modules."
+                "path, lora_rank, lora_alpha and target_modules, and the policy's own model and lora_rank."
             )
 
     def save(self, folder: Path) -> None:
@@ -80,5 +89,14 @@ class Adapter:
     def load(cls, folder: Path) -> "Adapter":
         try:
             return cls(json.loads((folder / _CONFIG).read_text(encoding="utf-8-sig")), load_file(folder / _WEIGHTS))
-        except (OSError, ValueError, SafetensorError) as error:
+        except (OSError, ValueError, SafetensorError, ArenaError) as error:
             raise ArenaError(f"{folder} is not a readable PEFT adapter: {error}") from None
+
+
+def resized(name: str, tensor: torch.Tensor, rank: int) -> torch.Tensor:
+    """One of an adapter's weights, or a moment of one, at another rank."""
+    axis = 0 if _A in name else 1
+    if tensor.dim() != 2 or tensor.shape[axis] == rank:
+        return tensor
+    more = rank - tensor.shape[axis]
+    return torch.nn.functional.pad(tensor, (0, 0, 0, more) if axis == 0 else (0, more)).contiguous()

@@ -15,6 +15,7 @@ _SHARPENED = (
     "Lower actor_rollout_ref.actor.optim.lr, raise data.train_batch_size or the temperature, "
     "or set actor_rollout_ref.actor.use_kl_loss=true"
 )
+_IN_GAME = "Where a seat picks among choices, raise arena.game.pull"
 
 
 class CollapseWatch:
@@ -28,7 +29,7 @@ class CollapseWatch:
         for policy, entropy in named(row, "policy/", "/entropy").items():
             if entropy is not None and entropy < LOW_ENTROPY and not _has_mastered(row):
                 found = f"its entropy is {entropy:.3f}, so its answers hardly vary"
-                yield f"entropy/{policy}", f"policy {policy} may have collapsed: {found}. {_SHARPENED}"
+                yield f"entropy/{policy}", f"policy {policy} may have collapsed: {found}. {_loosening(row)}"
         for policy, signal in named(row, "policy/", "/signal").items():
             self._flat_steps[policy] = self._flat_steps[policy] + 1 if signal < LOW_SIGNAL else 0
             if self._flat_steps[policy] >= FLAT_STEPS:
@@ -51,4 +52,8 @@ def _remedy(row: Row) -> str:
             "The team gets nearly nothing right: check that the reward finds the answer, use easier problems, "
             "or raise actor_rollout_ref.rollout.n"
         )
-    return f"It may have collapsed. {_SHARPENED}"
+    return f"It may have collapsed. {_loosening(row)}"
+
+
+def _loosening(row: Row) -> str:
+    return f"{_SHARPENED}. {_IN_GAME}" if "train/payoff" in row else _SHARPENED

@@ -9,7 +9,7 @@ from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.results.intervals import Estimate, Range, detectable_gap, limits_of, mean_of
-from verl_arena.results.metrics import tokens_spent
+from verl_arena.results.metrics import means, tokens_spent
 from verl_arena.utils.validation import suggest
 
 Rows = Sequence[Mapping[str, Any]]
@@ -33,6 +33,12 @@ class Arm:
         """Before training, for the seeds that measured it."""
         firsts = {seed: _measured(rows, metric)[0] for seed, rows in self.rows.items()}
         return {seed: row[metric] for seed, row in firsts.items() if row["step"] == 0}
+
+    @property
+    def seats(self) -> dict[str, float]:
+        """Of a game: each seat's figures in the last validation, averaged over the seeds."""
+        lasts = means(row for rows in self.rows.values() for row in _measured(rows, "val/payoff")[-1:])
+        return {key: value for key, value in lasts.items() if key.startswith(("val/seat/", "val/against/"))}
 
     @property
     def tokens(self) -> float:
@@ -133,6 +139,7 @@ class Comparison:
             "means": {arm.name: self._mean_json(arm) for arm in arms},
             "differences": [difference.to_json() for difference in self.differences()],
             "gains": [gain.to_json() for gain in self.gains()],
+            **({"seats": {arm.name: arm.seats for arm in arms}} if any(arm.seats for arm in arms) else {}),
             "notes": self.notes,
         }
 

@@ -4,6 +4,7 @@ import html
 import io
 import itertools
 import json
+import re
 from pathlib import Path
 
 from verl_arena.results.comparison import Arm, Comparison, Difference
@@ -48,7 +49,8 @@ def write_comparison(comparison: Comparison, output: Path) -> tuple[Path, Path]:
 
     body = [_html_table(rows) for rows in _tables(comparison)]
     body += [f"<p>{html.escape(note)}</p>" for note in comparison.notes]
-    body += [_chart(comparison, metric) for metric in dict.fromkeys([comparison.metric, _TRAINING_METRIC])]
+    second = "val/payoff" if any(arm.seats for arm in comparison.arms) else _TRAINING_METRIC
+    body += [_chart(comparison, metric) for metric in dict.fromkeys([comparison.metric, second])]
     title = html.escape(f"Claim: {comparison.claim}" if comparison.claim else f"Comparison by {comparison.metric}")
     page.write_text(_PAGE.format(title=title, body="\n".join(body)), encoding="utf-8")
     return data, page
@@ -59,7 +61,19 @@ def _tables(comparison: Comparison) -> list[Table]:
     arms += [_arm_row(comparison, arm) for arm in comparison.arms]
     gaps = [["difference", "seeds", "mean", "95% interval", "detectable", ""]]
     gaps += [_difference_row(difference) for difference in (*comparison.differences(), *comparison.gains())]
-    return [arms, gaps] if len(gaps) > 1 else [arms]
+    seats = [["arm", "seat", "against", "payoff", "won"], *(row for arm in comparison.arms for row in _seat_rows(arm))]
+    return [rows for rows in (arms, gaps, seats) if len(rows) > 1]
+
+
+def _seat_rows(arm: Arm) -> Table:
+    figures, rows = arm.seats, []
+    for key, payoff in figures.items():
+        if found := re.fullmatch(r"(val/(?:seat|against/([^/]+))/([^/]+)/)payoff", key):
+            won = figures.get(f"{found[1]}win")
+            rows.append(
+                [arm.name, found[3], found[2] or "self", f"{payoff:+.3f}", "-" if won is None else f"{won:.0%}"]
+            )
+    return rows
 
 
 def _arm_row(comparison: Comparison, arm: Arm) -> list[str]:

@@ -16,7 +16,10 @@ def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
         parts.append(f"{name}: reward {_number(row.get(f'policy/{name}/reward'), '.2f')}, {gradient}")
     right = [f"{role} {acc:4.0%}" for role, acc in named(row, "role/", "/acc").items()]
     figures = [f"{key.rpartition('/')[2]} {_number(row[key], '.2f')}" for key in shown if key in row]
-    parts.append(", ".join(figures) if figures else "right: " + (", ".join(right) or "-"))
+    if "train/payoff" in row:
+        parts += [*_payoffs(row, "train/"), *([", ".join(figures)] if figures else [])]
+    else:
+        parts.append(", ".join(figures) if figures else "right: " + (", ".join(right) or "-"))
     if row["cost/tokens"] > row["train/tokens"]:
         parts.append(f"{row['cost/generations']:.1f} generations an episode")
     return " | ".join([*parts, f"{row['timing_s/step']:.0f} s"])
@@ -33,10 +36,18 @@ def warnings(row: Row) -> Iterator[tuple[str, str]]:
             yield role, f"{share:.0%} of the {role}'s answers hit the token limit; see data.max_response_length"
     for name, text in (
         ("cut_prompts", "prompts had other roles' text cut; see data.max_prompt_length"),
-        ("reward_timeouts", "answers ran out of time in the reward function and count as wrong"),
+        (
+            "reward_timeouts",
+            "answers ran out of time in the reward function: a judged one is left out, any other is wrong",
+        ),
+        ("unfinished_blames", "searches for blame were ended at arena.credit.max_generations"),
+        ("withheld_calls", "calls of tools with side effects were refused in replays, which may bias the credit"),
         ("endless_replays", "replays passed arena.max_turns and count as failures"),
         ("unreadable_verdicts", "of a judge's verdicts could not be read"),
         ("invalid_tool_calls", "tool calls got an error as their result"),
+        ("illegal_moves", "games ended in an illegal move; see arena.game.forfeit"),
+        ("overlong_games", "games passed arena.max_turns or data.max_prompt_length; see arena.game.overlong"),
+        ("replaced_rewards", "rewards that the workflow had set were replaced by the credit rule"),
         ("unscored_episodes", "episodes got no score and are left out"),
     ):
         if count := row.get(f"count/{name}"):
@@ -60,7 +71,31 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in " ".join(text.split()))
 
 
+def _payoffs(row: Row, prefix: str) -> list[str]:
+    """A part for self-play, and one for each opponent."""
+
+    def by_seat(start: str) -> str:
+        seats = []
+        for role, payoff in sorted(named(row, start, "/payoff").items()):
+            won = row.get(f"{start}{role}/win")
+            seats.append(f"{role} {payoff:+.2f}" + ("" if won is None else f" (won {won:.0%})"))
+        return ", ".join(seats)
+
+    parts = [by_seat(f"{prefix}seat/")]
+    for opponent in sorted(named(row, f"{prefix}against/", "/payoff")):
+        parts.append(f"against {opponent}: {by_seat(f'{prefix}against/{opponent}/')}")
+    return list(filter(None, parts))
+
+
+def _game_scores(row: Row) -> str:
+    names = (key.removeprefix("val/") for key in row if key.startswith("val/") and key.count("/") == 1)
+    own = [name for name in names if name not in ("payoff", "win", "draw", "tokens")]
+    return " | ".join([*(f"{name} {_number(row[f'val/{name}'], '.3f')}" for name in own), *_payoffs(row, "val/")])
+
+
 def _scores(row: Row) -> str:
+    if "val/payoff" in row:
+        return _game_scores(row)
     text = f"{_number(row.get('val/acc'), '.1%')} right of {row['val/count/episodes']:.0f} episodes"
     if row.get("val/score") != row.get("val/acc"):
         text += f", score {row['val/score']:.3f}"
@@ -71,7 +106,7 @@ def _scores(row: Row) -> str:
 def named(row: Row, prefix: str, suffix: str) -> dict[str, Any]:
     """The values of the keys PREFIX + NAME + SUFFIX, by name."""
     found = {k[len(prefix) : -len(suffix)]: v for k, v in row.items() if k.startswith(prefix) and k.endswith(suffix)}
-    return {name: value for name, value in found.items() if "/" not in name}
+    return {name: value for name, value in found.items() if name and "/" not in name}
 
 
 def _number(value: float | None, form: str) -> str:

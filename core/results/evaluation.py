@@ -47,6 +47,8 @@ class _Answer:
 
 def results_of(by_seating: Sequence[Played], solo_answers: SoloAnswers) -> list[Result]:
     """Whoever also answered alone, then each seating, and last the overall result."""
+    if any(episode.outcomes for _, episodes in by_seating for episode in episodes):
+        raise ArenaError("The workflow returns an Outcome. To have it scored as a game, declare it `-> Outcome`.")
     alone: dict[str, Result] = {}
     teams = []
     for seating, episodes in by_seating:

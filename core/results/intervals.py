@@ -10,6 +10,7 @@ POWER = 0.8
 _Z = NormalDist().inv_cdf(0.975)
 
 Range = tuple[float, float]
+UNBOUNDED = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def limits_of(values: Iterable[float]) -> Range:
     for low, high in ((0.0, 1.0), (-1.0, 1.0), (0.0, math.inf)):
         if all(low <= value <= high for value in seen):
             return low, high
-    return -math.inf, math.inf
+    return UNBOUNDED
 
 
 def paired_difference(differences: Sequence[float]) -> Estimate:

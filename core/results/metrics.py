@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from verl_arena.episode import BASE, Episode, Grade, Turn
+from verl_arena.results.payoffs import payoff_figures
 
 _COSTS = ("generations", "tokens", "gradings")
 
@@ -39,9 +40,12 @@ def means(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
 
 def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     found = Means()
-    for turn in _turns(episodes):
-        if turn.policy != BASE:
-            found.add(f"policy/{turn.policy}/reward", turn.reward)
+    for episode in episodes:
+        for turn in _own_turns(episode):
+            if turn.policy != BASE:
+                found.add(f"policy/{turn.policy}/reward", turn.reward)
+    for name, value in payoff_figures(episodes):
+        found.add(f"train/{name}", value)
     # A branch repeats the turns of a chosen episode, and would flatter the team.
     for episode in (episode for episode in episodes if episode.trunk is None):
         _add_outcome(found, "train/", episode)
@@ -56,6 +60,8 @@ def validation_metrics(by_seating: Mapping[str, Sequence[Episode]]) -> dict[str,
     for episode in everything:
         _add_outcome(found, "val/", episode)
         _add_details(found, "val/", episode)
+    for name, value in payoff_figures(everything):
+        found.add(f"val/{name}", value)
     if len(by_seating) > 1:
         for name, episodes in by_seating.items():
             for episode in episodes:
@@ -99,7 +105,7 @@ def _add_details(found: Means, prefix: str, episode: Episode) -> None:
     found.add_all(prefix, episode.stats)
     for name in _COSTS:
         found.add(f"{prefix}cost/{name}", episode.cost.get(name))
-    for turn in episode.turns:
+    for turn in _own_turns(episode):
         role = f"{prefix}role/{turn.role}/"
         found.add(role + "reward", turn.reward)
         found.add(role + "tokens", turn.tokens)
@@ -115,7 +121,7 @@ def _counts(prefix: str, episodes: Sequence[Episode]) -> dict[str, float]:
     grades = [turn.grade for turn in turns if turn.grade]
     counts = {
         "episodes": len(episodes),
-        "unscored_episodes": sum(episode.grade.score is None for episode in episodes),
+        "unscored_episodes": sum(episode.grade.score is None and not episode.outcomes for episode in episodes),
         "cut_prompts": sum(turn.cut_tokens > 0 for turn in turns),
         "endless_replays": sum(episode.cost.get("endless_replays", 0) for episode in episodes),
         "unreadable_verdicts": sum(episode.cost.get("unreadable_verdicts", 0) for episode in episodes),
@@ -123,8 +129,19 @@ def _counts(prefix: str, episodes: Sequence[Episode]) -> dict[str, float]:
         "invalid_tool_calls": sum(not call.valid for call in calls),
         "reward_timeouts": sum(bool(grade.details.get("timeout")) for grade in grades),
     }
+    for name in ("replaced_rewards", "unfinished_blames", "withheld_calls"):
+        if count := sum(episode.cost.get(name, 0) for episode in episodes):
+            counts[name] = count
+    if any(episode.outcomes for episode in episodes):
+        counts["illegal_moves"] = sum(episode.ending == "illegal" for episode in episodes)
+        counts["overlong_games"] = sum(episode.ending == "overlong" for episode in episodes)
     return {prefix + name: count for name, count in counts.items()}
 
 
 def _turns(episodes: Sequence[Episode]) -> list[Turn]:
     return [turn for episode in episodes for turn in episode.turns]
+
+
+def _own_turns(episode: Episode) -> list[Turn]:
+    """Without an opponent's."""
+    return [turn for turn in episode.turns if not episode.match or turn.role == episode.match.role]

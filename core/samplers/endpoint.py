@@ -1,32 +1,45 @@
 """Sampling from OpenAI-compatible servers, such as `vllm serve`."""
 
+import json
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message
-from verl_arena.sampling import Completion, Sampling
+from verl_arena.sampling import Completion, Sampling, token_listener
 from verl_arena.settings import EndpointSettings
 from verl_arena.text.chat import Chat
-from verl_arena.utils.json_client import JsonClient
+from verl_arena.utils.json_client import JsonClient, Refused
+from verl_arena.utils.notices import notice
+from verl_arena.utils.retry import AT_THE_START, waiting
 
 _TIMEOUT_SECONDS = 1800
+# vLLM takes whatever is left out from the model's generation_config.json, and training does not.
+_NO_OTHER_SHAPING = {"repetition_penalty": 1.0, "min_p": 0.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
+_MAY_BE_REFUSED = ("temperature", "top_p", "seed", "stop")
+_renamed_for: dict[tuple[str, str], dict[str, str | None]] = {}
+"""By server and model: what it calls a field, or None for one that it refuses."""
 
 
 class EndpointSampler:
     """Prompts go as token ids, so the server sees exactly what training did. Answers come without log-probs."""
 
-    def __init__(self, url: str, models: Mapping[str, str], chat: Chat, api_key: str | None = None) -> None:
+    def __init__(
+        self, url: str, models: Mapping[str, str], chat_of: Callable[[str], Chat], api_key: str | None = None
+    ) -> None:
         """`models` gives the server's name for each policy."""
         self._url = url.rstrip("/")
         self._models = models
-        self._chat = chat
+        self._chat_of = chat_of
         self._client = JsonClient(url, "--endpoint", _TIMEOUT_SECONDS, api_key)
 
     async def check(self) -> None:
         """Some servers answer for any model name, which would pass the base off as a policy."""
-        served = await self._client.request(f"{self._url}/models", lambda reply: [m["id"] for m in reply["data"]])
+        with waiting(AT_THE_START):
+            served = await self._client.request(f"{self._url}/models", lambda reply: [m["id"] for m in reply["data"]])
         for policy, name in self._models.items():
             if name not in served:
                 raise ArenaError(f"{self._url} serves {served}, and the policy {policy!r} should be there as {name!r}.")
@@ -39,9 +52,10 @@ class EndpointSampler:
             "temperature": sampling.temperature,
             "top_p": sampling.top_p,
             "seed": seed,
-            # The rest are vLLM's. A top_k left out would be taken from the model's own defaults.
+            # The rest are vLLM's.
             "top_k": sampling.top_k,
             "return_token_ids": True,
+            **_NO_OTHER_SHAPING,
         }
         if sampling.stop:
             body |= {"stop": list(sampling.stop), "include_stop_str_in_output": True}
@@ -50,13 +64,39 @@ class EndpointSampler:
 
         def read(reply: Any) -> Completion:
             choice = reply["choices"][0]
-            ids = choice.get("token_ids") or self._chat.encode_text(choice["text"])
+            ids = choice.get("token_ids") or self._chat_of(policy).encode_text(choice["text"])
             return Completion(ids, [], truncated=choice.get("finish_reason") == "length")
 
+        if listener := token_listener.get():
+            return await self._streamed(policy, body | {"stream": True}, listener)
         return await self._client.request(f"{self._url}/completions", read, body)
+
+    async def _streamed(self, policy: str, body: dict[str, Any], listener: Callable[[list[int]], None]) -> Completion:
+        ids: list[int] = []
+        text, finish = "", None
+        async for event in self._client.events(f"{self._url}/completions", body):
+            for choice in event.get("choices") or ():
+                text += choice.get("text") or ""
+                if choice.get("token_ids"):
+                    ids = ids + choice["token_ids"]
+                elif choice.get("text"):
+                    ids = self._chat_of(policy).encode_text(text)
+                finish = choice.get("finish_reason") or finish
+                listener(ids)
+        if finish is None:
+            raise ArenaError(f"The stream from {self._url} ended before its answer did.")
+        return Completion(ids, [], truncated=finish == "length")
 
     async def close(self) -> None:
         await self._client.close()
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    truncated: bool
+    calls: list[dict[str, Any]] = field(default_factory=list)
+    """As the API lists them."""
 
 
 class ChatEndpoint:
@@ -67,18 +107,53 @@ class ChatEndpoint:
         if settings.api_key_env and not api_key:
             raise ArenaError(f"{key}.api_key_env: {settings.api_key_env} is not set.")
         self._url, self._model = settings.url.rstrip("/") + "/chat/completions", settings.model
-        self._client = JsonClient(settings.url, f"{key}.url", _TIMEOUT_SECONDS, api_key)
+        self._client = JsonClient(settings.url, f"{key}.url", settings.timeout, api_key)
+        self._renamed = _renamed_for.setdefault((self._url, self._model), {})
 
     async def answer(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> tuple[str, bool]:
         """The text, and whether it ran into its token limit."""
-        body = {"model": self._model, "messages": list(messages), "seed": seed % 2**31}
-        body |= {name: getattr(sampling, name) for name in ("max_tokens", "temperature", "top_p", "stop")}
+        reply = await self.reply(messages, sampling, seed)
+        return reply.text, reply.truncated
 
-        def read(reply: Any) -> tuple[str, bool]:
-            choice = reply["choices"][0]
-            return str(choice["message"]["content"] or ""), choice.get("finish_reason") == "length"
+    async def reply(self, messages: Sequence[Any], sampling: Sampling, seed: int, tools: Sequence[Any] = ()) -> Reply:
+        usual = {"model": self._model, "messages": list(messages), "seed": seed % 2**31, "tools": tuple(tools)}
+        usual |= {name: getattr(sampling, name) for name in ("max_tokens", "temperature", "top_p", "stop")}
+        while True:
+            renamed = {self._renamed.get(name, name): value for name, value in usual.items() if value != ()}
+            body = {name: value for name, value in renamed.items() if name}
+            try:
+                return await self._client.request(self._url, _read_reply, body)
+            except Refused as refusal:
+                if not self._learn_from(refusal, body):
+                    raise
 
-        return await self._client.request(self._url, read, {name: value for name, value in body.items() if value != ()})
+    def _learn_from(self, refusal: Refused, body: Mapping[str, Any]) -> bool:
+        """Reasoning models have another name for the token limit, and no sampling settings."""
+        if refusal.status not in (400, 422):
+            return False
+        if "max_tokens" in body and "max_completion_tokens" in refusal.reply:
+            self._renamed["max_tokens"] = "max_completion_tokens"
+            return True
+        for name in (name for name in _MAY_BE_REFUSED if name in body):
+            if re.search(rf"\b{name}\b", refusal.reply) and re.search("unsupported|not support", refusal.reply, re.I):
+                if name not in self._renamed:
+                    notice(f"{self._model} takes no {name}, so it is asked without one.")
+                self._renamed[name] = None
+                return True
+        return False
 
     async def close(self) -> None:
         await self._client.close()
+
+
+def _read_reply(reply: Any) -> Reply:
+    choice = reply["choices"][0]
+    calls = []
+    for place, call in enumerate(choice["message"].get("tool_calls") or ()):
+        given = call["function"].get("arguments") or "{}"
+        function = {
+            "name": str(call["function"]["name"]),
+            "arguments": given if isinstance(given, str) else json.dumps(given),
+        }
+        calls.append({**call, "id": call.get("id") or f"call{place:05d}", "function": function})
+    return Reply(str(choice["message"].get("content") or ""), choice.get("finish_reason") == "length", calls)

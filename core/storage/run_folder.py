@@ -3,19 +3,23 @@
 import itertools
 import json
 import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError, Stopped
 from verl_arena.problem import Problem
-from verl_arena.utils.json_lines import append_line, read_lines, write_lines
+from verl_arena.utils.files import written_aside
+from verl_arena.utils.json_lines import append_line, read_lines, readable_rows, scan_lines, write_lines
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read. It adds `Manifest.bases`, and policies that are whole models."""
 MANIFEST = "manifest.json"
 RECIPE_STATE = "recipe"
+STARTING = "starting"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,16 @@ class Manifest:
     """A fingerprint of the training problems."""
     updates: dict[str, int]
     """By policy: how far it is along its learning-rate schedule."""
-    format: int = FORMAT
+    format: int = 1
+    bases: dict[str, str] = field(default_factory=dict)
+    """By policy: its model, where that is not `base`."""
+
+    def base_of(self, policy: str) -> str:
+        return self.bases.get(policy, self.base)
+
+    def to_json(self) -> dict[str, Any]:
+        """What needs no later format stays readable by the releases that know only the first."""
+        return {name: value for name, value in asdict(self).items() if name != "bases" or self.format > 1}
 
     @classmethod
     def read(cls, checkpoint: Path) -> "Manifest":
@@ -49,9 +62,14 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.episodes = self.path / "episodes"
         self.pairs = self.path / "pairs"
+        self.league = self.path / "league"
+        self.ratings = self.path / "ratings"
         self.status = self.path / "status.jsonl"
         self.lock = self.path / ".lock"
         self.stop = self.path / ".stop"
+        self.activity = self.path / ".activity"
+        self.loggers = self.path / "loggers.json"
+        self._owed = self.path / ".validating"
         self.report = self.path / "report.html"
 
     @classmethod
@@ -70,10 +88,24 @@ class RunFolder:
     def checkpoints(self) -> list[Path]:
         """The complete ones, oldest first."""
         found = (path for path in self.path.glob("global_step_*") if re.fullmatch(r"global_step_\d+", path.name))
-        return sorted((path for path in found if (path / MANIFEST).is_file()), key=_step_in)
+        return sorted((path for path in found if (path / MANIFEST).is_file()), key=step_in)
+
+    def snapshot(self, step: int) -> Path:
+        """It holds a folder for each policy."""
+        return self.league / f"step_{step}"
+
+    def versions(self) -> dict[int, Path]:
+        """By step, oldest first: the folders of policies that the snapshots and the checkpoints have."""
+        found = {step_in(path): path / "policies" for path in self.checkpoints()}
+        found |= {step_in(path): path for path in self.league.glob("step_*")}
+        return dict(sorted(found.items()))
+
+    def last_ratings(self) -> Path | None:
+        return max(self.ratings.glob("step_*.json"), key=step_in, default=None)
 
     def write_problems(self, split: str, problems: Iterable[Problem]) -> None:
-        write_lines(self.path / "problems" / f"{split}.jsonl", map(asdict, problems))
+        rows = ({name: value for name, value in asdict(problem).items() if name != "place"} for problem in problems)
+        write_lines(self.path / "problems" / f"{split}.jsonl", rows)
 
     def read_problems(self, split: str) -> list[Problem]:
         rows = read_lines(self.path / "problems" / f"{split}.jsonl")
@@ -89,16 +121,41 @@ class RunFolder:
         """Have the console show a line."""
         append_line(self.status, {"text": text})
 
+    def write_activity(self, text: str) -> None:
+        """What the trainer is doing, for the console."""
+        with written_aside(self.activity) as aside:
+            aside.write_text(text, encoding="utf-8")
+
+    def read_activity(self) -> str:
+        try:
+            return self.activity.read_text(encoding="utf-8")
+        except OSError:
+            return ""
+
+    def has_begun(self) -> bool:
+        """Whether this start of the run is past loading, and so may have something to save."""
+        return not (self.read_activity() or STARTING).startswith(STARTING)
+
     def check_stop(self) -> None:
         """Raise if the driver has asked the run to stop."""
         if self.stop.exists():
-            raise Stopped("stopped by SIGTERM.")
+            raise Stopped(self.stop.read_text() or "stopped by SIGTERM.")
+
+    def owe_validation(self, step: int | None) -> None:
+        """A step's validation has begun, or with None has ended. One that is cut off is made up for on resuming."""
+        if step is None:
+            self._owed.unlink(missing_ok=True)
+        else:
+            self._owed.write_text(str(step))
+
+    def owes_validation(self, step: int) -> bool:
+        return self._owed.exists() and self._owed.read_text() == str(step)
 
     def append_metrics(self, step: int, metrics: Mapping[str, float]) -> None:
         append_line(self.metrics, {"step": step, **metrics})
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        return read_lines(self.metrics) if self.metrics.exists() else []
+        return list(readable_rows(self.metrics, "step")) if self.metrics.exists() else []
 
     def rewind(self, step: int | None, step_folders: Iterable[str] = ()) -> Path | None:
         """Move what was written after a step, or with None all results, to a new folder in `previous/`. Returns it.
@@ -108,11 +165,14 @@ class RunFolder:
         last = -1 if step is None else step
         rows = self.read_metrics()
         kept = [row for row in rows if row["step"] <= last]
-        later = [path for path in self._written_by_step(step_folders) if _step_in(path) > last]
+        later = [path for path in self._written_by_step(step_folders) if step_in(path) > last]
         aside = None
-        if later or len(kept) < len(rows):
+        is_damaged = bool(rows) and sum(1 for _ in scan_lines(self.metrics)) > len(rows)
+        if later or len(kept) < len(rows) or is_damaged:
             aside = self._new_previous()
             write_lines(aside / self.metrics.name, rows[len(kept) :])
+            if is_damaged:
+                shutil.copy(self.metrics, aside / "metrics_damaged.jsonl")
             if step is None:
                 later += [path for path in (self.config, self.path / "problems") if path.exists()]
             for path in later:
@@ -120,11 +180,19 @@ class RunFolder:
                 target.parent.mkdir(exist_ok=True)
                 path.rename(target)
         write_lines(self.metrics, kept)
+        if not self.owes_validation(last):
+            self.owe_validation(None)
         return aside
 
     def _written_by_step(self, step_folders: Iterable[str]) -> list[Path]:
         found = list(self.path.glob("global_step_*"))
-        for folder in {self.episodes, self.pairs, *(self.path / name for name in step_folders)}:
+        for folder in {
+            self.episodes,
+            self.pairs,
+            self.league,
+            self.ratings,
+            *(self.path / name for name in step_folders),
+        }:
             found += folder.glob("[!.]*")
         return found
 
@@ -133,6 +201,11 @@ class RunFolder:
         return next(path for path in candidates if not path.exists())
 
 
-def _step_in(path: Path) -> int:
+def is_whole_model(policy: Path) -> bool:
+    """Of a policy's folder, which otherwise holds an adapter."""
+    return (policy / "config.json").is_file()
+
+
+def step_in(path: Path) -> int:
     digits = re.search(r"_(\d+)", path.name)
     return int(digits[1]) if digits else -1

@@ -10,6 +10,8 @@ from verl_arena.problem import Message, Problem
 from verl_arena.settings import RoleSettings
 
 CUT_MARK = " [...] "
+INSTRUCTION = "developer"
+"""In a problem's context, such a message is added to each role's system prompt, where `system` would be replaced."""
 _FIELD = re.compile(r"\{(\w+)\}")
 
 
@@ -38,12 +40,22 @@ def opening(role: RoleSettings, problem: Problem) -> list[Message]:
     system = [message for message in problem.context if message["role"] == "system"]
     if role.system is not None:
         system = [{"role": "system", "content": role.system}]
+    system = _with_instructions(system, problem)
     examples = [
         {"role": speaker, "content": text}
         for example in role.examples
         for speaker, text in zip(("user", "assistant"), example, strict=True)
     ]
-    return [*system, *examples, *(message for message in problem.context if message["role"] != "system")]
+    history = [message for message in problem.context if message["role"] not in ("system", INSTRUCTION)]
+    return [*system, *examples, *history]
+
+
+def _with_instructions(messages: list[Message], problem: Problem) -> list[Message]:
+    texts = [message["content"] for message in _instructions(problem)]
+    if not texts:
+        return messages
+    own = [message["content"] for message in messages[:1] if message["role"] == "system"]
+    return [{"role": "system", "content": "\n\n".join([*own, *texts])}, *messages[len(own) :]]
 
 
 def messages_for(
@@ -62,9 +74,13 @@ def messages_for(
     if fields or not isinstance(prompt, Sequence) or not prompt or not all(map(_is_message, prompt)):
         raise TypeError("say() takes text and fields, or a list of {'role': ..., 'content': text} messages")
     messages: list[Any] = list(prompt)
-    if role.system is None or messages[0]["role"] == "system":
-        return messages
-    return [{"role": "system", "content": role.system}, *messages]
+    if role.system is not None and messages[0]["role"] != "system":
+        messages = [{"role": "system", "content": role.system}, *messages]
+    return _with_instructions([message for message in messages if message not in _instructions(problem)], problem)
+
+
+def _instructions(problem: Problem) -> list[Message]:
+    return [message for message in problem.context if message["role"] == INSTRUCTION]
 
 
 def _is_message(message: object) -> bool:

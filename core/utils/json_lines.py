@@ -2,11 +2,12 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from verl_arena.utils.files import written_aside
+from verl_arena.utils.notices import notice
 
 
 class Line(NamedTuple):
@@ -18,6 +19,14 @@ class Line(NamedTuple):
 
     def parse(self) -> Any:
         return json.loads(self.content.decode("utf-8-sig"))
+
+    def row_with(self, key: str) -> dict[str, Any] | None:
+        """None if the line is damaged."""
+        try:
+            row = self.parse()
+        except ValueError:
+            return None
+        return row if isinstance(row, dict) and key in row else None
 
 
 def scan_lines(path: Path, start: int = 0, finished: bool = False) -> Iterator[Line]:
@@ -37,6 +46,23 @@ def scan_lines(path: Path, start: int = 0, finished: bool = False) -> Iterator[L
 def read_lines(path: Path) -> list[dict[str, Any]]:
     """The rows of a file that `write_lines` or `append_line` wrote."""
     return [line.parse() for line in scan_lines(path)]
+
+
+def readable_rows(path: Path, key: str, finished: bool = False) -> Iterator[dict[str, Any]]:
+    """Of a log whose rows all have this key. Damaged lines are left out, with a notice."""
+    damaged = []
+    for line in scan_lines(path, finished=finished):
+        if row := line.row_with(key):
+            yield row
+        else:
+            damaged.append(line.number)
+    notice_damage(path, damaged)
+
+
+def notice_damage(path: Path, lines: Sequence[int]) -> None:
+    if lines:
+        more = f", and so are {len(lines) - 1} more" if len(lines) > 1 else ""
+        notice(f"{path}, line {lines[0]} is damaged and is left out{more}.")
 
 
 def append_line(path: Path, row: Mapping[str, Any]) -> None:

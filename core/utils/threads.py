@@ -1,6 +1,7 @@
 """Running blocking code on other threads."""
 
 import asyncio
+import contextvars
 import inspect
 import threading
 from collections.abc import Callable
@@ -38,5 +39,5 @@ async def in_thread(function: Callable[[], T]) -> T:
             except BaseException as error:
                 future.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
 
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
     return await asyncio.wrap_future(future)

@@ -2,13 +2,15 @@
 
 import dataclasses
 import difflib
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from annotated_types import Ge, Gt, Le
 
 from verl_arena.errors import ArenaError
 
 T = TypeVar("T")
+_ANY = "NAME"
 Count = Annotated[int, Ge(1)]
 NonNegative = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
@@ -33,7 +35,7 @@ def parse(kind: type[T], values: Any, key: str) -> T:
         for item in error.errors():
             place = ".".join([key, *map(str, item["loc"])])
             if item["type"] == "unexpected_keyword_argument":
-                problems.append(f"{place}: unknown key.{suggest(str(item['loc'][-1]), _field_names(kind))}")
+                problems.append(f"{place}: unknown key.{_hint(kind, item['loc'], key)}")
             else:
                 problems.append(f"{place}: {item['msg'].removeprefix('Value error, ')}.")
         raise ArenaError("\n".join(problems)) from None
@@ -45,8 +47,25 @@ def suggest(name: str, known: Any) -> str:
     return f" Did you mean {near[0]!r}?" if near else ""
 
 
-def _field_names(kind: Any) -> set[str]:
-    """The keys of a dataclass and of the dataclasses inside it."""
+def _hint(kind: Any, location: Sequence[Any], key: str) -> str:
+    """Where a key of this very name belongs, or else the nearest one that would fit here."""
+    *section, name = map(str, location)
+    sections = dict(_sections(kind, ()))
+    homes = [path for path, names in sections.items() if name in names]
+    if homes:
+        return f" It belongs under {' or '.join('.'.join((key, *path)) for path in homes)}."
+    for path, names in sections.items():
+        if len(path) == len(section) and all(own in (given, _ANY) for own, given in zip(path, section, strict=True)):
+            return suggest(name, names)
+    return ""
+
+
+def _sections(kind: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+    """Each dataclass within a type: where it stands, and its keys."""
     if dataclasses.is_dataclass(kind):
-        return {name for item in dataclasses.fields(kind) for name in (item.name, *_field_names(item.type))}
-    return {name for inner in getattr(kind, "__args__", ()) for name in _field_names(inner)}
+        yield path, [item.name for item in dataclasses.fields(kind)]
+        for item in dataclasses.fields(kind):
+            yield from _sections(item.type, (*path, item.name))
+    is_collection = get_origin(kind) in (dict, list, tuple)
+    for inner in get_args(kind):
+        yield from _sections(inner, (*path, _ANY) if is_collection else path)

@@ -8,19 +8,20 @@ from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.utils.torch_functional import entropy_from_logits
 from verl.workers.engine import EngineRegistry
-from verl.workers.engine.fsdp import FSDPEngineWithLMHead
 from verl.workers.engine.utils import postprocess_batch_func
 
+from verl_arena.models.attention import PACKABLE
 from verl_arena.plugins.cpu.jagged import jagged, rows_of
 from verl_arena.plugins.cpu.linear import onednn_is_faster, use_onednn
 from verl_arena.plugins.cpu.prefix_tree import PrefixTree, passes
+from verl_arena.plugins.moves import Forks, MovesEngine
 from verl_arena.plugins.names import SHARE_PREFIXES
 
 _TOKEN_COLUMNS = ("prompts", "responses", "input_ids", "position_ids")
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu", vendor="cpu")
-class CpuEngine(FSDPEngineWithLMHead):
+class CpuEngine(MovesEngine):
     shares_prefixes = True
 
     def forward_backward_batch(
@@ -83,10 +84,14 @@ class CpuEngine(FSDPEngineWithLMHead):
         # verl expects a value for every token of every row, and reads those before the responses' tokens.
         places = torch.arange(len(logits)) + (offsets[1:] - responses.offsets()[1:] - 1).repeat_interleave(lengths)
         zeros = torch.zeros(int(offsets[-1]))
-        return {
+        outputs = {
             name: torch.nested.nested_tensor_from_jagged(zeros.index_copy(0, places, values.float()), offsets)
             for name, values in columns.items()
         }
+        if forks := Forks.of(micro_batch):
+            legal = forks.legal_logits(output.logits[0], responses.offsets()[forks.rows] + forks.places)
+            return forks.renormalise(outputs, legal, micro_batch)
+        return outputs
 
     def _build_module(self) -> torch.nn.Module:
         module = super()._build_module()
@@ -96,9 +101,9 @@ class CpuEngine(FSDPEngineWithLMHead):
 
     def _as_trees(self, data: TensorDict) -> bool:
         """A tree needs attention that follows a given mask and positions, in every layer."""
-        config = self.module.config.get_text_config()
+        config = self.module.config
         layers = set(getattr(config, "layer_types", None) or ())
         full = layers == {"full_attention"} if layers else not getattr(config, "sliding_window", None)
         flags = (tu.get_non_tensor_data(data, name, False) for name in (SHARE_PREFIXES, "use_dynamic_bsz"))
         plain = config._attn_implementation == "sdpa" and not self.model_config.use_fused_kernels
-        return self.shares_prefixes and all(flags) and full and plain and self.module.is_backend_compatible()
+        return self.shares_prefixes and all(flags) and full and plain and config.model_type in PACKABLE

@@ -9,6 +9,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.errors import ArenaError
 from verl_arena.models.attention import PACKABLE, PACKED_SDPA
+from verl_arena.models.families import has_recurrent_layers, needs_eager
 
 FLASH = "flash_attention_2"
 _NAMES = {FLASH: "FlashAttention", PACKED_SDPA: "SDPA", "sdpa": "SDPA", "eager": "eager attention"}
@@ -33,16 +34,16 @@ class Attention:
 
 def choose_attention(named: str | None, pack: bool, shape: Any, no_flash: str | None) -> Attention:
     """`shape` is the model's transformers config, and `no_flash` says why FlashAttention cannot be used, if so."""
-    if named is None and no_flash is None:
-        return Attention(FLASH, pack)
-    if named not in (None, "sdpa", "eager", PACKED_SDPA):
-        return Attention(str(named), pack)
+    if (named is None and no_flash is None) or named not in (None, "sdpa", "eager", PACKED_SDPA):
+        if pack and has_recurrent_layers(shape):
+            return Attention(named or FLASH, False, ("a recurrent layer would run on into the next sequence",))
+        return Attention(named or FLASH, pack)
     reasons: tuple[str, ...] = (str(no_flash),) if named is None else ()
-    if pack and named != "eager" and shape.model_type in PACKABLE:
+    if pack and named != "eager" and shape.model_type in PACKABLE and not needs_eager(shape):
         return Attention(PACKED_SDPA, True, reasons)
-    plain = "eager" if _needs_eager(shape) else "sdpa"
-    if named in ("sdpa", "eager"):
-        plain = str(named)
+    plain = "eager" if named == "eager" or needs_eager(shape) else "sdpa"
+    if named == "sdpa" and plain == "eager":
+        reasons += (f"SDPA does not compute {shape.model_type}'s attention",)
     if pack:
         reasons += (f"packing {shape.model_type} with {_NAMES[plain]} is not known to be sound",)
     return Attention(plain, False, reasons)
@@ -91,12 +92,3 @@ def why_no_flash(device: str, engine: DictConfig) -> str | None:
     if torch.cuda.is_available() and torch.cuda.get_device_capability()[0] < 8:
         return "FlashAttention needs an Ampere GPU or a later one"
     return None
-
-
-def _needs_eager(shape: Any) -> bool:
-    """SDPA would drop soft-capping without a word."""
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
-
-    kind = MODEL_FOR_CAUSAL_LM_MAPPING.get(type(shape), None)
-    capped = getattr(shape.get_text_config(), "attn_logit_softcapping", None)
-    return bool(capped) or (kind is not None and not kind._supports_sdpa)

@@ -12,17 +12,19 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from verl_arena.errors import ArenaError, Stopped
+from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.study_file import study_of_sweep
-from verl_arena.plugins.failures import root_cause
+from verl_arena.plugins.failures import is_death
 from verl_arena.plugins.launch.forks import fork_workers_from, start_fork_server
 from verl_arena.plugins.launch.hardware import cluster_address
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
+from verl_arena.plugins.launch.restarts import Restarts
 from verl_arena.plugins.launch.terminal import Terminal
 from verl_arena.plugins.resources import wait_for_cluster
-from verl_arena.plugins.stopping import EXIT_STATUS, stop_on_sigterm
+from verl_arena.plugins.stopping import exit_status, stop_on_signals
+from verl_arena.storage.run_folder import RunFolder
 
 
 class Launch(Callback):
@@ -32,15 +34,17 @@ class Launch(Callback):
         # The task gets its copy of the config after this hook, and before `on_job_start`.
         # Hydra has just turned on INFO logging, at which the model hub's client prints every request.
         logging.getLogger("httpx").setLevel(logging.WARNING)
+        self._restarts = Restarts()
         try:
             fork_server = start_fork_server(config)
             plan = prepare(config)
             self._lock = open_run(plan, config)
             fork_workers_from(fork_server, config)
-            total = config.trainer.total_training_steps
-            self._terminal = Terminal(plan.run, total, plan.step, plan.header, list(config.arena.console))
+            self._terminal = Terminal(plan.run, config, plan.step, plan.header)
         except (ArenaError, OmegaConfBaseException, OSError) as error:
             sys.exit(f"verl-arena: {error}")
+        except KeyboardInterrupt as error:
+            sys.exit(exit_status(error))
         except Exception:
             sys.exit(traceback.format_exc())
         if plan.finished:
@@ -49,7 +53,7 @@ class Launch(Callback):
         try:
             if address := cluster_address(config):
                 wait_for_cluster(config, address, plan.run.announce)
-            stop_on_sigterm(plan.run)
+            stop_on_signals([plan.run], self._terminal.say)
         except Exception as error:
             self._terminal.fail(error)
             sys.exit(1)
@@ -62,7 +66,12 @@ class Launch(Callback):
             job_return.return_value  # noqa: B018 - reading it raises the job's exception
         except Exception as error:
             self._terminal.fail(error)
-            sys.exit(EXIT_STATUS if isinstance(root_cause(error), Stopped) else 1)
+            run = RunFolder(config.trainer.default_local_dir)
+            if is_death(error) and not run.stop.exists():
+                self._lock.release()
+                own = ["trainer.resume_mode=auto", "trainer.resume_from_path=null"] if run.checkpoints() else []
+                self._restarts.restart(config.arena.max_restarts, self._terminal.out, self._terminal.err, own)
+            sys.exit(exit_status(error))
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         """A sweep is run as a study, in place of Hydra's own loop over `main_ppo`."""

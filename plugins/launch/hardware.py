@@ -3,14 +3,14 @@
 import atexit
 import importlib.util
 import os
+import shutil
 import tempfile
-import uuid
-from pathlib import Path
 
 import torch
 from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.errors import ArenaError
+from verl_arena.plugins.host_config import HOSTS
 from verl_arena.plugins.names import CPU_PLATFORM
 from verl_arena.plugins.resources import CPUS_A_RANK, Needs
 from verl_arena.settings import Settings
@@ -35,12 +35,18 @@ def check_hardware(config: DictConfig, detected: bool) -> None:
         )
 
 
-def check_this_machine(config: DictConfig) -> None:
-    """For a run that starts a Ray of its own."""
+def check_this_machine(config: DictConfig, settings: Settings) -> None:
+    """For a run that starts a Ray of its own, once its models are settled."""
     wanted = config.trainer.n_gpus_per_node
     seen = torch.cuda.device_count()
     if config.trainer.device != "cpu" and wanted > seen:
         raise ArenaError(f"trainer.n_gpus_per_node={wanted}, and torch sees {seen} GPUs on this machine.")
+    in_all = Needs.of(config, settings).gpus
+    if config.trainer.device != "cpu" and in_all > seen:
+        raise ArenaError(
+            f"With those of single models and of the samplers, the run takes {in_all} GPUs, and torch sees {seen} on "
+            "this machine. Lower trainer.n_gpus_per_node, which is all of them by default."
+        )
     if "vllm" in config.actor_rollout_ref.rollout.name and not importlib.util.find_spec("vllm"):
         raise ArenaError(
             "vLLM is not installed. Install the `gpu` extra, or set actor_rollout_ref.rollout.name=embedded."
@@ -51,17 +57,19 @@ def configure_backends(config: DictConfig, settings: Settings) -> None:
     rollout, init = config.actor_rollout_ref.rollout, config.ray_kwargs.ray_init
     rollout.name = "arena_" + rollout.name.removeprefix("arena_")
     # One slot stays empty: in a mixed batch, vLLM's CPU kernels give the base's rows the last slot's adapter.
-    OmegaConf.update(rollout, "engine_kwargs.vllm.max_loras", len(settings.policies) + 1, force_add=True)
+    slots = len(settings.policies) + settings.snapshots_held + 1
+    OmegaConf.update(rollout, "engine_kwargs.vllm.max_loras", slots, force_add=True)
     if rollout.max_model_len is None:
         rollout.max_model_len = config.data.max_prompt_length + config.data.max_response_length
+    needs = Needs.of(config, settings)
     if address := cluster_address(config):
         OmegaConf.update(init, "address", address, force_add=True)
     else:
-        _size_own_ray(config)
+        _size_own_ray(config, needs)
     if not OmegaConf.select(init, hook := "runtime_env.worker_process_setup_hook"):
         OmegaConf.update(init, hook, "verl_arena.plugins.startup.collect_less_often", force_add=True)
     own = OmegaConf.select(init, "runtime_env.env_vars", default={})
-    OmegaConf.update(init, "runtime_env.env_vars", {**_environment(config), **own}, force_add=True)
+    OmegaConf.update(init, "runtime_env.env_vars", {**_environment(config, needs), **own}, force_add=True)
 
 
 def cluster_address(config: DictConfig) -> str | None:
@@ -78,9 +86,8 @@ def names_cluster(config: DictConfig) -> bool:
     return cluster_address(config) is not None
 
 
-def _size_own_ray(config: DictConfig) -> None:
+def _size_own_ray(config: DictConfig, needs: Needs) -> None:
     init = config.ray_kwargs.ray_init
-    needs = Needs.of(config)
     if init.num_cpus is not None and init.num_cpus < needs.cpus:
         raise ArenaError(
             f"ray_kwargs.ray_init.num_cpus={init.num_cpus} would leave the run waiting: it reserves {needs.cpus} "
@@ -96,7 +103,7 @@ def _size_own_ray(config: DictConfig) -> None:
         OmegaConf.update(init, f"_system_config.{key}", False, force_add=True)
 
 
-def _environment(config: DictConfig) -> dict[str, str]:
+def _environment(config: DictConfig, needs: Needs) -> dict[str, str]:
     """For Ray's processes."""
     environment = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
     if os.environ.get("ROCR_VISIBLE_DEVICES") and not torch.version.hip:
@@ -108,7 +115,7 @@ def _environment(config: DictConfig) -> dict[str, str]:
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, _cores() // config.trainer.n_gpus_per_node))
     # The driver's platform was fixed before there was a config, so only Ray's processes can be told.
     environment |= {"VERL_PLATFORM": CPU_PLATFORM, "OMP_NUM_THREADS": threads, "TQ_NUM_THREADS": threads}
-    if config.trainer.n_gpus_per_node > 1:
+    if needs.gpus > 1 or HOSTS in config:
         # Each of vLLM's servers would bind itself to the same cores.
         environment["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
     if not names_cluster(config):
@@ -118,9 +125,9 @@ def _environment(config: DictConfig) -> dict[str, str]:
 
 def _meeting_file() -> str:
     """The ranks meet through a file, because torch's TCP store would listen on every interface."""
-    store = Path(tempfile.gettempdir(), f"verl-arena-{uuid.uuid4().hex}")
-    atexit.register(store.unlink, missing_ok=True)
-    return f"file://{store}"
+    folder = tempfile.mkdtemp(prefix="verl-arena-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return f"file://{folder}/ranks"
 
 
 def _cores() -> int:

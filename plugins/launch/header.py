@@ -17,17 +17,24 @@ def choices_line(config: DictConfig, hardware_detected: bool) -> str:
     return f"verl-arena  recipe={choices.get('recipe')}  hardware={hardware}  scale={choices.get('scale')}"
 
 
-def model_line(config: DictConfig) -> str:
-    model, rollout = config.actor_rollout_ref.model, config.actor_rollout_ref.rollout
-    return f"model       {model.path}, LoRA rank {model.lora_rank}, {rollout.name} sampler"
-
-
 def roles_line(settings: Settings) -> str:
     seats = []
     for name, role in settings.seats.items():
-        occupant = role.endpoint.model if role.endpoint else "/".join(role.rotation)
+        occupant = role.endpoint.model if role.endpoint else role.model or "/".join(role.rotation)
         seats.append(f"{name}: {occupant}")
     return f"roles       {', '.join(seats)}"
+
+
+def league_lines(settings: Settings) -> list[str]:
+    league = settings.arena.league
+    if not league:
+        return []
+    total = sum(league.opponents.values())
+    shares = ", ".join(f"{name} {weight / total:.0%}" for name, weight in league.opponents.items() if weight)
+    drawn = f", drawn as {league.draw}" if settings.snapshots_held else ""
+    if settings.snapshots_held and settings.snapshots_a_step < league.loaded:
+        drawn += ", one a step since it has all weights"
+    return [f"opponents   {shares}" + (f"; a snapshot every {league.every} steps{drawn}" if league.every else "")]
 
 
 def steps_line(config: DictConfig, course: Course, resumed_after: int | None) -> str:
@@ -36,6 +43,8 @@ def steps_line(config: DictConfig, course: Course, resumed_after: int | None) ->
         line += f" of {config.data.train_batch_size} problems x {config.actor_rollout_ref.rollout.n} episodes"
     if config.arena.token_budget:
         line += f", or until {config.arena.token_budget:,} tokens are sampled"
+    if config.arena.off_policy_steps:
+        line += ", each played while the one before trains"
     if resumed_after is not None:
         line += f", resuming after step {resumed_after}"
     return line

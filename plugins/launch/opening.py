@@ -10,6 +10,7 @@ from verl_arena.hydra_config.paths import files_of
 from verl_arena.plugins.launch.cluster import Shipper
 from verl_arena.plugins.launch.preflight import Plan
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.notices import listening
 
 
 def open_run(plan: Plan, config: DictConfig, shipper: Shipper | None = None) -> FileLock:
@@ -21,13 +22,12 @@ def open_run(plan: Plan, config: DictConfig, shipper: Shipper | None = None) -> 
     if resumes_itself and plan.finished:
         return lock
 
-    step_folders = files_of(config).step_folders
     if resumes_itself:
         _keep_config(run, plan.step)
-        if aside := run.rewind(plan.step, step_folders):
-            plan.header.append(f"            later steps moved to {aside}")
-    elif aside := run.rewind(None, step_folders):
-        plan.header.append(f"            earlier results moved to {aside}")
+    with listening(lambda line: None if line in plan.header else plan.header.append(line)):
+        aside = run.rewind(plan.step if resumes_itself else None, files_of(config).step_folders)
+    if aside:
+        plan.header.append(f"            {'later steps' if resumes_itself else 'earlier results'} moved to {aside}")
 
     if plan.on_cluster:
         (shipper or Shipper(run.path)).ship(config)

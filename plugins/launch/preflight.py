@@ -1,5 +1,6 @@
 """Checking and completing the config before Ray starts. Nothing is written until all of it is known to be sound."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,21 +9,33 @@ from omegaconf import DictConfig, OmegaConf
 from verl_arena.arena import Arena
 from verl_arena.data.selection import fitting
 from verl_arena.errors import ArenaError
+from verl_arena.hosts import needed_hosts
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.paths import make_paths_absolute
-from verl_arena.hydra_config.problems import read_splits
+from verl_arena.hydra_config.problems import deals, read_splits
 from verl_arena.hydra_config.settings import import_user_files, settings_of
+from verl_arena.models.families import load_shape
+from verl_arena.plugins.host_config import host_config
 from verl_arena.plugins.launch import header
-from verl_arena.plugins.launch.hardware import check_hardware, check_this_machine, configure_backends, names_cluster
+from verl_arena.plugins.launch.hardware import (
+    check_hardware,
+    check_this_machine,
+    configure_backends,
+    names_cluster,
+)
 from verl_arena.plugins.launch.keys import notes_on_keys
-from verl_arena.plugins.launch.keys.paths import MODEL
-from verl_arena.plugins.launch.models import check_model, settle_compute, shape_of
+from verl_arena.plugins.launch.models import settle_models
 from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported
+from verl_arena.plugins.launch.rehearsal import trains_on_choices
 from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, is_finished
+from verl_arena.plugins.launch.trials import try_reward, try_tools
+from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS, has_whole_logits
 from verl_arena.problem import Problem
 from verl_arena.recipe import Course
 from verl_arena.settings import Settings
 from verl_arena.storage.run_folder import RECIPE_STATE, Manifest, RunFolder
+from verl_arena.utils.notices import listening
+from verl_arena.utils.progress import doing
 
 
 @dataclass
@@ -45,6 +58,14 @@ class Plan:
 
 def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
     """Complete the config in place. `elsewhere` leaves out the checks of this machine's GPUs and packages."""
+    notices: list[str] = []
+    with listening(notices.append), doing("checking the config and the data"):
+        plan = _plan(config, elsewhere)
+    plan.header += dict.fromkeys(notices)
+    return plan
+
+
+def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     hardware_detected = "hardware" not in overridden_keys(config.hydra.overrides.task)
     check_hardware(config, hardware_detected)
     on_cluster = names_cluster(config)
@@ -56,17 +77,27 @@ def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
     settings = settings_of(config)
     import_user_files(settings)
     refuse_unsupported(config, settings)
-    if runs_here:
-        check_this_machine(config)
 
-    shape = shape_of(config, MODEL)
-    check_model(config, settings, shape)
-    compute_lines = settle_compute(config, shape, runs_here)
-
+    for host in needed_hosts(settings, settings.arena.game):
+        # Before the tokenizers, whose errors say less.
+        load_shape(host.model, host.key)
     arena = Arena(settings)
+    settings = arena.settings
+    hosts = needed_hosts(settings, arena.game)
+    model_lines = settle_models(config, settings, hosts, runs_here)
+    if runs_here:
+        check_this_machine(config, settings)
+    for host in hosts:
+        arena.chats.of(host.name)
+    tool_lines, for_tools = try_tools(arena)
     own_course = arena.recipe.course()
-    course = _with_named_validation(own_course, config, arena) if own_course else _course_from_data(config, arena)
+    if own_course:
+        course = _with_named_validation(own_course, config, arena)
+    else:
+        course = _course_from_data(config, arena, for_tools)
     _settle_total_steps(config, course)
+    if arena.game and course.train and not has_whole_logits(config) and trains_on_choices(settings, course.train[0]):
+        raise ArenaError(NEEDS_WHOLE_LOGITS)
 
     run = RunFolder(config.trainer.default_local_dir)
     checkpoint = find_checkpoint(config, settings, run, course.train)
@@ -81,9 +112,11 @@ def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
 
     lines = [
         header.choices_line(config, hardware_detected),
-        header.model_line(config),
-        *compute_lines,
+        *model_lines,
         header.roles_line(settings),
+        *tool_lines,
+        *arena.crediting.cost_lines(config.data.train_batch_size * settings.samples),
+        *header.league_lines(settings),
         *course.header,
         header.steps_line(config, course, resumed_after=step if checkpoint else None),
         f"run folder  {run.path}",
@@ -92,7 +125,8 @@ def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
 
     configure_backends(config, settings)
     _hand_schedule_to_policies(config, settings)
-    refuse_as_verl_would(config)
+    for host in (host for host in hosts if host.ranks):
+        refuse_as_verl_would(host_config(config, host))
     finished = is_finished(config, run, checkpoint, step)
     changed = changes_since(config, run, checkpoint, finished)
     lines += [f"note: {phrase}" for phrase in changed]
@@ -106,13 +140,16 @@ def _follow_older_keys(config: DictConfig) -> None:
         optim.warmup_style = None
 
 
-def _course_from_data(config: DictConfig, arena: Arena) -> Course:
+def _course_from_data(config: DictConfig, arena: Arena, for_tools: Mapping[str, int]) -> Course:
     data = config.data
+    if arena.game and not (data.train_files or data.val_files):
+        train, val = deals(config, arena.settings)
+        return Course(train, val, header=(f"data        none: a game, validated on {len(val)} deals",))
     all_train, all_val = read_splits(config, arena.settings)
-    train = fitting(all_train, arena.settings, arena.chat, data.filter_overlong_prompts)
-    val = fitting(all_val, arena.settings, arena.chat, data.filter_overlong_prompts)
+    train = fitting(all_train, arena.settings, arena.chats, data.filter_overlong_prompts, for_tools)
+    val = fitting(all_val, arena.settings, arena.chats, data.filter_overlong_prompts, for_tools)
     # This loads and checks each reward function that will be needed.
-    for source in {problem.source for problem in (*train, *val)}:
+    for source in () if arena.game else {problem.source for problem in (*train, *val)}:
         arena.grader.function_for(source)
     if len(train) < data.train_batch_size:
         raise ArenaError(
@@ -123,14 +160,16 @@ def _course_from_data(config: DictConfig, arena: Arena) -> Course:
     dropped = len(all_train) + len(all_val) - len(train) - len(val)
     if dropped:
         line += f", {dropped} too long"
-    return Course(train, val, header=(line,))
+    return Course(train, val, header=(line, *try_reward(arena, [*train, *val])))
 
 
 def _with_named_validation(course: Course, config: DictConfig, arena: Arena) -> Course:
     if not config.data.val_files:
         return course
     _, val = read_splits(config, arena.settings, training=False)
-    return replace(course, val=fitting(val, arena.settings, arena.chat, config.data.filter_overlong_prompts))
+    for source in {problem.source for problem in val}:
+        arena.grader.function_for(source)
+    return replace(course, val=fitting(val, arena.settings, arena.chats, config.data.filter_overlong_prompts))
 
 
 def _settle_total_steps(config: DictConfig, course: Course) -> None:

@@ -15,7 +15,7 @@ from verl_arena.plugins.launch.keys import refuse_keys
 from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 from verl_arena.policies.schedule import SCHEDULES
 from verl_arena.settings import Settings
-from verl_arena.utils.validation import suggest
+from verl_arena.utils.validation import Count, NonNegative, Positive, parse, suggest
 
 _NEEDS_MORE = {
     "remax": "a greedy baseline answer",
@@ -31,7 +31,6 @@ POSITIVE = (
     "arena.max_idle_steps",
     f"{ACTOR}.ppo_mini_batch_size",
     f"{ACTOR}.ppo_epochs",
-    f"{MODEL}.lora_rank",
     f"{ROLLOUT}.n",
     f"{ROLLOUT}.val_kwargs.n",
     f"{ROLLOUT}.agent.num_workers",
@@ -47,21 +46,20 @@ def refuse_unsupported(config: DictConfig, settings: Settings) -> None:
     _check_update(config, settings)
     rollout = config.actor_rollout_ref.rollout
     if "dummy" in rollout.load_format:
-        raise ArenaError(f"{ROLLOUT}.load_format={rollout.load_format} is not supported: only adapters are sent.")
+        raise ArenaError(f"{ROLLOUT}.load_format={rollout.load_format} is not supported: a sampler loads its own base.")
     if not 0 < rollout.gpu_memory_utilization <= 1:
         raise ArenaError(f"{ROLLOUT}.gpu_memory_utilization must be in (0, 1], not {rollout.gpu_memory_utilization}.")
     if "embedded" in rollout.name:
         for key in ("tensor_model_parallel_size", "data_parallel_size", "expert_parallel_size"):
             if rollout[key] != 1:
                 raise ArenaError(f"{ROLLOUT}.{key}={rollout[key]} needs {ROLLOUT}.name=vllm.")
-    # verl would round the number of samplers down, even to none.
-    ranks = config.trainer.nnodes * config.trainer.n_gpus_per_node
-    each = rollout.tensor_model_parallel_size * rollout.data_parallel_size
-    if each < 1 or ranks % each:
-        raise ArenaError(
-            f"A sampler takes {each} GPUs ({ROLLOUT}.tensor_model_parallel_size x data_parallel_size), "
-            f"which must divide the run's {ranks}."
-        )
+    if not rollout.nnodes and rollout.n_gpus_per_node != config.trainer.n_gpus_per_node:
+        raise ArenaError(f"{ROLLOUT}.n_gpus_per_node gives the samplers GPUs of their own only with {ROLLOUT}.nnodes.")
+    if parse(NonNegative, rollout.nnodes, f"{ROLLOUT}.nnodes"):
+        parse(Count, rollout.n_gpus_per_node, f"{ROLLOUT}.n_gpus_per_node")
+    correction = config.algorithm.rollout_correction or {}
+    if settings.arena.off_policy_steps and not correction.get("rollout_is"):
+        parse(Positive, correction.get("rollout_is_threshold", 1), "algorithm.rollout_correction.rollout_is_threshold")
 
 
 def refuse_as_verl_would(config: DictConfig) -> None:

@@ -12,7 +12,8 @@ from verl_arena.hydra_config.identity import changes
 from verl_arena.problem import Problem
 from verl_arena.results.metrics import tokens_spent
 from verl_arena.settings import Settings
-from verl_arena.storage.run_folder import Manifest, RunFolder
+from verl_arena.storage.checkpoint import damage_in
+from verl_arena.storage.run_folder import Manifest, RunFolder, is_whole_model
 
 
 def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, train: Sequence[Problem]) -> Path | None:
@@ -20,6 +21,8 @@ def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, trai
     checkpoint = _asked_for(config, run)
     if checkpoint is None:
         return None
+    if damage := damage_in(checkpoint):
+        raise ArenaError(f"{damage.removesuffix('.')}. {_way_on(checkpoint)}")
     if difference := _difference(checkpoint, config, settings, train):
         message = f"{checkpoint} was trained with {difference}. For a new run, set trainer.default_local_dir."
         if _is_own(checkpoint, run) and run.config.exists():
@@ -31,7 +34,7 @@ def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, trai
 
 
 def is_finished(config: DictConfig, run: RunFolder, checkpoint: Path | None, step: int) -> bool:
-    if config.trainer.val_only:
+    if config.trainer.val_only or (_is_own(checkpoint, run) and run.owes_validation(step)):
         return False
     if config.arena.token_budget and _is_own(checkpoint, run):
         rows = [row for row in run.read_metrics() if row["step"] <= step]
@@ -51,6 +54,15 @@ def changes_since(config: DictConfig, run: RunFolder, checkpoint: Path | None, f
             "trainer.default_local_dir, or start this one again with trainer.resume_mode=disable."
         )
     return changed
+
+
+def _way_on(damaged: Path) -> str:
+    siblings = RunFolder(damaged.parent).checkpoints()
+    before = siblings[: siblings.index(damaged)] if damaged in siblings else siblings
+    whole = next((path for path in reversed(before) if not damage_in(path)), None)
+    if whole is None:
+        return "No earlier checkpoint is whole. trainer.resume_mode=disable starts again."
+    return f"{whole.name} is whole: add trainer.resume_mode=resume_path trainer.resume_from_path={whole}"
 
 
 def _is_own(checkpoint: Path | None, run: RunFolder) -> bool:
@@ -76,8 +88,13 @@ def _difference(checkpoint: Path, config: DictConfig, settings: Settings, train:
     manifest = Manifest.read(checkpoint)
     if set(manifest.updates) != set(settings.policies):
         return f"the policies {sorted(manifest.updates)}, and this run has {list(settings.policies)}"
-    if manifest.base != settings.model.path and not settings.arena.resume_on_other_base:
-        return f"the base {manifest.base}; if that model has only moved, set arena.resume_on_other_base=true"
+    for policy in settings.policies:
+        base = manifest.base_of(policy)
+        if base != settings.model_of(policy).path and not settings.arena.resume_on_other_base:
+            return f"the base {base}; if that model has only moved, set arena.resume_on_other_base=true"
+        was_whole = is_whole_model(checkpoint / "policies" / policy)
+        if was_whole != settings.trains_all_weights(policy):
+            return f"{'all weights' if was_whole else 'an adapter'} for {policy}, whose lora_rank now says otherwise"
     if manifest.data != fingerprint(train) and not config.trainer.resume_from_path:
         return "other problems; to go on from it all the same, name it with trainer.resume_mode=resume_path"
     if config.critic.enable:

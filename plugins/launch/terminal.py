@@ -2,27 +2,28 @@
 
 import contextlib
 import os
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import TextIO
 
+from omegaconf import DictConfig
 from tqdm import tqdm
 
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.failures import describe
+from verl_arena.plugins.stopping import exit_status
 from verl_arena.results import console
 from verl_arena.results.change import change_line
 from verl_arena.results.collapse import CollapseWatch
 from verl_arena.results.report import write_report
+from verl_arena.results.time_left import TimeLeft
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.json_lines import scan_lines
-
-_POLL_SECONDS = 0.5
+from verl_arena.utils.notices import listen
+from verl_arena.utils.progress import Display, Task, doing
 
 
 def divert_output(log: Path) -> tuple[TextIO, TextIO]:
@@ -38,24 +39,25 @@ def divert_output(log: Path) -> tuple[TextIO, TextIO]:
 
 
 class Terminal:
-    def __init__(self, run: RunFolder, total: int, step: int, header: Sequence[str], shown: Sequence[str]) -> None:
+    def __init__(self, run: RunFolder, config: DictConfig, step: int, header: Sequence[str]) -> None:
         self._run = run
-        self._total = total
-        self._shown = shown
+        self._total = config.trainer.total_training_steps
+        self._shown = list(config.arena.console)
+        self._time_left = TimeLeft(step, self._total, config.trainer.test_freq)
         self._warned = set[str]()
+        self._noticed = set(header)
         self._collapse = CollapseWatch()
-        self._out, self._err = divert_output(run.log)
+        self._starting = Task("")
+        self.out, self.err = divert_output(run.log)
         sys.excepthook = self._uncaught
-        print("\n".join(header), file=self._out)
-        self._bar = tqdm(
-            total=total, initial=step, desc="starting", unit="step", file=self._err, disable=None, leave=False
-        )
         run.metrics.touch()
         run.status.write_text("")
+        run.activity.unlink(missing_ok=True)
         self._offsets = {run.status: 0, run.metrics: run.metrics.stat().st_size}
-        self._done = threading.Event()
-        self._follower = threading.Thread(target=self._follow, daemon=True)
-        self._follower.start()
+        self._display = Display(self._catch_up, self.err, self.out)
+        self.say = self._display.say
+        self.say("\n".join(header))
+        listen(self._notice)
 
     def finish(self, note: str | None = None) -> None:
         self._stop()
@@ -64,8 +66,8 @@ class Terminal:
             lines.append(change)
         lines.append(f"results in {self._run.path}: {self._report()}metrics.jsonl, episodes/, verl.log")
         if checkpoints := self._run.checkpoints():
-            lines.append(f"adapters in {checkpoints[-1] / 'policies'}")
-        print("\n".join(lines), file=self._out)
+            lines.append(f"policies in {checkpoints[-1] / 'policies'}")
+        print("\n".join(lines), file=self.out)
 
     def fail(self, error: BaseException) -> None:
         self._stop()
@@ -75,39 +77,40 @@ class Terminal:
         self._report()
         checkpoints = self._run.checkpoints()
         resume = f" The same command resumes from {checkpoints[-1].name}." if checkpoints else ""
-        print(f"\nverl-arena: {describe(error)}\nThe full log is {self._run.log}.{resume}", file=self._err)
+        print(f"\nverl-arena: {describe(error)}\nThe full log is {self._run.log}.{resume}", file=self.err)
 
     def _report(self) -> str:
         """A report that cannot be written must not hide how the run ended."""
         try:
-            return f"{write_report(self._run).name}, "
+            with doing("writing the report", stream=self.err):
+                return f"{write_report(self._run).name}, "
         except (ArenaError, OSError) as error:
-            print(f"warning: no report: {error}", file=self._err)
+            print(f"warning: no report: {error}", file=self.err)
             return ""
 
     def _uncaught(self, kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
         self.fail(error)
-        sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+        sys.exit(exit_status(error))
 
     def _stop(self) -> None:
-        self._done.set()
-        self._follower.join()
-        self._bar.close()
+        self._display.close()
+        self._catch_up()
 
-    def _follow(self) -> None:
-        while True:
-            last = self._done.wait(_POLL_SECONDS)
-            for path, show in ((self._run.metrics, self._show), (self._run.status, self._announce)):
-                for line in scan_lines(path, self._offsets[path]):
-                    self._offsets[path] = line.end
-                    show(line.parse())
-            if last:
-                return
-            self._bar.refresh()
+    def _catch_up(self) -> str:
+        """Print what the run has logged since the last call, and return what it is doing now."""
+        for path, show in ((self._run.metrics, self._show), (self._run.status, lambda row: self.say(row["text"]))):
+            for line in scan_lines(path, self._offsets[path]):
+                self._offsets[path] = line.end
+                show(line.parse())
+        activity = self._run.read_activity() or f"starting Ray ({self._starting.meter()})"
+        seconds = self._time_left.seconds()
+        left = f" | about {tqdm.format_interval(seconds)} left" if seconds else ""
+        return f"{self._time_left.step}/{self._total} steps done | {console.printable(activity)}{left}"
 
-    def _announce(self, row: console.Row) -> None:
-        self._bar.clear()
-        print(row["text"], file=self._out)
+    def _notice(self, line: str) -> None:
+        if line not in self._noticed:
+            self._noticed.add(line)
+            self.say(line)
 
     def _show(self, row: console.Row) -> None:
         lines = [console.step_line(row, self._total, self._shown)] if "timing_s/step" in row else []
@@ -117,7 +120,5 @@ class Terminal:
                 lines.append(f"warning: {text}")
         if "val/count/episodes" in row:
             lines.append(console.validation_line(row))
-        self._bar.set_description_str("training", refresh=False)
-        self._bar.clear()
-        print("\n".join(lines), file=self._out)
-        self._bar.update(row["step"] - self._bar.n)
+        self._time_left.add(row)
+        self.say("\n".join(lines))

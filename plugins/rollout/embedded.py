@@ -1,5 +1,7 @@
 """The embedded sampler as a Ray actor beside each FSDP rank."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -8,23 +10,46 @@ from safetensors.torch import load
 from verl.utils.device import get_device_name, get_resource_name, get_visible_devices_keyword
 from verl.workers.rollout.replica import RolloutReplica
 
+from verl_arena.episode import SNAPSHOT_MARK
+from verl_arena.models.families import load_model
 from verl_arena.models.settings import ModelSettings
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
 from verl_arena.sampling import Completion
 from verl_arena.utils.memory import release_freed_memory
+from verl_arena.utils.threads import in_passing_thread
 
 
 class EmbeddedServer(ServesRequests):
-    def __init__(self, model: ModelSettings, device: str, dtype: str, max_rows: int, memory_share: float) -> None:
-        self._sampler = EmbeddedSampler(model, device, dtype, max_rows, memory_share * device_memory(device))
+    def __init__(self, model: ModelSettings, device: str, memory_share: float, **options: Any) -> None:
+        self._model = model
+        self._sampler = EmbeddedSampler(model, device, memory=memory_share * device_memory(device), **options)
 
     async def complete(self, request: Request) -> Completion:
         return await self._sampler.generate(*request)
 
     async def load_policy(self, policy: str, config: dict[str, Any], weights: bytes) -> None:
         self._sampler.load_adapter(policy, Adapter(config, load(weights)))
+
+    async def keep_snapshots(self, names: Collection[str]) -> None:
+        for name in self._sampler.policies:
+            if SNAPSHOT_MARK in name and name not in names:
+                self._sampler.drop_adapter(name)
+
+    async def begin_weights(self) -> None:
+        """They are copied in place."""
+
+    async def load_weights(self, weights: bytes) -> None:
+        self._sampler.load_weights(load(weights))
+
+    async def end_weights(self, name: str) -> None:
+        self._sampler.answer_as(name)
+
+    async def load_folder(self, name: str, folder: str) -> None:
+        stored = in_passing_thread(lambda: load_model(replace(self._model, path=folder), dtype="auto"))
+        self._sampler.load_weights({key: weight.data for key, weight in stored.named_parameters()})
+        self._sampler.answer_as(name)
 
     async def sleep(self) -> None:
         """The weights stay on the device. The cache is dropped whenever the batch is empty."""
@@ -63,6 +88,7 @@ class EmbeddedReplica(RolloutReplica):
         kind = get_device_name()
         # On a CPU the samplers of a node share one memory.
         share = config.gpu_memory_utilization / (self.gpus_per_node if kind == "cpu" else 1)
-        self._server_handle = server.remote(settings, kind, config.dtype, config.max_num_seqs, share)
+        options = {"dtype": config.dtype, "max_rows": config.max_num_seqs, "longest": config.max_model_len}
+        self._server_handle = server.remote(settings, kind, share, replaceable=not model.lora_rank, **options)
         self._server_address = f"embedded-{self.replica_rank}"
         self.servers = [self._server_handle]

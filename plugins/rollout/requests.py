@@ -5,12 +5,12 @@ import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ray.exceptions import RayActorError
+from ray.exceptions import RayActorError, RayTaskError
 from verl.workers.rollout.llm_server import LLMServerClient
 from verl.workers.rollout.replica import TokenOutput
 
-from verl_arena.errors import ArenaError
-from verl_arena.plugins.failures import describe_death
+from verl_arena.errors import WorkerDied
+from verl_arena.plugins.failures import describe_death, is_death, root_cause
 from verl_arena.sampling import Completion, Sampling
 
 SHORT_TOKENS = 64
@@ -73,5 +73,9 @@ class ServerSampler:
         try:
             output = await self._client.generate(request_id, prompt_ids=[], sampling_params={}, requests=requests)
         except RayActorError as error:
-            raise ArenaError(describe_death(error)) from None
+            raise WorkerDied(describe_death(error)) from None
+        except RayTaskError as error:
+            if is_death(error):
+                raise WorkerDied(f"The sampler died: {root_cause(error)}") from None
+            raise
         return output.extra_fields[_COMPLETIONS]

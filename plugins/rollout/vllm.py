@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import uuid
+from collections.abc import Collection
 from typing import Any
 
 import ray
@@ -13,7 +14,7 @@ from vllm.inputs import TokensPrompt
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
-from verl_arena.episode import BASE
+from verl_arena.episode import BASE, SNAPSHOT_MARK
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.plugins.rollout.vllm_worker import IN_MEMORY
@@ -42,6 +43,10 @@ class VllmServer(ServesRequests, vLLMHttpServer):
         args.max_loras = args.max_cpu_loras = self.config.engine_kwargs["vllm"]["max_loras"]
         return args
 
+    def _resolve_sleep_level(self) -> int:
+        """The deeper sleep drops the weights, and a model that has not been updated is sent none."""
+        return 1
+
     def _get_worker_extension_cls(self) -> str:
         return "verl_arena.plugins.rollout.vllm_worker.PolicyLoader"
 
@@ -52,6 +57,28 @@ class VllmServer(ServesRequests, vLLMHttpServer):
         name = f"{policy}@{version}"
         await self.engine.collective_rpc("load_policy", args=(old and old.lora_int_id, version, name, config, weights))
         self._policies[policy] = LoRARequest(name, version, IN_MEMORY)
+
+    async def keep_snapshots(self, names: Collection[str]) -> None:
+        for name, request in list(self._policies.items()):
+            if request and SNAPSHOT_MARK in name and name not in names:
+                await self.engine.collective_rpc("remove_lora", args=(request.lora_int_id,))
+                del self._policies[name]
+
+    async def begin_weights(self) -> None:
+        await self.engine.collective_rpc("begin_weights")
+
+    async def load_weights(self, weights: bytes) -> None:
+        await self.engine.collective_rpc("load_bucket", args=(weights,))
+
+    async def end_weights(self, name: str) -> None:
+        await self.engine.collective_rpc("end_weights")
+        await self.engine.reset_prefix_cache()
+        self._policies = {name: None}
+
+    async def load_folder(self, name: str, folder: str) -> None:
+        await self.begin_weights()
+        await self.engine.collective_rpc("load_files", args=(folder,))
+        await self.end_weights(name)
 
     async def complete(self, request: Request) -> Completion:
         policy, prompt_ids, sampling, seed = request
@@ -73,6 +100,8 @@ class VllmReplica(vLLMReplica):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.server_class = ray.remote(VllmServer)
+        # Ray's actors are named by their replica's rank, which each model counts from 0.
+        self.name_suffix = f"_{uuid.uuid4().hex[:8]}"
 
 
 def _vllm_params(sampling: Sampling, seed: int) -> SamplingParams:

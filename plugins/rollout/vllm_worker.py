@@ -1,10 +1,17 @@
 """What runs inside vLLM's worker processes."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from safetensors.torch import load
+import torch
+from safetensors.torch import load, load_file
 from verl.utils.vllm import TensorLoRARequest
 from verl.workers.rollout.vllm_rollout.utils import vLLMColocateWorkerExtension
+from vllm.config import set_current_vllm_config
+from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
+from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
 
 IN_MEMORY = "/nonexistent/verl-arena"
 """vLLM wants a path for every adapter. Ours arrive as tensors, and must never be looked for on a disk or a hub."""
@@ -15,3 +22,32 @@ class PolicyLoader(vLLMColocateWorkerExtension):
         if old_id is not None:
             self.remove_lora(old_id)
         self.add_lora(TensorLoRARequest(name, new_id, IN_MEMORY, peft_config=config, lora_tensors=load(weights)))
+
+    def begin_weights(self) -> None:
+        """vLLM's own reload repacks each layer for its kernels once all of that layer's weights have come."""
+        with self._model() as model:
+            initialize_layerwise_reload(model)
+
+    def load_bucket(self, weights: bytes) -> None:
+        self._load(load(weights))
+
+    def load_files(self, folder: str) -> None:
+        for file in sorted(Path(folder).glob("*.safetensors")):
+            self._load(load_file(file))
+
+    def end_weights(self) -> None:
+        with self._model() as model:
+            finalize_layerwise_reload(model, self.model_runner.model_config)
+            # A tied head gets no weights of its own, so a kernel's packed copy of it would stay as it was.
+            for head in (layer for layer in model.modules() if isinstance(layer, ParallelLMHead)):
+                head.quant_method.process_weights_after_loading(head)
+
+    def _load(self, weights: Mapping[str, torch.Tensor]) -> None:
+        with self._model() as model:
+            model.load_weights(sorted(weights.items()))
+
+    @contextmanager
+    def _model(self) -> Iterator[Any]:
+        runner = self.model_runner
+        with set_current_vllm_config(runner.vllm_config), torch.device(runner.device):
+            yield runner.get_model()

@@ -10,7 +10,8 @@ from tensordict import NonTensorStack, TensorDict
 from transfer_queue import KVBatchMeta
 
 from verl_arena.episode import Turn
-from verl_arena.plugins.names import SHARE_PREFIXES, TEMPERATURE
+from verl_arena.plugins.moves import fork_cell
+from verl_arena.plugins.names import FORKS, SHARE_PREFIXES, TEMPERATURE
 
 PARTITION = "train"
 
@@ -36,6 +37,8 @@ def turn_fields(turns: Sequence[Turn]) -> TensorDict:
             TEMPERATURE: [torch.tensor([turn.temperature], dtype=torch.float32) for turn in turns],
         }
     )
+    if any(turn.allowed for turn in turns):
+        fields.update(_jagged({FORKS: [torch.tensor(fork_cell(turn.allowed)) for turn in turns]}))
     fields["uid"] = NonTensorStack(*(turn.group for turn in turns))
     return fields
 

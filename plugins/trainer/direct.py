@@ -5,7 +5,6 @@ of `PolicyUpdate`.
 """
 
 from collections.abc import Sequence
-from statistics import fmean
 
 import torch
 from omegaconf import DictConfig
@@ -17,10 +16,11 @@ from verl.utils.debug import marked_timer
 from verl.utils.metric import reduce_metrics
 
 from verl_arena.episode import Turn
-from verl_arena.plugins.advantages import arena_grpo, sort_groups
 from verl_arena.plugins.cpu.jagged import jagged
-from verl_arena.plugins.names import GAP, ON_POLICY, SHARE_PREFIXES, TEMPERATURE, TOKENS
-from verl_arena.plugins.trainer.update import is_on_policy, sampled_entropy
+from verl_arena.plugins.moves import fork_cell
+from verl_arena.plugins.names import FORKS, GAP, ON_POLICY, PULL, SHARE_PREFIXES, STALE, TEMPERATURE, TOKENS
+from verl_arena.plugins.trainer.rows import Row, as_rows, estimate, merge_equal, row_tokens
+from verl_arena.plugins.trainer.update import is_on_policy, pull_on, sampled_entropy, stale_weight_limit
 
 
 def can_go_direct(trainer: PPOTrainerSync) -> bool:
@@ -33,22 +33,22 @@ def can_go_direct(trainer: PPOTrainerSync) -> bool:
 
 
 def update_directly(trainer: PPOTrainerSync, policy: str, lr: float, turns: Sequence[Turn]) -> dict[str, float] | None:
-    """None, with nothing changed, if there is nothing to learn."""
+    """None, with the policy unchanged, if there is nothing to learn."""
     with marked_timer("adv", trainer.timing_raw):
-        rewards = torch.tensor([[turn.reward] for turn in turns], dtype=torch.float32)
-        index = [turn.group for turn in turns]
-        advantages = arena_grpo(rewards, torch.ones_like(rewards), index, trainer.config.algorithm)[0][:, 0].tolist()
-        groups = sort_groups(rewards[:, 0], index)
-    if not any(advantages):
+        counts = estimate(turns, trainer.config.algorithm)
+    pull = pull_on(turns, trainer.config)
+    rows = as_rows(turns, trainer.config)
+    counts["row_tokens"] = row_tokens(rows)
+    rows = [row for row in rows if any(row.advantages) or (pull and row.allowed)]
+    if not rows:
         return None
-    for turn, advantage in zip(turns, advantages, strict=True):
-        turn.advantage = advantage
 
     with marked_timer("update_actor", trainer.timing_raw):
-        batch = _batch(merge_equal_turns(turns))
+        batch = _batch(merge_equal(rows))
         tu.assign_non_tensor(
             batch,
-            **{ON_POLICY: True, SHARE_PREFIXES: True, TOKENS: sum(turn.tokens for turn in turns)},
+            **{ON_POLICY: True, SHARE_PREFIXES: True, TOKENS: sum(turn.tokens for turn in turns), PULL: pull},
+            **{STALE: stale_weight_limit(turns, trainer.config)},
             calculate_entropy=False,
             global_batch_size=len(turns),
             mini_batch_size=len(batch),
@@ -56,44 +56,30 @@ def update_directly(trainer: PPOTrainerSync, policy: str, lr: float, turns: Sequ
         )
         trainer.actor_rollout_wg.select_policy(policy, lr)
         verls = reduce_metrics(trainer.actor_rollout_wg.update_actor(batch)["metrics"])
-    own = {
-        "entropy": sampled_entropy(turns),
-        "flat_groups": len(groups.flat),
-        "lone_turns": len(groups.lone),
-        "signal": fmean(map(bool, advantages)),
-        "updated": 1.0,
-        "logprob_gap": float(verls.pop(GAP)),
-    }
+    own = {"entropy": sampled_entropy(turns), **counts, "updated": 1.0, "logprob_gap": float(verls.pop(GAP))}
     return own | {name.removeprefix("actor/"): float(value) for name, value in verls.items()} | {"lr": lr}
 
 
-def merge_equal_turns(turns: Sequence[Turn]) -> dict[Turn, float]:
-    """One of each set of equal turns that have an advantage, with the sum of their advantages."""
-    leads: dict[tuple[object, ...], Turn] = {}
-    sums: dict[Turn, float] = {}
-    for turn in turns:
-        if turn.advantage:
-            lead = leads.setdefault((*map(tuple, (turn.prompt_ids, turn.ids, turn.mask)), turn.temperature), turn)
-            sums[lead] = sums.get(lead, 0.0) + turn.advantage
-    return sums
-
-
-def _batch(advantages: dict[Turn, float]) -> TensorDict:
+def _batch(rows: Sequence[Row]) -> TensorDict:
     """Only the columns whose lengths verl reads are nested."""
-    turns = list(advantages)
-    mask = pad_sequence([torch.tensor(turn.mask) for turn in turns], batch_first=True)
+    mask, logprobs, advantages = (
+        pad_sequence([torch.tensor(getattr(row, name)) for row in rows], batch_first=True)
+        for name in ("mask", "logprobs", "advantages")
+    )
     columns = {
-        "prompts": jagged([turn.prompt_ids for turn in turns]),
-        "responses": jagged([turn.ids for turn in turns]),
-        "input_ids": jagged([turn.prompt_ids + turn.ids for turn in turns]),
-        "position_ids": jagged([range(len(turn.prompt_ids) + len(turn.ids)) for turn in turns]),
+        "prompts": jagged([row.prompt_ids for row in rows]),
+        "responses": jagged([row.ids for row in rows]),
+        "input_ids": jagged([row.prompt_ids + row.ids for row in rows]),
+        "position_ids": jagged([range(len(row.prompt_ids) + len(row.ids)) for row in rows]),
         "response_mask": mask,
         "loss_mask": mask,
-        "rollout_log_probs": pad_sequence([torch.tensor(turn.logprobs) for turn in turns], batch_first=True),
-        "advantages": torch.tensor(list(advantages.values()))[:, None] * mask,
-        TEMPERATURE: torch.tensor([turn.temperature for turn in turns], dtype=torch.float32),
+        "rollout_log_probs": logprobs,
+        "advantages": advantages,
+        TEMPERATURE: torch.tensor([row.temperature for row in rows], dtype=torch.float32),
     }
-    batch = TensorDict(columns, batch_size=len(turns))
+    if any(row.allowed for row in rows):
+        columns[FORKS] = jagged([fork_cell(row.allowed, row.copies) for row in rows])
+    batch = TensorDict(columns, batch_size=len(rows))
     tu.assign_non_tensor(batch, max_response_len=mask.shape[1])
     return batch
 

@@ -1,9 +1,8 @@
 """The loop's `Monitor` on verl's own timers, profiler, loggers and callback, so that a run reads like a plain one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from verl import DataProto
@@ -31,8 +30,12 @@ class VerlMonitor:
         self._trainer.global_steps = step
         self._trainer.timing_raw = {}
 
-    def timed(self, stage: str) -> AbstractContextManager[Any]:
-        return marked_timer(stage, self._trainer.timing_raw)
+    @contextmanager
+    def timed(self, stage: str) -> Iterator[None]:
+        with marked_timer(stage, self._trainer.timing_raw):
+            yield
+        if stage == "gen" and self._trainer.curr_step_profile:
+            self._trainer._stop_rollout_profiling()
 
     @contextmanager
     def profiled(self) -> Iterator[None]:

@@ -12,6 +12,8 @@ from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.debug import marked_timer
 
 from verl_arena.episode import Turn
+from verl_arena.plugins.moves import fork_cell
+from verl_arena.plugins.names import FORKS
 from verl_arena.plugins.trainer.batches import clear, columns_of, put_turns, select, write
 
 # Columns with a value for each response token, which verl's padding would copy from a row of another length.
@@ -62,8 +64,9 @@ class Passes:
         padding = sorted(set(padded.keys) - set(batch.keys))
         try:
             if padding:
-                copied = sorted(_PER_TOKEN & columns_of(padding[0]))
-                write(padding, {name: [torch.zeros(1)] * len(padding) for name in copied})
+                blanks = dict.fromkeys(sorted(_PER_TOKEN), torch.zeros(1)) | {FORKS: torch.tensor(fork_cell({}))}
+                copied = columns_of(padding[0])
+                write(padding, {name: [blank] * len(padding) for name, blank in blanks.items() if name in copied})
             yield padded
         finally:
             if padding:

@@ -5,23 +5,24 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.metric import reduce_metrics
 
 from verl_arena.episode import Turn
 from verl_arena.plugins.advantages import GROUP_RELATIVE, sort_groups
-from verl_arena.plugins.names import GAP, ON_POLICY, TOKENS
+from verl_arena.plugins.names import GAP, ON_POLICY, PULL, STALE, TOKENS
 from verl_arena.plugins.trainer.batches import read, select, write
 from verl_arena.plugins.trainer.passes import Passes
+from verl_arena.plugins.trainer.rows import Row, row_tokens
 
 
 class PolicyUpdate:
     def __init__(
         self, trainer: PPOTrainerSync, passes: Passes, policy: str, lr: float, turns: Sequence[Turn], batch: KVBatchMeta
     ) -> None:
-        """`batch` holds a row for each of the turns."""
+        """`batch` holds a row for each of the turns. Those that are a `Row` have their advantages already."""
         self._trainer = trainer
         self._config = trainer.config
         self._actor = trainer.config.actor_rollout_ref.actor
@@ -31,12 +32,13 @@ class PolicyUpdate:
         self._turns = turns
         self._batch = batch
         self._on_policy = is_on_policy(trainer.config)
+        self._pull = pull_on(turns, trainer.config)
         self._verls_metrics: dict[str, Any] = {}
 
     def run(self) -> dict[str, float]:
         """Write each turn's advantage, and update the policy if there is anything to learn."""
         self._select_policy()
-        metrics = {"grad_norm": 0.0, "entropy": sampled_entropy(self._turns)}
+        metrics = {"grad_norm": 0.0, "entropy": sampled_entropy(self._turns), "row_tokens": row_tokens(self._turns)}
         if not self._on_policy:
             metrics["logprob_gap"] = self._logprob_gap(self._batch, self._turns, self._verls_metrics)
         if self._trainer.use_reference_policy:
@@ -47,7 +49,7 @@ class PolicyUpdate:
         with self._passes.timed("adv"):
             has_advantage, counts = self._write_advantages()
 
-        regularised = self._actor.use_kl_loss or self._actor.entropy_coeff != 0
+        regularised = self._actor.use_kl_loss or self._actor.entropy_coeff != 0 or self._pull > 0
         metrics |= counts
         metrics["signal"] = fmean(has_advantage)
         metrics["updated"] = float(any(has_advantage) or regularised)
@@ -77,6 +79,9 @@ class PolicyUpdate:
         """Returns which turns have an advantage, and counts of those that cannot."""
         keys = self._batch.keys
         self._passes.advantages(self._batch, self._verls_metrics)
+        if given := [torch.tensor(row.advantages) for row in self._turns if isinstance(row, Row)]:
+            write(keys, {"advantages": given})
+            return [bool(row.any()) for row in given], {}
         paid = "token_level_rewards" if self._config.algorithm.use_kl_in_reward else "rm_scores"
         columns = read(keys, "advantages", paid)
         advantages = columns["advantages"]
@@ -109,9 +114,10 @@ class PolicyUpdate:
         self._select_policy()
         used = [row for row in rows if needed[row]] or rows[:1]
         tokens = sum(self._turns[row].tokens for row in rows)
+        limit = stale_weight_limit(self._turns, self._config)
         with self._passes.padded(select(self._batch, used)) as step:
             step.extra_info.update(
-                {ON_POLICY: self._on_policy, TOKENS: tokens},
+                {ON_POLICY: self._on_policy, TOKENS: tokens, PULL: self._pull, STALE: limit},
                 calculate_entropy=self._actor.calculate_entropy or self._actor.entropy_coeff != 0,
                 global_batch_size=len(rows),
                 mini_batch_size=len(step),
@@ -132,6 +138,19 @@ class PolicyUpdate:
 def sampled_entropy(turns: Sequence[Turn]) -> float:
     """Minus the mean log-probability. The exact figure replaces it where a pass computes that."""
     return -sum(sum(turn.logprobs) for turn in turns) / sum(turn.tokens for turn in turns)
+
+
+def pull_on(turns: Sequence[Turn], config: DictConfig) -> float:
+    """`arena.game.pull`, if any of the turns chose among moves."""
+    return OmegaConf.select(config, "arena.game.pull", default=0.0) if any(turn.allowed for turn in turns) else 0.0
+
+
+def stale_weight_limit(turns: Sequence[Turn], config: DictConfig) -> float:
+    """0 for turns that the present weights sampled, and where the config has verl weigh them in its own way."""
+    correction = config.algorithm.rollout_correction or {}
+    if correction.get("rollout_is") or not any(turn.lag for turn in turns):
+        return 0.0
+    return float(correction.get("rollout_is_threshold", 2.0))
 
 
 def is_on_policy(config: DictConfig) -> bool:

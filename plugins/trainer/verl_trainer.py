@@ -5,53 +5,92 @@ from typing import Any
 
 import ray
 from omegaconf import DictConfig, OmegaConf
-from verl.trainer.ppo.utils import Role
-from verl.trainer.ppo.v1 import PPOTrainerSync, register_trainer
-from verl.utils.device import get_device_name
-from verl.utils.tracking import Tracking, ValidationGenerationsLogger
+from verl.trainer.ppo.v1 import register_trainer
+from verl.utils.tracking import ValidationGenerationsLogger
 
+from verl_arena.episode import SNAPSHOT_MARK
 from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.settings import import_user_files, settings_of
-from verl_arena.loop import Learner, Loop, LoopSettings
+from verl_arena.loop import Loop, LoopSettings
 from verl_arena.plugins.episodes import EpisodeManager, start_workers
-from verl_arena.plugins.resources import wait_for_nodes
+from verl_arena.plugins.host_config import host_config, hosts_in
+from verl_arena.plugins.places import Places
+from verl_arena.plugins.rollout.samplers import Samplers
+from verl_arena.plugins.trainer.activity import publish_activity
+from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
 from verl_arena.plugins.trainer.learner import VerlLearner
+from verl_arena.plugins.trainer.loggers import Loggers
+from verl_arena.plugins.trainer.model_trainer import FurtherTrainer, ModelTrainer
 from verl_arena.plugins.trainer.monitor import VerlMonitor
-from verl_arena.plugins.trainer.passes import rows_a_rank
-from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
+from verl_arena.plugins.trainer.whole_learner import WholeLearner
 from verl_arena.recipe import load_recipe
-from verl_arena.storage.run_folder import RunFolder
+from verl_arena.storage.run_folder import STARTING, RunFolder
 from verl_arena.storage.study_folder import StudyFolder
+from verl_arena.utils.progress import doing
 
 TRAINER_MODE = "arena"
 
 
 @register_trainer(TRAINER_MODE)
-class ArenaTrainer(PPOTrainerSync):
+class ArenaTrainer(ModelTrainer):
+    """It is the first model's trainer too."""
+
     def __init__(self, config: DictConfig) -> None:
-        # verl's base class compares its mode with "sync" in many places, and its driver rewrites the device.
-        config.trainer.v1.trainer_mode = "sync"
-        config.trainer.device = get_device_name()
-        super().__init__(config)
         self.settings = settings_of(config)
         self.run = RunFolder(config.trainer.default_local_dir)
+        publish_activity(self.run)
+        self._run_config = config
+        self._hosts = hosts_in(config, self.settings)
+        super().__init__(host_config(config, self._hosts[0]), self._hosts[0])
         import_user_files(self.settings)
         # Started first, so that their imports overlap the loading of the model.
-        self._episode_workers = start_workers(self.settings, config.actor_rollout_ref.rollout.agent.num_workers)
+        self._episode_workers = start_workers(
+            self.settings, self.run, config.actor_rollout_ref.rollout.agent.num_workers
+        )
+
+    def init(self) -> None:
+        config = self._run_config
+        self.places = Places(config, self._hosts, self.run.announce, self.run.check_stop)
+        self._further = [
+            FurtherTrainer(host_config(config, host), host, self) for host in self._hosts[1:] if host.ranks
+        ]
+        for trainer in (self, *self._further):
+            with doing(f"{STARTING}, loading {trainer.host.model.path}"):
+                ModelTrainer.init(trainer)
+            self.places.note_workers(trainer.host, trainer.actor_rollout_wg)
+        with doing(f"{STARTING} the samplers"):
+            self._samplers_of = {
+                host.name: Samplers(host_config(config, host), *self.places.for_samplers(host)) for host in self._hosts
+            }
+        for trainer in (self, *self._further):
+            trainer.samplers = self._samplers_of[trainer.host.name]
+            trainer.llm_server_manager = trainer.samplers.manager
 
     def fit(self, agent_loop_manager: EpisodeManager) -> None:
         """verl's own assumes one batch of its dataloader a step, and one policy."""
         if study := self.config.get("study"):
             self._fit_in_turn(agent_loop_manager, StudyFolder(study.folder), study.later_runs)
         else:
-            self.start_loop(VerlLearner(self), agent_loop_manager).train()
+            self._train(agent_loop_manager)
+
+    def learner_on(self, trainer: ModelTrainer) -> VerlLearner:
+        if trainer.host.rank:
+            return AdapterLearner(trainer)
+        return WholeLearner(trainer, self._samplers_of.get(trainer.host.name + SNAPSHOT_MARK))
+
+    def _train(self, episodes: EpisodeManager) -> None:
+        try:
+            self.start_loop(self.learner_on(self), episodes).train()
+        finally:
+            if self.settings.arena.tools:
+                episodes.close()
 
     def _fit_in_turn(self, episodes: EpisodeManager, study: StudyFolder, later_runs: Sequence[str]) -> None:
         for place, run in enumerate([self.run, *map(RunFolder, later_runs)]):
             study.record("began", run)
             if place > 0:
                 episodes = self.take_up(saved_config(run))
-            self.start_loop(VerlLearner(self), episodes).train()
+            self._train(episodes)
             study.record("ended", run)
 
     def take_up(self, config: DictConfig) -> EpisodeManager:
@@ -62,52 +101,36 @@ class ArenaTrainer(PPOTrainerSync):
         self.logger.finish()
         for worker in self._episode_workers:
             ray.kill(worker)
-        self.checkpoint_manager.sleep_replicas()
+        self.samplers.sleep_samplers()
         self.actor_rollout_wg.forget_policies()
         ArenaTrainer.__init__(self, config)
         self._init_dataloader()
-        return EpisodeManager.create(self.get_llm_client(), self._episode_workers)
+        return EpisodeManager(self._episode_workers)
 
-    def start_loop(self, learner: Learner, episodes: EpisodeManager) -> Loop:
+    def start_loop(self, learner: VerlLearner, episodes: EpisodeManager) -> Loop:
+        """`learner` is the first model's."""
         trainer = self.config.trainer
-        resolved = OmegaConf.to_container(self.config, resolve=True)
+        resolved: Any = OmegaConf.to_container(self._run_config, resolve=True)
         # verl's runner finishes the logger under this name.
-        self.logger = Tracking(trainer.project_name, trainer.experiment_name, trainer.logger, resolved)
+        self.logger = Loggers(resolved, self.run)
         self.validation_generations_logger = ValidationGenerationsLogger(trainer.project_name, trainer.experiment_name)
         episodes.while_waiting = self.run.check_stop
+        episodes.connect({name: samplers.manager.get_client() for name, samplers in self._samplers_of.items()})
+        learners = dict.fromkeys(self.host.ranks, learner)
+        for further in self._further:
+            learners |= dict.fromkeys(further.host.ranks, self.learner_on(further))
         loop = Loop(
             recipe=load_recipe(self.settings),
             options=LoopSettings.from_config(self.config, self.settings),
             run=self.run,
-            learners=dict.fromkeys(self.settings.policies, learner),
+            learners=learners,
             episodes=episodes,
             monitor=VerlMonitor(self),
+            frozen=[self._samplers_of[host.name] for host in self._hosts if not host.ranks],
         )
         loop.start()
         return loop
 
-    # The rest is called by verl.
-
     def get_reward_handles(self) -> list[Any]:
+        """verl hands these to the episode manager."""
         return self._episode_workers
-
-    def on_init_end(self) -> None:
-        """The samplers stay asleep until the loop has policies for them."""
-
-    def _load_checkpoint(self) -> None:
-        """The loop does that."""
-
-    def _init_dataloader(self) -> None:
-        """The loop picks the problems."""
-        self.total_training_steps = self.config.trainer.total_training_steps
-        self.config.critic.optim.total_training_steps = self.total_training_steps
-
-    def _init_resource_pool_mgr(self) -> None:
-        wait_for_nodes(self.config, self.run.announce, self.run.check_stop)
-        super()._init_resource_pool_mgr()
-        for role in self.role_worker_mapping:
-            worker = AnyDeviceWorker if role == Role.Critic else PolicyWorker
-            self.role_worker_mapping[role] = ray.remote(worker)
-
-    def _get_required_batch_multiple(self, dp_size: int) -> int:
-        return dp_size * rows_a_rank(self.config, self.use_critic)

@@ -1,7 +1,10 @@
-"""verl's FSDP worker, with a bank of policies and a temperature for each row."""
+"""verl's FSDP worker, with a bank of adapters or one whole policy, and a temperature for each row."""
 
 import functools
 import gc
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -10,29 +13,46 @@ from verl.single_controller.base.decorator import Dispatch, register
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_name, get_torch_device, set_expandable_segments
 from verl.utils.distributed import initialize_global_process_group_ray
+from verl.workers.engine import EngineRegistry
 from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
 from verl_arena.models import attention  # noqa: F401 - registers packed SDPA
 from verl_arena.plugins import startup
 from verl_arena.plugins.cpu import engine  # noqa: F401 - registers itself
+from verl_arena.plugins.moves import MovesEngine
 from verl_arena.plugins.names import TEMPERATURE
 from verl_arena.plugins.workers import value_engine  # noqa: F401 - registers itself
 from verl_arena.plugins.workers.bank import PolicyBank
 from verl_arena.plugins.workers.loss import informed_loss
+from verl_arena.plugins.workers.whole import WholePolicy
 from verl_arena.storage.checkpoint import PolicyState
+
+_MEETING = "DIST_INIT_METHOD"
+
+# verl prefers an engine that names the vendor. Only our own workers import this, so a plain verl run keeps verl's.
+EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor=["nvidia", "amd"])(
+    MovesEngine
+)
 
 
 class AnyDeviceWorker(TrainingWorker):
     def __init__(self, config: Any) -> None:
-        if get_device_name() == "cpu":
+        if get_device_name() == "cpu" and not torch.distributed.is_initialized():
+            if os.environ.get(_MEETING, "").startswith("file://"):
+                # Each model's workers are a group of their own.
+                os.environ[_MEETING] += f"-{os.environ['WG_PREFIX']}"
             # verl would ask for "cpu:gloo,cpu:gloo", which torch refuses.
             initialize_global_process_group_ray(backend="gloo")
         super().__init__(config)
 
 
 class PolicyTrainingWorker(AnyDeviceWorker):
+    whole: WholePolicy | None = None
+
     def infer_batch(self, data: TensorDict) -> TensorDict:
-        return super().infer_batch(_with_turn_temperatures(data))
+        as_reference = self.whole and tu.pop(data, "no_lora_adapter", False)
+        with self.whole.untrained() if self.whole and as_reference else nullcontext():
+            return super().infer_batch(_with_turn_temperatures(data))
 
     def train_mini_batch(self, data: TensorDict) -> TensorDict:
         return super().train_mini_batch(_with_turn_temperatures(data))
@@ -42,14 +62,17 @@ class PolicyWorker(ActorRolloutRefWorker):
     actor_worker_cls = PolicyTrainingWorker
 
     def __init__(self, config: Any, role: str, **kwargs: Any) -> None:
-        # No rollout role: adapters reach the samplers from the trainer, not through verl's single-adapter sync.
+        # No rollout role: verl's own sync carries one adapter, and only to a sampler on the same GPUs.
         super().__init__(config, "actor", **kwargs)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def init_model(self) -> None:
         super().init_model()
         self.set_loss_fn(functools.partial(informed_loss, self.loss_fn))
-        self.bank = PolicyBank(self.actor.engine)
+        if self.config.model.lora_rank:
+            self.bank = PolicyBank(self.actor.engine)
+        else:
+            self.actor.whole = WholePolicy(self.actor.engine)
         # From here on, garbage may hold device memory.
         gc.set_threshold(*startup.USUAL)
 
@@ -64,7 +87,8 @@ class PolicyWorker(ActorRolloutRefWorker):
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def select_policy(self, policy: str, lr: float = 0.0) -> None:
         """Make a policy live, with the rate of its next update. verl's scheduler still ticks, and is overruled here."""
-        self.bank.select(policy)
+        if not self.actor.whole:
+            self.bank.select(policy)
         for group in self.actor.engine.optimizer.param_groups:
             group["lr"] = lr
 
@@ -72,6 +96,34 @@ class PolicyWorker(ActorRolloutRefWorker):
     def gather_policy(self, with_optimizer: bool = False) -> PolicyState | None:
         state = self.bank.gather(with_optimizer)
         return state if self.rank == 0 else None
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def keep_reference(self) -> None:
+        self.actor.whole.keep_start()
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def weight_buckets(self) -> list[list[str]]:
+        return self.actor.whole.buckets()
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def gather_weights(self, names: Sequence[str]) -> bytes | None:
+        """In the samplers' precision, and under the names that they read."""
+        rollout = self.config.rollout
+        dtype = torch.bfloat16 if rollout.dtype == "bfloat16" else torch.float32
+        return self.actor.whole.gather(names, dtype, as_stored="vllm" in rollout.name)
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def save_weights(self, folder: str) -> None:
+        self.actor.whole.save_weights(folder)
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def save_optimizer(self, folder: str) -> None:
+        self.actor.whole.save_optimizer(folder)
+
+    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    def load_whole(self, weights: str, optimizer: str) -> None:
+        self.actor.whole.load_weights(weights)
+        self.actor.whole.load_optimizer(optimizer)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def release_memory(self) -> None:

@@ -15,6 +15,7 @@ from verl_arena.rollout_workers.cascade import draft_then_challenge, side_by_sid
 @dataclass
 class Agon(Recipe):
     weights: Weights = Weights()
+    """Of the rewards' parts."""
     hide: Literal["everywhere", "statement"] = "everywhere"
     """`statement` cuts the draft's final answer. `everywhere` also masks each mention of its value."""
     exchange: bool = True

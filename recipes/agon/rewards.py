@@ -8,7 +8,9 @@ from verl_arena import Grade, Strict, Turn, after_reasoning
 @dataclass(frozen=True)
 class Weights(Strict):
     correct: float = 2.0
+    """For a right draft or challenge."""
     format: float = 0.5
+    """For one that marks exactly one answer."""
     conversion: float = 1.0
     """For a right challenge to a wrong draft. 0 is the cooperative variant."""
     margin: float = 0.0

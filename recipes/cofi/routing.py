@@ -32,10 +32,13 @@ from verl_arena.rollout_workers.routing import route
 @dataclass
 class Routing(Recipe):
     router: RouterSettings = RouterSettings()
+    """The model that scores the candidates."""
     temperature: tuple[Positive, Positive] = (1.0, 0.7)
     """At the first step and at the last. It moves in a straight line, as does epsilon."""
     epsilon: tuple[Share, Share] = (0.05, 0.03)
+    """The share of picks that is spread evenly, at the first step and at the last."""
     anneal_steps: Count | None = None
+    """The step at which both reach their last values."""
     specialties: dict[str, list[str]] = field(default_factory=dict)
     """By role: words that mark a problem as its own. They serve the `specialization` figure only."""
 

@@ -36,6 +36,9 @@ class GivenTasks(Scope):
     def batch(self, stage: Stage) -> list[Problem]:
         return batch_at(self._given, min(self.solver.batch, len(self._given)), stage.step, self.settings.arena.seed)
 
+    def waits_at(self, step: int) -> bool:
+        return False
+
     def _most_generations(self) -> int:
         return self.settings.roles["solver"].max_calls + 2 + max(len(task.answer) for task in self._given)
 

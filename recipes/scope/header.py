@@ -18,6 +18,9 @@ def header(options: Options, settings: Settings, index: Index, passages: Passage
     if len(skipped) > _SKIPPED_SHOWN:
         skipped[_SKIPPED_SHOWN:] = [f"and {len(skipped) - _SKIPPED_SHOWN} more, listed in {options.index}/index.json"]
     lines += [f"skipped     {line}" for line in skipped]
+    lines += [f"note: {printable(note)}" for note in about.notes]
+    if options.retrieval.dense:
+        lines.append(f"retrieval   dense, by {options.retrieval.dense}")
     # A turn has an exchange for each call, one for a call too many, and its last.
     attempt = settings.roles["solver"].max_calls + 2 + options.criteria[1]
     task = settings.roles["challenger"].max_calls + 2 + 2 * options.gates + 1

@@ -31,7 +31,7 @@ from verl_arena.recipes.scope.pool import FOLDER, Pool
 from verl_arena.recipes.scope.problems import HELD_OUT, PASSAGE, TASK, task_problem
 from verl_arena.recipes.scope.rewards import challenger_reward, format_score, solver_reward
 from verl_arena.recipes.scope.settings import Options
-from verl_arena.rollout_workers.retrieval import Corpus, Index, Passage, RetrieverClient
+from verl_arena.rollout_workers.retrieval import Corpus, DenseIndex, Index, Passage, RetrieverClient
 from verl_arena.rollout_workers.searching import search_then_answer
 
 JUDGES = ("gate", "rubric_writer", "grader")
@@ -50,8 +50,9 @@ class Scope(Options, Recipe):
             raise ArenaError("SCOPE needs a corpus. Name a folder of documents, or a file, in data.train_files.")
         if "problem" in template_fields(seats["gate"].prompt):
             raise ArenaError("arena.roles.gate.prompt must not hold {problem}: the entity gate sees the task alone.")
-        if (examiner := seats.get(judging.EXAMINER)) and examiner.endpoint == seats["grader"].endpoint:
-            raise ArenaError("arena.roles.examiner.endpoint must name another model than the grader's.")
+        examiner, grader = seats.get(judging.EXAMINER), seats["grader"]
+        if examiner and (examiner.endpoint, examiner.model) == (grader.endpoint, grader.model):
+            raise ArenaError("arena.roles.examiner.endpoint or .model must name another model than the grader's.")
         if length and length.full >= length.floor_at:
             raise ArenaError("arena.recipe.solver.length.full must be below floor_at.")
         for key, (low, high) in (("pool.band", self.pool.band), ("criteria", self.criteria)):
@@ -64,10 +65,14 @@ class Scope(Options, Recipe):
         ):
             raise ArenaError("arena.recipe.prompts.task_types and arena.recipe.challenger.searches need an entry each.")
         url, key = self.retrieval.url, "arena.recipe.retrieval.url"
+        if url and self.retrieval.dense:
+            raise ArenaError("arena.recipe.retrieval has both a url and a dense model. Keep one.")
         self._client = RetrieverClient(url, self.retrieval.timeout, key) if url else None
 
     def course(self) -> Course:
         self._index = Index.of(Corpus(self.corpus or ()), Path(self.index or ""))
+        if self.retrieval.dense:
+            DenseIndex(self._index, self.retrieval.dense)  # Built here once, for all workers to share.
         # One problem stands for the corpus, so that a checkpoint of another is refused.
         corpus = Problem(", ".join(self._index.about.corpus), id=self._index.about.digest)
         steps = self.iterations * (self.challenger.steps + self.solver.steps)
@@ -131,6 +136,10 @@ class Scope(Options, Recipe):
         seed = derive_seed(self.settings.arena.seed, filled_after)
         return batch_at(tasks, min(self.solver.batch, len(tasks)), number, seed)
 
+    def waits_at(self, step: int) -> bool:
+        """A pool is written by the challenger as its phase has left it."""
+        return self._solver_step(step) == 1
+
     def learn(self, step: int, episodes: Sequence[Episode]) -> dict[str, float]:
         return self._pool.metrics() if self._pool and self._solver_step(step) == 1 else {}
 
@@ -161,8 +170,12 @@ class Scope(Options, Recipe):
     def _passages(self) -> Passages:
         return Passages(self._index, self, self.settings.arena.seed)
 
+    @cached_property
+    def _searched(self) -> Index | DenseIndex:
+        return DenseIndex(self._index, self.retrieval.dense) if self.retrieval.dense else self._index
+
     async def _retrieve(self, query: str) -> list[Passage]:
         if self._client:
             return await self._client.search(query, self.retrieval.top_k)
-        index = self._index
+        index = self._searched
         return await in_thread(lambda: index.search(query, self.retrieval.top_k))

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from verl_arena.reward_fns.answers.values import DIGITS, QUALIFIER, bare, number
+from verl_arena.reward_fns.answers.options import pick_in
+from verl_arena.reward_fns.answers.units import QUALIFIER
+from verl_arena.reward_fns.answers.values import DIGITS, bare, number
 from verl_arena.text.reasoning import after_reasoning
 
 _BRACES = re.compile(r"(?P<box>\\(?:boxed|fbox)\s*\{)|\\boxed +(?P<braceless>-?\d+(?:\.\d+)?)|\\.|[{}]", re.DOTALL)
@@ -93,7 +95,7 @@ def _closing_line(text: str) -> list[Answer]:
     start = text.rfind("\n") + 1
     if label := _LABEL.match(text, start):
         said = text[label.end() :].strip()
-        if number(said) or not _PROSE.search(bare(said)):
+        if number(said) or pick_in(said) or not _PROSE.search(bare(said)):
             return [Answer(said, start, len(text), "label")] if bare(said) else []
         value = _only_number(said)
         return [Answer(value, start, len(text), "sentence")] if value else []

@@ -1,29 +1,27 @@
 """math-verify's comparison, less its false positives. It has no time limit: call it through `pool`."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
 import sympy
 from math_verify import LatexExtractionConfig, parse, verify
 
+from verl_arena.reward_fns.answers.regions import describes_region, region_of
+from verl_arena.reward_fns.answers.spelling import as_latex
 from verl_arena.reward_fns.answers.values import DECIMAL_PLACES, RELATIVE_ERROR, bare
 
 # `bare` removes units instead: math-verify's list holds single letters, so that `2m` would equal `2`.
 _LATEX = LatexExtractionConfig(
     boxed_match_priority=0, normalization_config=replace(LatexExtractionConfig().normalization_config, units=False)
 )
-# Spellings that math-verify misreads.
-_TO_LATEX = [
-    (r"\*\*", "^"),
-    (r"(?<![\\a-z])(sqrt|pi|sin|cos|tan|log)(?![a-z])", r"\\\1"),
-    (r"\\sqrt\(([^()]*)\)", r"\\sqrt{\1}"),
-    (r"\\frac ?\\pi ?(\d)", r"\\frac{\\pi}{\1}"),
-    (r"^(\d+) (\d+)/(\d+)$", r"\1\\frac{\2}{\3}"),
-]
 
 
 def equivalent(gold: str, pred: str) -> bool:
+    gold, pred = as_latex(bare(gold)), as_latex(bare(pred))
+    if describes_region(gold) or describes_region(pred):
+        regions = [region_of(latex, lambda part: next(iter(_parse(part)), None)) for latex in (gold, pred)]
+        if None not in regions and regions[0] == regions[1]:
+            return True
     expected, given = _parse(gold), _parse(pred)
     if not verify(expected, given, DECIMAL_PLACES, allow_set_relation_comp=True, timeout_seconds=None):
         return False
@@ -31,10 +29,7 @@ def equivalent(gold: str, pred: str) -> bool:
     return "%" in gold + pred or not _far_apart(_entries(expected[0]), _entries(given[0]))
 
 
-def _parse(answer: str) -> list[Any]:
-    latex = bare(answer)
-    for pattern, replacement in _TO_LATEX:
-        latex = re.sub(pattern, replacement, latex)
+def _parse(latex: str) -> list[Any]:
     # Without delimiters math-verify picks a fragment, reading `2\sqrt{3}` as 2.
     return parse(f"$\\boxed{{{latex}}}$", [_LATEX], extraction_mode="first_match", parsing_timeout=None)
 

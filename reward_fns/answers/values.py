@@ -4,6 +4,9 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+from verl_arena.reward_fns.answers.spelling import plain_symbols
+from verl_arena.reward_fns.answers.units import currency_of, split_unit, units_differ
+
 # A decimal stands for an exact value when they agree to this many places and are also this close in ratio.
 DECIMAL_PLACES = 6
 RELATIVE_ERROR = 1e-4
@@ -16,23 +19,14 @@ RATIO = r"\\[dt]?frac ?(?:\{ ?-?\d+ ?\}|\d) ?(?:\{ ?\d+ ?\}|\d)|\d+ ?/ ?\d+(?!\.
 
 _STYLE = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:bf|rm)|mbox|boldsymbol) ?\{([^{}]*)\}")
 _SPACE = re.compile(r"\\\\|\\[,;:! ]|\\q?quad|\\displaystyle|\\(?:left|right)(?![a-z])|~")
-_WRAPPING = re.compile(r"\\?\$|[€£]|(?<!\\)\\[()\[\]]|(?<![\w)])\*\*|\*\*(?![\w(])")
+_WRAPPING = re.compile(r"\\?\$|[€£¥]|(?<!\\)\\[()\[\]]|(?<![\w)])\*\*|\*\*(?![\w(]|-\d)")
+_POWER = r"[eE](?P<power>[-+]?\d{1,3})| ?(?:\\times|\\cdot|[x*]) ?10 ?(?:\^|\*\*)[{(]? ?(?P<tens>[-+]?\d{1,3}) ?[})]?"
 _NUMBER = re.compile(
-    rf"(?P<sign>[-+]?) ?(?:(?P<ratio>{RATIO})|(?P<digits>{DIGITS})(?P<power>e[-+]?\d{{1,3}})?)"
+    rf"(?P<sign>[-+]?) ?(?:(?:(?P<whole>\d+)(?: |(?=\\)))?(?P<ratio>{RATIO})|(?P<digits>{DIGITS})(?:{_POWER})?)"
     r"(?P<percent> ?\\?%| percent)?(?: ?(?:°|\^\\circ|\^\{\\circ\}))?"
-)
-_TEXT_UNIT = re.compile(r"(?: ?/? ?\\(?:text\w*|mathrm|mbox) ?\{[a-zA-Z ./'-]+\}(?:\^\{?[23]\}?)?)+$")
-_BARE_UNIT = re.compile(
-    r"(?<=[\d}%]) (?:(?=\w*[aeiou])[a-zA-Z]{3,}|[ckm]m|[km][gl]|ft|hrs?|lbs?|oz|mph)(?:[ /][a-zA-Z]+)*(?:\^[23])?$"
 )
 # A base, or a half of the day. Either may be left out, but math-verify also ignores a wrong one.
 _SUFFIX = re.compile(r"\d_\{?(\d+)\}?$|\d[^\d]{0,9}\b([ap])\.?m\b[.}]*$")
-# Words that change or hedge the number beside them, so are neither a unit nor harmless prose.
-QUALIFIER = re.compile(
-    r"\b(?:not|or|minus|negative|plus|half|halves|thirds?|twice|squared|cubed|factorial|sqrt|root|pi|theta|alpha"
-    r"|beta|sin|cos|tan|log|hundred|thousand|[mb]illion|than \W*\d+|at least|at most)\b|n't\b|\{[ie]\}",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -44,17 +38,18 @@ class Number:
 
 def bare(answer: str) -> str:
     """The answer without maths delimiters, bold marks, currency signs, a closing full stop or a unit."""
+    return _value_and_unit(answer)[0]
+
+
+def _value_and_unit(answer: str) -> tuple[str, str]:
     text = " ".join(answer.split())
     if len(text) > _LONGEST:
-        return text
-    text = _WRAPPING.sub("", text.replace("\N{MINUS SIGN}", "-")).strip().removesuffix(".").rstrip()
+        return text, ""
+    text = _WRAPPING.sub("", plain_symbols(text)).strip().removesuffix(".").removesuffix("。").rstrip()
     if (whole := _STYLE.fullmatch(text)) and re.search(r"\d", whole[1]):
         text = whole[1].strip()
-    for pattern in (_TEXT_UNIT, _BARE_UNIT):
-        unit = pattern.search(text)
-        if unit and re.search(r"\d|\\pi", text[: unit.start()]) and not QUALIFIER.search(unit[0]):
-            text = re.sub(r"(?:\\[,;:]?|[ ~])+$", "", text[: unit.start()]) + ("\\%" if "percent" in unit[0] else "")
-    return text
+    value, unit = split_unit(text)
+    return value, unit or currency_of(answer)
 
 
 def _unstyled(answer: str) -> str:
@@ -76,8 +71,12 @@ def number(answer: str) -> Number | None:
         if int(bottom) == 0:
             return None
         value = Fraction(int(top), int(bottom))
+        if match["whole"] and not 0 < value < 1:
+            return None
+        value += int(match["whole"] or 0)
     else:
-        value = Fraction(re.sub(r"[^\d.]", "", match["digits"]) + (match["power"] or ""))
+        value = Fraction(re.sub(r"[^\d.]", "", match["digits"]))
+        value *= Fraction(10) ** int(match["power"] or match["tens"] or 0)
     return Number(-value if match["sign"] == "-" else value, "." in match[0], bool(match["percent"]))
 
 
@@ -86,14 +85,24 @@ def equal(a: str, b: str) -> bool | None:
     suffixes = [_SUFFIX.search(text[-30:].lower()) for text in (a, b)]
     if len({suffix.groups() for suffix in suffixes if suffix}) > 1:
         return False
+    if units_differ(_value_and_unit(a)[1], _value_and_unit(b)[1]):
+        return False
     x, y = number(a), number(b)
     if x and y:
         return equal_numbers(x, y)
     first, second = _unstyled(a), _unstyled(b)
+    if _is_set_and_pair(first, second) or _is_set_and_pair(second, first):
+        return False
     if _is_word(first) and _is_word(second) and (_STYLE.search(a + b) or min(len(first), len(second)) > 3):
         # Algebra would read a word as a product of letters, and so accept its anagrams.
         return first.strip("()").lower() == second.strip("()").lower()
     return True if first and _tight(first) == _tight(second) else None
+
+
+def _is_set_and_pair(listed: str, bracketed: str) -> bool:
+    """math-verify takes `\\{3,8\\}` for the pair or the interval `(3,8)`."""
+    is_set = re.fullmatch(r"\\\{[^|:(\[]*,[^|:(\[]*\\\}", listed) and not re.search(r"\\(?:mid|colon|cup)", listed)
+    return bool(is_set and re.fullmatch(r"[(\[].*,.*[)\]]", bracketed))
 
 
 def _is_word(text: str) -> bool:

@@ -3,6 +3,7 @@
 import platform
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
@@ -10,6 +11,7 @@ from verl_arena.reward_fns.sandbox.options import WHERE
 from verl_arena.reward_fns.sandbox.seccomp import MACHINES, seccomp_filter
 
 PROGRAM = "/main.py"
+PACKAGES = "/packages"
 PYTHON_HOME = Path(sys.base_prefix).resolve()
 
 _VERSIONED = f"python{sys.version_info.major}.{sys.version_info.minor}"
@@ -36,7 +38,7 @@ def filter_program() -> bytes:
     return seccomp_filter(platform.machine())
 
 
-def bubblewrap(folder: Path, filter_fd: int) -> list[str]:
+def bubblewrap(folder: Path, filter_fd: int, packages: Sequence[Path]) -> list[str]:
     """The command prefix for a folder that holds `main.py`, `stdin` and `stdout`."""
     bwrap = shutil.which("bwrap")
     if bwrap is None:
@@ -48,8 +50,10 @@ def bubblewrap(folder: Path, filter_fd: int) -> list[str]:
     for path in dict.fromkeys([*_SYSTEM, *map(str, libraries), interpreter()]):
         command += ["--ro-bind-try", path, path]
     for library in libraries:
-        if (packages := library / _VERSIONED / "site-packages").is_dir() and not packages.is_symlink():
-            command += ["--tmpfs", str(packages), "--remount-ro", str(packages)]
+        if (hidden := library / _VERSIONED / "site-packages").is_dir() and not hidden.is_symlink():
+            command += ["--tmpfs", str(hidden), "--remount-ro", str(hidden)]
+    for package in packages:
+        command += ["--ro-bind", str(package), f"{PACKAGES}/{package.name}"]
     # No /proc and no real devices: a caller who is root owns them, and so would the program.
     command += ["--ro-bind", str(folder / "main.py"), PROGRAM, "--ro-bind", str(folder / "stdin"), "/dev/stdin"]
     return [*command, "--bind", str(folder / "stdout"), "/dev/stdout", "--remount-ro", "/", "--chdir", "/"]

@@ -6,8 +6,8 @@ from typing import Any
 import httpx
 
 from verl_arena.errors import ArenaError
-from verl_arena.reward_fns.sandbox.options import MB, WHERE, Options, Run
-from verl_arena.utils.retry import ATTEMPTS, PassingFault, retried
+from verl_arena.reward_fns.sandbox.options import MB, ROOM, WHERE, Options, Run
+from verl_arena.utils.retry import PassingFault, describe, raise_if_passing, retried
 
 QUEUE_SECONDS = 60
 
@@ -15,26 +15,23 @@ QUEUE_SECONDS = 60
 def run_on_server(url: str, program: str, stdin: str, options: Options) -> Run:
     request = {
         "language": "python",
-        "code": program,
+        "code": f"{ROOM}exec(compile({program!r}, 'main.py', 'exec'))",
         "stdin": stdin,
         "run_timeout": options.timeout,
         "memory_limit_MB": options.memory_limit_mb,
     }
-    try:
-        return _attempt(url, request, options)
-    except PassingFault as fault:
-        raise ArenaError(
-            f"The SandboxFusion server at {url} failed {ATTEMPTS} times ({fault}). "
-            f"Check that it is up, and that sandbox_fusion_url in {WHERE} ends in /run_code."
-        ) from None
+    return retried(f"the SandboxFusion server at {url}")(_attempt)(url, request, options)
 
 
-@retried
 def _attempt(url: str, request: dict[str, Any], options: Options) -> Run:
     try:
         response = _client().post(url, json=request, timeout=options.timeout + QUEUE_SECONDS)
+        raise_if_passing(response)
         if not response.is_success:
-            raise PassingFault(f"HTTP {response.status_code} {response.text[:200]}")
+            raise ArenaError(
+                f"The SandboxFusion server at {url} refused a program ({describe(response)}). "
+                f"Check that sandbox_fusion_url in {WHERE} ends in /run_code."
+            )
         return _read(response.json(), options)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise PassingFault(f"{type(error).__name__}: {error}") from None

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns.sandbox import bubblewrap as jail
-from verl_arena.reward_fns.sandbox.options import MB, Options, Run
+from verl_arena.reward_fns.sandbox.options import MB, ROOM, Options, Run
+from verl_arena.reward_fns.sandbox.packages import package_paths
 
 MAX_THREADS = 64
 START_SECONDS = 60
@@ -28,6 +29,9 @@ _ENVIRONMENT = {
     "LD_LIBRARY_PATH": str(jail.PYTHON_HOME / "lib"),
     # Otherwise each thread reserves 64 MB of the address space that the memory limit counts.
     "MALLOC_ARENA_MAX": "1",
+    # NumPy would start a thread for each core, and reserve memory for it.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
 }
 
 
@@ -62,20 +66,26 @@ def _start(folder: Path, report: int, options: Options) -> subprocess.Popen[byte
         prefix = []
         path = str(folder / "main.py")
         descriptors = [report]
-        if not options.unsafe_no_sandbox:
+        packages = package_paths(options.packages)
+        shown = str(folder / "packages")
+        if options.unsafe_no_sandbox:
+            os.mkdir(shown)
+            for package in packages:
+                Path(shown, package.name).symlink_to(package)
+        else:
             (folder / "filter").write_bytes(jail.filter_program())
             descriptors.append(stack.enter_context(open(folder / "filter", "rb")).fileno())
-            prefix = jail.bubblewrap(folder, descriptors[-1])
-            path = jail.PROGRAM
+            prefix = jail.bubblewrap(folder, descriptors[-1], packages)
+            path, shown = jail.PROGRAM, jail.PACKAGES
         # One byte more than is allowed tells output that was cut from output that fits exactly.
         limits = (options.timeout, options.memory_limit_mb * MB, int(options.output_limit_mb * MB) + 1)
         return subprocess.Popen(
-            [*prefix, jail.interpreter(), "-S", "-B", "-c", _LAUNCHER, path, str(report), *map(str, limits)],
+            [*prefix, jail.interpreter(), "-S", "-B", "-c", ROOM + _LAUNCHER, path, str(report), *map(str, limits)],
             stdin=stack.enter_context(open(folder / "stdin", "rb")),
             stdout=stack.enter_context(open(folder / "stdout", "wb")),
             stderr=stack.enter_context(open(folder / "stderr", "wb")),
             cwd=folder,
-            env=_ENVIRONMENT,
+            env=_ENVIRONMENT | {"PYTHONPATH": shown},
             pass_fds=descriptors,
             start_new_session=True,
         )

@@ -11,6 +11,8 @@ from verl_arena.utils.validation import Strict, parse
 KEY = "arena.reward.options.code"
 WHERE = f"{KEY} (reward_kwargs in plain verl)"
 MB = 2**20
+ROOM = "import sys; sys.setrecursionlimit(10**6); getattr(sys, 'set_int_max_str_digits', int)(0)\n"
+"""Runs before a program. Python's limits on recursion and on an integer's digits fail right ones."""
 
 # verl adds these to every reward function's arguments when a reward model is on.
 _FROM_VERL = ("reward_router_address", "reward_model_tokenizer")
@@ -25,7 +27,13 @@ class Options(Strict):
     timeout: _Amount = 5.0
     """Seconds of CPU time for one test."""
     memory_limit_mb: _Whole = 1024
+    """Address space, including thread stacks."""
     output_limit_mb: _Amount = 16
+    """Size of stdout, and of stderr."""
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-6
+    """Absolute or relative, where a test expects decimals."""
+    packages: tuple[str, ...] = ("numpy",)
+    """The installed packages that the local sandbox shows."""
     max_concurrent: _Whole | None = None
     """Programs that one process runs at once. By default its number of cores, or 32 on a server."""
     sandbox_fusion_url: _Url | None = None

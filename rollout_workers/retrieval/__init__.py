@@ -1,8 +1,9 @@
-"""A corpus as titled passages, and two ways to search it."""
+"""A corpus as titled passages, and three ways to search it."""
 
 from verl_arena.rollout_workers.retrieval.client import RetrieverClient
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
+from verl_arena.rollout_workers.retrieval.dense import DenseIndex
 from verl_arena.rollout_workers.retrieval.index import Index
 from verl_arena.rollout_workers.retrieval.passages import Passage
 
-__all__ = ["Corpus", "Index", "Passage", "RetrieverClient"]
+__all__ = ["Corpus", "DenseIndex", "Index", "Passage", "RetrieverClient"]

@@ -12,7 +12,7 @@ class RetrieverClient:
         self._client = JsonClient(url, key, timeout)
 
     async def search(self, query: str, count: int = 3) -> list[Passage]:
-        """Raises an ArenaError after three failed attempts."""
+        """A server that is down is waited for, and then an ArenaError is raised."""
 
         def read(reply: Any) -> list[Passage]:
             hits = reply["result"][0] if reply["result"] else []

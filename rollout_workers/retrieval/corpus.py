@@ -1,34 +1,33 @@
 """Reading a corpus as a stream of passages: a folder of documents, a table, a hub data set or the preset."""
 
-import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from verl_arena.data import Columns, files, hub
+from verl_arena.data import files, hub
+from verl_arena.data.cells import is_blank
 from verl_arena.data.columns import fold
+from verl_arena.data.folders import is_saved_data_set, matches, open_saved
 from verl_arena.data.table import Row
+from verl_arena.data.text import format_of
 from verl_arena.errors import ArenaError
 from verl_arena.rollout_workers.retrieval import documents
 from verl_arena.rollout_workers.retrieval.facts import fact_passages
 from verl_arena.rollout_workers.retrieval.passages import Passage, split
-from verl_arena.utils.json_lines import scan_lines
 from verl_arena.utils.seeds import derive_seed
 
 PRESET = "preset:facts"
-_LINES = (".jsonl", ".ndjson")
-_TABLES = (*_LINES, ".json", ".csv", ".tsv", *files.PARQUET)
+_TABLES = (*files.JSON, ".csv", ".tsv", *files.PARQUET, *files.WORKBOOKS)
 _TEXT = ("contents", "text", "content", "passage")
-_folded = functools.lru_cache(maxsize=256)(fold)
 _MAX_CHARACTERS = 8000
 """A row is one passage, under its own id, unless it is longer than this."""
 
 
 class Corpus:
     def __init__(self, specs: str | Sequence[str]) -> None:
-        self.specs = [specs] if isinstance(specs, str) else list(specs)
+        self.specs = [part for spec in ([specs] if isinstance(specs, str) else specs) for part in _expanded(spec)]
         self.skipped: dict[str, str] = {}
         """Why each file of a folder was left out. It fills as the corpus is read."""
         for spec in self.specs:
@@ -50,6 +49,8 @@ class Corpus:
             prefix = f"{spec.rstrip('/')}/" if len(self.specs) > 1 else ""
             if spec == PRESET:
                 yield from fact_passages()
+            elif path.is_dir() and is_saved_data_set(path):
+                yield from self._table(spec, open_saved(path, None)[0].rows, prefix)
             elif path.is_dir():
                 yield from self._folder(path, prefix)
             elif path.suffix.lower() in documents.SUFFIXES and path.exists():
@@ -71,7 +72,7 @@ class Corpus:
             name = prefix + path.relative_to(folder).as_posix()
             try:
                 if path.suffix.lower() not in documents.SUFFIXES:
-                    hint = "; a table of passages is read when it is named itself" * (path.suffix.lower() in _TABLES)
+                    hint = "; a table is read when it is named, or matches a wildcard" * (format_of(path) in _TABLES)
                     raise ArenaError(f"it is not a text, Markdown, LaTeX or PDF file{hint}")
                 if not (passages := _document(path, name)):
                     raise ArenaError("it holds no text")
@@ -84,9 +85,13 @@ def _path(spec: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(spec)))
 
 
+def _expanded(spec: str) -> list[str]:
+    return [spec] if _path(spec).exists() else [str(path) for path in matches(Path(spec).expanduser())] or [spec]
+
+
 def _on_hub(spec: str) -> bool:
     path = Path(spec)
-    return bool(hub.SPEC.fullmatch(spec)) and path.suffix.lower() not in _TABLES and not path.parent.is_dir()
+    return bool(hub.SPEC.fullmatch(spec)) and format_of(path) not in _TABLES and not path.parent.is_dir()
 
 
 def _files(path: Path) -> Iterator[Path]:
@@ -110,26 +115,13 @@ def _document(path: Path, name: str) -> list[Passage]:
 
 
 def _rows(path: Path) -> Iterable[tuple[str, Row]]:
-    suffix = path.suffix.lower()
-    if suffix not in _TABLES:
+    if format_of(path) not in _TABLES:
         raise ArenaError(f"{path}: a corpus file ends in one of {', '.join((*_TABLES, *documents.SUFFIXES))}.")
-    if suffix in files.PARQUET:
-        return files.read_parquet(path)[0].rows
-    if suffix in _LINES and path.stat().st_size > 2**24:
-        return _streamed(path)
-    return files.read_file(path, Columns(["contents", "text"], "id")).rows
-
-
-def _streamed(path: Path) -> Iterator[tuple[str, Row]]:
-    for line in scan_lines(path, finished=True):
-        try:
-            yield f"line {line.number}", dict(line.parse())
-        except (ValueError, TypeError) as error:
-            raise ArenaError(f"{path}, line {line.number}: not a JSON object in UTF-8. {error}.") from None
+    return files.stream_rows(path, (*_TEXT, "id", "title"))
 
 
 def _row(row: Row, prefix: str, number: int, place: str) -> list[Passage]:
-    fields: dict[str, Any] = {_folded(key): "" if value is None else value for key, value in row.items()}
+    fields: dict[str, Any] = {fold(key): "" if is_blank(value) else value for key, value in row.items()}
     bodies = [fields[key] for key in _TEXT if key in fields]
     if not bodies and any(fields.values()):
         raise ArenaError(f"{place}: found no text under `contents` or `text`, only: {', '.join(row)}.")

@@ -1,16 +1,29 @@
 """A text, Markdown, LaTeX or PDF file as titled sections."""
 
+import contextlib
 import logging
 import re
 from pathlib import Path
 
-from verl_arena.data.files import read_text
+import yaml
+
+from verl_arena.data.text import read_text
 from verl_arena.errors import ArenaError
 
 SUFFIXES = (".txt", ".text", ".rst", ".md", ".markdown", ".tex", ".pdf")
 MAX_BYTES = 2**26
 
-_FRONT_MATTER = re.compile(r"\A---\n((?:\w[^\n]*\n|[ -][^\n]*\n){1,100}?)---\n")
+_FRONT_MATTER = re.compile(r"\A---[ \t]*\n((?:[^\n]*\n){1,100}?)(?:---|\.\.\.)[ \t]*\n")
+_FIELD = re.compile(r"[\w-]+:(?: |$)|[ \t#-]|$")
+_PROSE_FIELDS = ("subtitle", "abstract", "summary", "description")
+_LITERAL = re.compile(
+    r"\\(?:url|nolinkurl|path)\{(?P<url>[^{}]*)\}|\\href\{(?P<target>[^{}]*)\}\{(?P<label>[^{}]*)\}"
+    r"|\\(?:verb\*?|lstinline)(?P<mark>[^\w\s{\[])(?P<inline>[^\n]*?)(?P=mark)"
+    r"|\\begin\{(?P<kind>verbatim|lstlisting|minted)\}(?P<block>.*?)\\end\{(?P=kind)\}"
+    r"|(?P<escape>\\[\\%])|%[^\n]*",
+    re.DOTALL,
+)
+_HELD = re.compile("\ufdd0(\\d+)\ufdd0")
 _HEADING = re.compile(r"(#{1,6})[ \t]+(\S.*)")
 _SECTION = re.compile(r"\\(?:chapter|section|subsection)\*?\{((?:[^{}]|\{[^{}]*\})*)\}")
 _TITLE = re.compile(r"\\title(?:\[[^]]*\])?\{((?:[^{}]|\{[^{}]*\})*)\}")
@@ -27,35 +40,54 @@ def sections(path: Path) -> list[tuple[str, str]]:
 
 
 def _markdown(path: Path) -> tuple[str, list[tuple[str, str]]]:
-    text = read_text(path)
-    title = ""
+    title, text = _without_front_matter(read_text(path))
     fenced = False
-    if front := _FRONT_MATTER.match(text):
-        named = re.search(r"^title:(.*)", front[1], re.MULTILINE)
-        text = text[front.end() :]
-        title = named[1].strip(" \"'") if named else ""
     parts: list[tuple[str, list[str]]] = [("", [])]
     for line in text.split("\n"):
         fenced ^= line.lstrip().startswith(("```", "~~~"))
         if not fenced and (heading := _HEADING.match(line)):
-            parts.append((heading[2].rstrip(" #"), []))
+            parts.append((re.sub(r"\s#+$", "", heading[2].rstrip()).rstrip(), []))
             title = title or (parts[-1][0] if heading[1] == "#" else "")
         else:
             parts[-1][1].append(line)
     return title, [(heading, "\n".join(lines)) for heading, lines in parts]
 
 
+def _without_front_matter(text: str) -> tuple[str, str]:
+    """The title, and the rest with any abstract before it. Prose between two rules is no front matter."""
+    front = _FRONT_MATTER.match(text)
+    if not front or not all(map(_FIELD.match, front[1].splitlines())):
+        return "", text
+    try:
+        fields = yaml.load(front[1], yaml.BaseLoader)
+    except yaml.YAMLError:
+        fields = dict(re.findall(r"^(\w+): *(.*)", front[1], re.MULTILINE))  # As with a colon in the title.
+    if not isinstance(fields, dict):
+        return "", text
+    prose = [fields[name] for name in _PROSE_FIELDS if isinstance(fields.get(name), str)]
+    return str(fields.get("title", "")), "\n\n".join([*prose, text[front.end() :]])
+
+
 def _latex(path: Path) -> tuple[str, list[tuple[str, str]]]:
     from pylatexenc.latex2text import LatexNodes2Text
 
-    def plain(latex: str) -> str:
-        try:
-            return LatexNodes2Text(math_mode="verbatim").latex_to_text(latex)
-        except Exception:
-            # It fails in many ways on macros that are used in unusual forms. The source is still readable.
-            return latex
+    held: list[str] = []
 
-    source = re.sub(r"(?<!\\)%.*", "", read_text(path))
+    def hold(found: re.Match[str]) -> str:
+        """A comment goes. An address or code, in which % begins none, is set aside until the rest is converted."""
+        if found["escape"] or found[0].startswith("%"):
+            return found["escape"] or ""
+        held.append(found["url"] or found["target"] or found["inline"] or found["block"] or "")
+        place = f"\ufdd0{len(held) - 1}\ufdd0"
+        return f"{found['label']} ({place})" if found["target"] else place
+
+    def plain(latex: str) -> str:
+        # It fails in many ways on macros that are used in unusual forms. The source is still readable.
+        with contextlib.suppress(Exception):
+            latex = LatexNodes2Text(math_mode="verbatim").latex_to_text(latex)
+        return _HELD.sub(lambda found: held[int(found[1])], latex)
+
+    source = _LITERAL.sub(hold, read_text(path).replace("\ufdd0", ""))
     body = source.rpartition(r"\begin{document}")[2].partition(r"\end{document}")[0]
     opening, *rest = _SECTION.split(_TITLE.sub("", body).replace(r"\maketitle", ""))
     title = _TITLE.search(source)

@@ -1,23 +1,28 @@
 """A BM25 index on disk, by Tantivy. It is memory-mapped, so the processes of a machine share one copy."""
 
 import hashlib
+import itertools
 import json
-import sys
+import unicodedata
 from array import array
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 import tantivy
 from filelock import FileLock
-from tqdm import tqdm
 
 from verl_arena.errors import ArenaError
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
 from verl_arena.rollout_workers.retrieval.passages import Passage
+from verl_arena.text.scripts import UNSPACED
 from verl_arena.utils.files import written_aside
+from verl_arena.utils.notices import notice
+from verl_arena.utils.progress import counting, doing
 
-FORMAT = 1
+FORMAT = 2
+"""It folds Unicode's variants together, and splits scripts without spaces. Format 1 is searched as it was built."""
 MAX_QUERY_WORDS = 256
 _MANIFEST, _TERMS, _DOCUMENTS = "index.json", "bm25", "documents.npy"
 
@@ -34,11 +39,14 @@ class About:
     documents: int
     skipped: dict[str, str]
     format: int = FORMAT
+    notes: list[str] = field(default_factory=list)
 
 
 class Index:
     def __init__(self, folder: Path) -> None:
+        self.folder = folder
         self.about = _read_about(folder)
+        self._has_warned = False
         try:
             index = tantivy.Index.open(str(folder / _TERMS))
             self.documents = np.load(folder / _DOCUMENTS, mmap_mode="r")
@@ -72,10 +80,18 @@ class Index:
 
     def search(self, query: str, count: int = 3) -> list[Passage]:
         """The best passages first. The query is plain words: nothing in it is syntax."""
-        words = self._analyzer.analyze(_clean(query))[:MAX_QUERY_WORDS]
+        words = self._analyzer.analyze(self._as_indexed(encodable(query)))[:MAX_QUERY_WORDS]
         terms = [(tantivy.Occur.Should, tantivy.Query.term_query(self._schema, "words", w, "freq")) for w in words]
         hits = self._searcher.search(tantivy.Query.boolean_query(terms), min(count, len(self)), count=False).hits
         return [self._stored(address) for _, address in hits]
+
+    def _as_indexed(self, query: str) -> str:
+        if self.about.format > 1:
+            return _spaced(query)
+        if UNSPACED.search(query) and not self._has_warned:
+            self._has_warned = True
+            notice(f"{self.folder} finds words only between spaces. Delete it to have it rebuilt for this script.")
+        return unicodedata.normalize("NFC", query)
 
     def _stored(self, address: tantivy.DocAddress) -> Passage:
         return Passage(*json.loads(self._searcher.doc(address)["passage"][0]))
@@ -99,7 +115,16 @@ def _analyzer() -> tantivy.TextAnalyzer:
     return builder.filter(filters.stemmer("english")).build()
 
 
-def _clean(text: str) -> str:
+def _spaced(text: str) -> str:
+    """Where a script has no spaces, each character is a word, and so is each pair of neighbours."""
+
+    def words(run: str) -> str:
+        return f" {' '.join(run)} {' '.join(run[at : at + 2] for at in range(len(run) - 1))} "
+
+    return text if text.isascii() else UNSPACED.sub(lambda run: words(run[0]), unicodedata.normalize("NFKC", text))
+
+
+def encodable(text: str) -> str:
     """JSON can spell half of a surrogate pair, which is no text to Tantivy or to a tokenizer."""
     return text.encode(errors="replace").decode()
 
@@ -112,23 +137,37 @@ def _build(corpus: Corpus, folder: Path) -> None:
     index.register_tokenizer("english", _analyzer())
     stamp = corpus.stamp()
     digest = hashlib.blake2b(digest_size=8)
-    names = array("q")
+    names, ids = array("q"), array("q")
     # One thread keeps the passages in order, and with it the order of equal scores.
-    with index.writer(num_threads=1) as writer:
-        for row, passage in enumerate(tqdm(corpus, "indexing", unit=" passages", disable=None, file=sys.stderr)):
-            fields = [_clean(field) for field in vars(passage).values()]
+    with index.writer(num_threads=1) as writer, doing("indexing", unit="passages") as task:
+        for row, passage in enumerate(counting(corpus, task)):
+            fields = [encodable(part) for part in vars(passage).values()]
             stored = json.dumps(fields, ensure_ascii=False).encode()
             entry = tantivy.Document()
-            entry.add_text("words", f"{fields[1]}\n{fields[2]}")
+            entry.add_text("words", _spaced(f"{fields[1]}\n{fields[2]}"))
             entry.add_integer("row", row)
             entry.add_bytes("passage", stored)
             writer.add_document(entry)
             digest.update(stored)
-            names.frombytes(hashlib.blake2b(fields[3].encode(), digest_size=8).digest())
+            ids.frombytes(_hashed(fields[0]))
+            names.frombytes(_hashed(fields[3]))
     if not names:
         skipped = "".join(f"\n  {name}: {why}" for name, why in list(corpus.skipped.items())[:20])
         raise ArenaError(f"The corpus {', '.join(corpus.specs)} holds no passages.{skipped}")
     distinct, numbers = np.unique(names, return_inverse=True)
     np.save(folder / _DOCUMENTS, numbers.astype(np.uint32))
-    about = About(corpus.specs, stamp, digest.hexdigest(), len(names), len(distinct), corpus.skipped)
+    notes = _repeats(ids, corpus)
+    about = About(corpus.specs, stamp, digest.hexdigest(), len(names), len(distinct), corpus.skipped, notes=notes)
     (folder / _MANIFEST).write_text(json.dumps(asdict(about), indent=2))
+
+
+def _hashed(name: str) -> bytes:
+    return hashlib.blake2b(name.encode(), digest_size=8).digest()
+
+
+def _repeats(ids: Sequence[int], corpus: Corpus) -> list[str]:
+    _, firsts, counts = np.unique(ids, return_index=True, return_counts=True)
+    if len(firsts) == len(ids):
+        return []
+    example = next(itertools.islice(corpus, int(firsts[counts > 1].min()), None)).id
+    return [f"{len(ids) - len(firsts):,} passages repeat an earlier one's id, such as {example!r}; all are kept"]

@@ -24,7 +24,7 @@ def check(base, device):
         adapter.save(folders[policy])
         sampler.load_adapter(policy, adapter)
     taken = []
-    sampler.model.register_forward_hook(lambda *_: taken.append(sampler._store.bytes))
+    sampler.model.register_forward_hook(lambda *_: taken.append(sampler._batch.store.bytes))
     requests = [(POLICIES[n % 3], [40 + n] * (5 + 7 * n), Sampling(24, temperature=0.6), n) for n in range(12)]
 
     async def together():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from safetensors.torch import load_file
 ROOT = Path(__file__).parents[2]
 TOY = Path(__file__).parent / "toy"
 RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
+GAMES = ("kuhn", "openspiel", "textarena", "tictactoe")
 
 
 def launch(folder, *overrides, env=None, configs=TOY):
@@ -30,6 +32,7 @@ def launch(folder, *overrides, env=None, configs=TOY):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        start_new_session=True,
         # A shell's background job inherits an order to ignore Ctrl-C.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
@@ -77,6 +80,23 @@ def end_tree(started):
     started.wait()
 
 
+def strays(mark, seconds):
+    """The processes of a start that outlive it by so many seconds. They are then ended."""
+    deadline = time.monotonic() + seconds
+    while True:
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("FAULT_MARK") == mark:
+                    found.append(process)
+        if not found or time.monotonic() > deadline:
+            for process in found:
+                with suppress(psutil.Error):
+                    process.kill()
+            return [process.pid for process in found]
+        time.sleep(0.5)
+
+
 def probed(module="probes", **env):
     """The override and environment that swap in the trainer of a module in `toy/`."""
     paths = [str(TOY), *filter(None, [env.pop("PYTHONPATH", None), os.environ.get("PYTHONPATH")]), str(ROOT)]
@@ -106,6 +126,11 @@ def small_agon(model, problems):
         "trainer.max_actor_ckpt_to_keep=null",
         "trainer.save_freq=1",
     ]
+
+
+def copy_checkout(folder):
+    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__"))
+    return folder
 
 
 def write_problems(path, count):

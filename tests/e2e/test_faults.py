@@ -3,12 +3,10 @@
 import os
 import time
 import uuid
-from contextlib import suppress
 
-import psutil
 import pytest
 
-from tests.e2e.runs import TOY, small_agon, start, steps
+from tests.e2e.runs import TOY, small_agon, start, steps, strays
 from verl_arena.storage.run_folder import RunFolder
 
 pytestmark = [pytest.mark.e2e, pytest.mark.faults]
@@ -21,6 +19,7 @@ FAULTS = [
     ("reward hangs", 1, "no answer within arena.reward.timeout=5 s", "arena_grpo"),
     ("reward crashes", 1, "verl-arena: An episode worker, which runs the workflow and the reward", "arena_grpo"),
     ("SIGINT", 130, "verl-arena: interrupted.", "arena_grpo"),
+    ("SIGINT twice", 130, "verl-arena: interrupted.", "arena_grpo"),
     ("SIGTERM", 143, "verl-arena: stopped by SIGTERM.", "arena_grpo"),
 ]
 
@@ -28,23 +27,6 @@ FAULTS = [
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("faults")
-
-
-def strays(mark, seconds):
-    """The processes of a start that outlive it by so many seconds. They are then ended."""
-    deadline = time.monotonic() + seconds
-    while True:
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                if process.environ().get("FAULT_MARK") == mark:
-                    found.append(process)
-        if not found or time.monotonic() > deadline:
-            for process in found:
-                with suppress(psutil.Error):
-                    process.kill()
-            return [process.pid for process in found]
-        time.sleep(0.5)
 
 
 @pytest.mark.parametrize(("fault", "status", "message", "estimator"), FAULTS, ids=[row[0] for row in FAULTS])
@@ -62,7 +44,7 @@ def test_a_fault_ends_the_run_promptly_and_costs_one_step(fault, status, message
         "trainer.total_training_steps=50",
         "trainer.val_before_train=false",
         # So that only the signal can have caused the last checkpoint.
-        f"trainer.save_freq={50 if fault == 'SIGTERM' else 1}",
+        f"trainer.save_freq={50 if fault in ('SIGINT', 'SIGTERM') else 1}",
     ]
     # Ray's processes would otherwise write their titles over the environment.
     env = {"FAULT": fault, "FAULT_STEP": str(good + 1), "FAULT_MARK": mark, "SPT_NOENV": "1"}

@@ -7,6 +7,7 @@ import shutil
 import pytest
 import torch
 
+from tests.e2e import unlike
 from tests.e2e.runs import (
     check_sampler_probes,
     lines,
@@ -177,3 +178,16 @@ def check_same_gradients(expected, run):
             norm = f"policy/{policy}/grad_norm"
             assert row[norm] == pytest.approx(other[norm], rel=GRADIENT_TOLERANCE)
             assert row[f"policy/{policy}/logprob_gap"] < 2 * BF16_TOLERANCE
+
+
+APART = [f"{ROLLOUT}.nnodes=1", f"{ROLLOUT}.n_gpus_per_node=1"]
+
+
+@pytest.mark.parametrize(
+    "own", [[], OFFLOAD, pytest.param(APART, marks=needs_two_gpus)], ids=["turns", "offloaded", "apart"]
+)
+def test_two_models_learn_one_of_them_with_all_weights(tiny, tmp_path, own):
+    options = ["hardware=gpu", "trainer.n_gpus_per_node=1", f"{ACTOR}.use_kl_loss=true"]
+    options.append(f"++{ROLLOUT}.engine_kwargs.vllm.kv_cache_memory_bytes={2**30}")
+    start(tmp_path, *unlike.overrides(tiny, tmp_path), *options, *own)
+    unlike.check_learning(tmp_path / "run", gap=2 * BF16_TOLERANCE)

@@ -90,7 +90,7 @@ def test_a_policy_trains_as_it_would_alone_and_idle_steps_end_the_run(tastes, ti
         "trainer.save_freq=5",
         check=False,
     )
-    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert done.returncode == 1 and "Traceback" not in done.stderr and "UserWarning" not in done.stderr
     assert "No policy had anything to learn for 3 steps in a row" in done.stderr
     for suffix in (".weight", "exp_avg", "exp_avg_sq"):
         assert relative_difference(tensors(tastes, 5, "a"), tensors(tmp_path / "run", 8, "a"), suffix) < 1e-3

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from tests.e2e.runs import (
-    ROOT,
     check_sampler_probes,
+    copy_checkout,
     lines,
     probed,
     relative_difference,
@@ -41,8 +41,7 @@ def agon(tiny, problems):
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
     """A git repository of the working tree."""
-    folder = tmp_path_factory.mktemp("checkout") / "verl-arena"
-    shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(".*", "build", "runs", "*.egg-info", "__pycache__"))
+    folder = copy_checkout(tmp_path_factory.mktemp("checkout") / "verl-arena")
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "test"]):
         subprocess.run([*git, *arguments], cwd=folder, check=True)
@@ -89,7 +88,7 @@ def test_the_console_is_a_header_a_line_a_step_and_a_summary(straight):
     printed = (straight.parent / "console.txt").read_text().splitlines()
     assert printed[0].startswith("verl-arena  recipe=agon  hardware=cpu  scale=demo")
     assert [line[:8] for line in printed if line.startswith("step ")] == [f"step {n}/4" for n in (1, 2, 3, 4)]
-    assert [line.split()[0] for line in printed[-5:]] == ["before", "after", "change", "results", "adapters"]
+    assert [line.split()[0] for line in printed[-5:]] == ["before", "after", "change", "results", "policies"]
     assert len(printed) < 24
     assert "TaskRunner" in (straight / "verl.log").read_text()
 

@@ -8,17 +8,18 @@ import pytest
 from omegaconf import OmegaConf
 
 from benchmarks import testbed
-from tests.e2e import twin
-from tests.e2e.runs import RECIPES, finish, launch, probed, steps, tensors
+from benchmarks.tiny_model import save_tiny_model
+from tests.e2e import twin, unlike
+from tests.e2e.runs import GAMES, RECIPES, finish, launch, probed, start, steps, tensors
 from tests.release import stored
 from tests.support import open_config
 from verl_arena.hydra_config.compose import compose
 
 pytestmark = [pytest.mark.e2e, pytest.mark.twin]
 
-FAMILIES = {"shapley": ("shapley", "cofi"), "scope": ("scope",), "agon": ("agon", "grpo")}
+FAMILIES = {"shapley": ("shapley", "cofi"), "scope": ("scope",), "agon": ("agon", "grpo"), "kuhn": GAMES}
 """The recipe that verl is started with, and the beginnings of the names of all that share its loss and its start."""
-SAMPLERS = {"agon": os.environ.get("TWIN_SAMPLER", "vllm"), "shapley": "embedded", "scope": "embedded"}
+SAMPLERS = dict.fromkeys(FAMILIES, "embedded") | {"agon": os.environ.get("TWIN_SAMPLER", "vllm")}
 """Both run in bf16. Two vLLM servers double the time that a start takes, so at most one start has them."""
 BF16_GAP = 0.5
 """The most that the sampler's and the trainer's log-probs may differ by, with what top-p adds."""
@@ -39,6 +40,7 @@ def held_by_workers(run):
 @pytest.fixture(scope="module")
 def run_of(tiny, problems, tmp_path_factory):
     home = tmp_path_factory.mktemp("twin")
+    roomy = save_tiny_model(home / "roomy", positions=4096, initializer_range=0.15)
 
     @functools.cache
     def facts():
@@ -46,7 +48,12 @@ def run_of(tiny, problems, tmp_path_factory):
         return stored.unpack("0.1.0", home / "stored") / "scope" / testbed.FOLDER
 
     def overrides(recipe):
-        own = twin.on_facts(recipe, facts()) if recipe.startswith("scope") else twin.on_problems(recipe, tiny, problems)
+        if recipe in GAMES:
+            own = twin.on_game(recipe, roomy)
+        elif recipe.startswith("scope"):
+            own = twin.on_facts(recipe, facts())
+        else:
+            own = twin.on_problems(recipe, tiny, problems)
         return [*own, "hardware=twin", f"actor_rollout_ref.rollout.name={SAMPLERS[leader_of(recipe)]}"]
 
     @functools.cache
@@ -92,8 +99,15 @@ def test_a_recipe_takes_a_step_with_its_papers_loss(run_of, recipe):
         (row,) = [row for row in rows if row[f"policy/{policy}/updated"]]
         assert 0 < row[f"policy/{policy}/grad_norm"] < 1e3
         assert row[f"policy/{policy}/logprob_gap"] < BF16_GAP
-        assert (f"policy/{policy}/kl_loss" in row) == (leader_of(recipe) != "agon")
+        assert (f"policy/{policy}/kl_loss" in row) == (leader_of(recipe) in ("shapley", "scope"))
         assert {str(tensor.dtype) for tensor in tensors(run, len(rows), policy).values()} == {"torch.float32"}
+
+
+def test_two_models_each_learn_their_own_target_one_of_them_with_all_weights(tiny, tmp_path):
+    options = ["hardware=twin", "actor_rollout_ref.rollout.name=embedded", "actor_rollout_ref.actor.use_kl_loss=true"]
+    done = start(tmp_path, *unlike.overrides(tiny, tmp_path), *options)
+    assert done.stdout.count("bf16 on 2 ranks, packed sequences on SDPA") == 2
+    unlike.check_learning(tmp_path / "run", gap=BF16_GAP)
 
 
 def test_verls_throughput_metrics_are_logged(run_of):

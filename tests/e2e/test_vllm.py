@@ -1,8 +1,7 @@
-"""Agon on real vLLM, through its CPU backend."""
+"""Real vLLM, through its CPU backend."""
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ import httpx
 import pytest
 import torch
 
+from tests.e2e import unlike
 from tests.e2e.runs import (
     ROOT,
     check_sampler_probes,
@@ -27,6 +27,7 @@ from tests.e2e.runs import (
     tensors,
     write_problems,
 )
+from tests.support import free_port
 from verl_arena.tools.main import main
 
 pytestmark = [pytest.mark.e2e, pytest.mark.vllm]
@@ -68,14 +69,21 @@ def test_a_studys_later_run_samples_with_its_own_adapters(run, tiny, tmp_path):
         assert relative_difference(tensors(run, 3, policy), tensors(later, 3, policy), "lora_B.weight") < 1e-3
 
 
+def test_two_models_learn_in_a_league_on_two_ranks_with_samplers_on_a_device_of_their_own(tiny, tmp_path):
+    """One has adapters of two ranks, of which one picks among moves, and the other trains all weights."""
+    options = ["hardware=cpu", "trainer.n_gpus_per_node=2", "actor_rollout_ref.model.use_remove_padding=true"]
+    options += [f"actor_rollout_ref.rollout.{item}" for item in ("name=vllm", "nnodes=1", "n_gpus_per_node=1")]
+    done = start(tmp_path, *unlike.overrides(tiny, tmp_path), *options, env={"TORCHDYNAMO_DISABLE": "1"})
+    assert "packed sequences" in done.stdout and "unpacked" not in done.stdout
+    unlike.check_learning(tmp_path / "run", gap=1e-3)
+
+
 @pytest.fixture(scope="module")
 def served(run, tiny):
     """The URL of a plain `vllm serve` with the run's exported adapters."""
     out = run.parent / "export"
     main(["export", str(run), str(out)])
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     command = [
         *(ROOT / "scripts/local-only", sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", tiny),
         *f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager --kv-cache-memory-bytes {2**28}".split(),

@@ -40,6 +40,24 @@ def on_problems(recipe, model, problems):
     ]
 
 
+def on_game(recipe, model):
+    """One step on a random model, which needs its moves listed."""
+    listed = {"textarena": ["arena.recipe.game=KuhnPoker-v0", "arena.recipe.moves='.(?:check|bet|call|fold)]'"]}
+    return [
+        f"+recipe={recipe}",
+        *SIZES,
+        *listed.get(recipe, ()),
+        f"actor_rollout_ref.model.path={model}",
+        "data.max_prompt_length=3000",
+        "data.max_response_length=24",
+        "actor_rollout_ref.actor.ppo_max_token_len_per_gpu=3024",
+        "actor_rollout_ref.actor.optim.lr=1e-4",
+        "algorithm.norm_adv_by_std_in_grpo=false",
+        "actor_rollout_ref.rollout.n=3",
+        "trainer.total_training_steps=1",
+    ]
+
+
 def on_facts(recipe, testbed):
     """A step of each of SCOPE's phases, on the model and in the prompts of `benchmarks.facts`."""
     return [

@@ -2,16 +2,20 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
-MAX_POINTS = 300
+from verl_arena.results.meanings import meaning_of
+from verl_arena.results.report.bands import Figures, estimate_of
+
+MAX_POINTS = 10_000
 # (section, pattern): a key's `title` names its chart, and its `line` its curve. The first that matches counts.
 _LAYOUT = (
     ("Outcome", r"(?P<line>train|val)/(?P<title>acc|score|tokens)"),
-    ("Outcome", r"val/seating/(?P<line>[^/]+)/(?P<title>acc)"),
+    ("Outcome", r"(?P<title>val/(?:role|seating))/(?P<line>[^/]+)/(?P<figure>acc)"),
+    ("Outcome", r"(?P<title>(train|val)/(seat|against/[^/]+))/(?P<line>[^/]+)/(?P<figure>payoff|win)"),
+    ("Outcome", r"(?P<title>count)/(?P<line>illegal_moves|overlong_games)"),
+    (None, r"val/(seat/.*|against/.*|payoff|win|draw)"),
     ("Policies", r"policy/(?P<line>[^/]+)/(?P<title>reward|grad_norm|entropy|signal|logprob_gap|lr|kl_loss)"),
     ("Policies", r"(?P<title>distance)/(?P<line>.+)"),
     ("Policies", r"(?P<title>critic/vf_loss)"),
@@ -25,22 +29,40 @@ _LAYOUT = (
     ("The recipe's own", r"(?P<title>(val/)?(?!val/|credit/)[^/]+/[^/]+)/(?P<line>[^/]+)"),
     ("The recipe's own", r"(?:(?P<line>val)/)?(?P<title>.+)"),
 )
+_SHARES = ("/acc", "/win", "/truncated", "/signal")
+_TITLES = {"val/role acc": "validation acc by role", "val/seating acc": "validation acc by seating"}
 _SECTIONS = ("Outcome", "The recipe's own", "Policies", "Roles", "Cost")
 
 
-def charts(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    found: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
-    keys = dict.fromkeys(key for row in rows for key in row)
-    for key in keys:
+def charts(
+    rows: Sequence[Mapping[str, Any]], train: Mapping[int, Figures], val: Mapping[int, Figures]
+) -> list[dict[str, Any]]:
+    """`train` and `val` have the figures behind the means, by step."""
+    found: dict[tuple[str, str], dict[str, Any]] = {}
+    for key in dict.fromkeys(key for row in rows for key in row):
         section, title, line = _place(key)
-        points = [(row["step"], row[key]) for row in rows if row.get(key) is not None]
-        if section and points:
-            found[section, title][line] = _thinned(points)
-    listed = [
-        {"section": section, "title": title, "lines": sorted(lines.items())}
-        for (section, title), lines in found.items()
-    ]
-    return sorted(listed, key=lambda chart: _SECTIONS.index(str(chart["section"])))
+        if not section:
+            continue
+        # A step may have two rows, if it was validated later.
+        by_step = {row["step"]: float(f"{row[key]:.5g}") for row in rows if row.get(key) is not None}
+        if by_step:
+            about = {"meaning": meaning_of(key), "share": key.endswith(_SHARES), "lines": []}
+            chart = found.setdefault(
+                (section, title), {"section": section, "title": _TITLES.get(title, title), **about}
+            )
+            band = _band(key, val if key.startswith("val/") else train)
+            chart["lines"].append({"name": line, "points": _thinned(sorted(by_step.items())), "band": band})
+    for chart in found.values():
+        chart["lines"].sort(key=lambda own: own["name"])
+    score, acc = (found.get(("Outcome", title), {}).get("lines", ()) for title in ("score", "acc"))
+    if [line["points"] for line in score] == [line["points"] for line in acc]:
+        found.pop(("Outcome", "score"), None)
+    return sorted(found.values(), key=lambda chart: _SECTIONS.index(chart["section"]))
+
+
+def _band(key: str, figures: Mapping[int, Figures]) -> list[tuple[int, float, float]]:
+    estimates = {step: estimate_of(key, own[key]) for step, own in figures.items() if key in own}
+    return [(step, float(f"{own.low:.3g}"), float(f"{own.high:.3g}")) for step, own in estimates.items() if own]
 
 
 def _place(key: str) -> tuple[str | None, str, str]:
@@ -48,12 +70,16 @@ def _place(key: str) -> tuple[str | None, str, str]:
     for section, pattern in _LAYOUT:
         if match := re.fullmatch(pattern, key, re.DOTALL):
             names = match.groupdict()
-            return section, names.get("title", ""), names.get("line") or "train"
+            title = " ".join(filter(None, [names.get("title"), names.get("figure")]))
+            return section, title, names.get("line") or "train"
     return None, "", ""
 
 
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """Means of neighbours, each at its last step."""
-    size = math.ceil(len(points) / MAX_POINTS)
-    runs = (points[start : start + size] for start in range(0, len(points), size))
-    return [(run[-1][0], float(f"{fmean(value for _, value in run):.5g}")) for run in runs]
+    """Of each stretch of steps, the lowest and the highest point. Every value that is shown is one step's own."""
+    if len(points) <= MAX_POINTS:
+        return points
+    size = math.ceil(2 * len(points) / MAX_POINTS)
+    stretches = (points[start : start + size] for start in range(0, len(points), size))
+    ends = {pick(stretch, key=lambda point: point[1]) for stretch in stretches for pick in (min, max)}
+    return sorted({points[0], *ends, points[-1]})

@@ -5,33 +5,60 @@ import random
 from pathlib import Path
 from typing import Any
 
-from verl_arena.storage.run_folder import RunFolder
-from verl_arena.utils.json_lines import scan_lines
+from verl_arena.results.report.bands import spread
+from verl_arena.storage.run_folder import RunFolder, step_in
+from verl_arena.utils.json_lines import notice_damage, readable_rows, scan_lines
 
 MAX_FILES, MAX_EPISODES = 40, 1200
 MAX_BYTES = 16 * 2**20
 MAX_CHARACTERS = 20_000
 """Of one text. A longer one loses its middle, and says so."""
+MAX_GOLD = 1000
 
 
 def sample_episodes(run: RunFolder) -> dict[str, Any]:
-    files = sorted(run.episodes.glob("*_*.jsonl"), key=lambda path: path.stem.rpartition("_")[2])
-    count = min(len(files), MAX_FILES)
-    chosen = [files[round(n * (len(files) - 1) / max(1, count - 1))] for n in range(count)]
+    files = sorted(run.episodes.glob("*_*.jsonl"), key=lambda path: (step_in(path), path.name))
+    chosen = spread(files, MAX_FILES)
+    count = len(chosen)
     episodes: list[dict[str, Any]] = []
     complete = count == len(files)
     for path in chosen:
         kept, total = _sample(path, MAX_EPISODES // count, MAX_BYTES // count)
         episodes += kept
         complete &= len(kept) == total
+    _add_expected(run, episodes)
     return {"episodes": episodes, "sampled": not complete, "files": [count, len(files)]}
+
+
+def _add_expected(run: RunFolder, episodes: list[dict[str, Any]]) -> None:
+    """A log has a short gold. A long one, or any from release 0.1.0, is with the run's problems."""
+    wanted = {episode["problem"]["id"] for episode in episodes}
+    golds = {}
+    for split in ("train", "val"):
+        path = run.path / "problems" / f"{split}.jsonl"
+        for row in readable_rows(path, "id") if path.is_file() else ():
+            if row["id"] in wanted:
+                golds[split, row["id"]] = row["answer"]
+    for episode in episodes:
+        gold = episode["problem"].pop("answer", golds.get((episode["split"], episode["problem"]["id"])))
+        if gold is not None:
+            text = gold if isinstance(gold, str) else json.dumps(gold, ensure_ascii=False)
+            episode["expected"] = _shortened(text, MAX_GOLD)
 
 
 def _sample(path: Path, most: int, room: int) -> tuple[list[dict[str, Any]], int]:
     """At most so many of a log's episodes in so many bytes, but at least one; and how many the log has."""
-    total = sum(1 for _ in scan_lines(path))
+    total = sum(1 for _ in scan_lines(path, finished=True))
     wanted = set(random.Random(path.name).sample(range(total), min(most, total)))
-    read = {index: _shortened(line.parse()) for index, line in enumerate(scan_lines(path)) if index in wanted}
+    split = path.stem.rpartition("_")[0]
+    read, damaged = {}, []
+    for index, line in enumerate(scan_lines(path, finished=True)):
+        if index in wanted or not line.content.endswith(b"\n"):
+            if episode := line.row_with("turns"):
+                read[index] = _shortened(episode) | {"id": f"{split}-{step_in(path)}-{line.number}", "split": split}
+            else:
+                damaged.append(line.number)
+    notice_damage(path, damaged)
 
     kept: list[int] = []
     for index in random.Random(path.name).sample(sorted(read), len(read)):
@@ -39,16 +66,15 @@ def _sample(path: Path, most: int, room: int) -> tuple[list[dict[str, Any]], int
         if kept and room <= 0:
             break
         kept.append(index)
-    split = path.stem.rpartition("_")[0]
-    return [read[index] | {"split": split} for index in sorted(kept)], total
+    return [read[index] for index in sorted(kept)], total
 
 
-def _shortened(value: Any) -> Any:
+def _shortened(value: Any, most: int = MAX_CHARACTERS) -> Any:
     if isinstance(value, dict):
         return {key: _shortened(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_shortened, value))
-    if isinstance(value, str) and len(value) > MAX_CHARACTERS:
-        half = MAX_CHARACTERS // 2
+    if isinstance(value, str) and len(value) > most:
+        half = most // 2
         return f"{value[:half]}\n[{len(value) - 2 * half:,} characters are left out of this report]\n{value[-half:]}"
     return value

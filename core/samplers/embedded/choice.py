@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 
@@ -12,7 +11,19 @@ from verl_arena.sampling import Sampling
 _LIKELY_NUCLEUS = 256
 # A running sum in double precision over the whole vocabulary is slow too.
 _BLOCK = 128
+# Less would round to 0, and leave no token at all.
+_LEAST_TOP_P = 1e-30
 _BELOW_ONE = math.nextafter(1, 0)
+
+
+def choose_by_row(
+    logits: torch.Tensor, rows: list[int], sampling: Sampling, uniforms: Sequence[float]
+) -> tuple[list[int], list[float]]:
+    """As `choose`, from these rows of the logits, which may repeat, and among the allowed tokens."""
+    if sampling.allowed:
+        places, logprobs = choose(logits[:, list(sampling.allowed)][rows], sampling, uniforms)
+        return [sampling.allowed[place] for place in places], logprobs
+    return choose(logits if rows == list(range(len(logits))) else logits[rows], sampling, uniforms)
 
 
 def choose(logits: torch.Tensor, sampling: Sampling, uniforms: Sequence[float]) -> tuple[list[int], list[float]]:
@@ -21,9 +32,6 @@ def choose(logits: torch.Tensor, sampling: Sampling, uniforms: Sequence[float]) 
     A row's draw depends on nothing else in the batch.
     """
     logits = logits.float()
-    if sampling.allowed:
-        places, logprobs = choose(logits[:, list(sampling.allowed)], replace(sampling, allowed=()), uniforms)
-        return [sampling.allowed[place] for place in places], logprobs
     if sampling.temperature == 0:
         best, tokens = logits.log_softmax(-1).max(-1)
         return tokens.tolist(), best.tolist()
@@ -32,7 +40,7 @@ def choose(logits: torch.Tensor, sampling: Sampling, uniforms: Sequence[float]) 
         logits, candidates = logits.topk(sampling.top_k)
     probs = logits.softmax(-1)
     if sampling.top_p < 1:
-        probs, order = _nucleus(probs, sampling.top_p)
+        probs, order = _nucleus(probs, max(sampling.top_p, _LEAST_TOP_P))
         candidates = order if candidates is None else candidates.gather(-1, order)
     picks, total = _draw(probs, torch.tensor(uniforms, dtype=torch.float64, device=probs.device)[:, None])
     tokens = picks if candidates is None else candidates.gather(-1, picks)

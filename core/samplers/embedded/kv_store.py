@@ -11,7 +11,6 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from verl_arena.errors import ArenaError
 from verl_arena.models.attention import causal_attention, visible
 from verl_arena.samplers.embedded.prefixes import Fill
 
@@ -103,8 +102,6 @@ class KVStore:
 
 
 def _attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **kwargs: Any) -> tuple[Any, None]:
-    if kwargs.get("softcap") is not None or kwargs.get("s_aux") is not None:
-        raise ArenaError("The embedded sampler has no attention soft-capping or sinks. Use vLLM for this model.")
     store: KVStore = kwargs["kv_store"]
     return store.attend(module, query, key, value, kwargs.get("scaling"), kwargs.get("sliding_window")), None
 

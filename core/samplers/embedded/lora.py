@@ -23,6 +23,17 @@ class LoraRows:
     def __contains__(self, policy: str) -> bool:
         return policy in self._factors
 
+    @property
+    def policies(self) -> list[str]:
+        return list(self._factors)
+
+    def drop(self, policy: str) -> None:
+        del self._factors[policy]
+
+    def only(self, policy: str) -> None:
+        """Hold this name alone, for the model without an adapter."""
+        self._factors = {policy: {}}
+
     def load(self, policy: str, adapter: Adapter) -> None:
         factors = {}
         for name, (a, b) in adapter.factors().items():
@@ -40,7 +51,9 @@ class LoraRows:
         """Name the policy of each row of the next pass."""
         distinct = dict.fromkeys(policies)
         self._active = [
-            (name, None if len(distinct) == 1 else self._rows_of(name, policies)) for name in distinct if name != BASE
+            (name, None if len(distinct) == 1 else self._rows_of(name, policies))
+            for name in distinct
+            if self._factors[name]
         ]
 
     def _rows_of(self, name: str, policies: Sequence[str]) -> torch.Tensor:
@@ -50,5 +63,7 @@ class LoraRows:
         for policy, rows in self._active:
             if name in self._factors[policy]:
                 a, b = self._factors[policy][name]
-                hidden = inputs[0] @ a if rows is None else (inputs[0] @ a) * rows
+                hidden = inputs[0] @ a
+                if rows is not None:
+                    hidden = hidden.view(len(rows), -1, len(b)) * rows
                 output.view(-1, b.shape[1]).addmm_(hidden.view(-1, b.shape[0]), b)

@@ -29,7 +29,7 @@ _BY_REASON = {
         *under(MODELS, "local_path local_hf_config_path local_tokenizer_path model_type load_tokenizer"),
         *under(MODELS, "hf_config generation_config tokenizer processor architectures"),
     ],
-    "the reference is the policies' own base, with the adapters off": ["actor_rollout_ref.ref.*"],
+    "the reference is each policy's own model, without what it has learned": ["actor_rollout_ref.ref.*"],
     "problems are read by verl-arena's own reader, once": under(
         "data",
         """
@@ -49,7 +49,7 @@ _BY_REASON = {
         "reward.num_workers",
         "reward_model.num_workers",
     ],
-    "only adapters are sent to the samplers, through Ray": under(
+    "weights reach the samplers through Ray": under(
         ROLLOUT,
         """
         layered_summon checkpoint_engine.update_weights_bucket_megabytes checkpoint_engine.engine_kwargs.*

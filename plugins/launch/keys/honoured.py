@@ -71,7 +71,7 @@ _SAMPLING = under(
     n temperature top_k top_p seed dtype max_num_seqs gpu_memory_utilization free_cache_engine full_determinism
     val_kwargs.n val_kwargs.temperature val_kwargs.top_k val_kwargs.top_p val_kwargs.do_sample
     agent.num_workers router_config_path load_format tensor_model_parallel_size data_parallel_size
-    log_prob_micro_batch_size_per_gpu log_prob_max_token_len_per_gpu
+    nnodes n_gpus_per_node log_prob_micro_batch_size_per_gpu log_prob_max_token_len_per_gpu
     """,
 )
 _VLLM = under(

@@ -9,9 +9,8 @@ _OFF = (None, False)
 _WHOLE = tuple(map(list, itertools.permutations(("model", "optimizer", "extra"))))
 _LINEAR_ONLY = "adapters go on linear layers only"
 _ONE_TOKEN = "multi-token prediction has no adapters"
-_OWN_TOOLS = "a workflow gives a role its tools, as in say(tools=[...])"
+_OWN_TOOLS = "tools go in arena.tools and arena.roles.NAME.tools, or in say(tools=[...])"
 _QUANTIZED = "the sampler and the trainer each load the base as it is"
-_SHARED_GPUS = "the samplers share the trainer's GPUs"
 
 # key: (the values that work, why no other does)
 FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
@@ -53,14 +52,17 @@ FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
     "reward_model.enable": (_OFF, "call a served model from reward.custom_reward_function"),
     "reward_model.reward_manager": ((None, "naive"), "rewards are plain functions: use reward.custom_reward_function"),
     "sandbox_fusion.url": (_OFF, "verl has moved this key to reward.sandbox_fusion.url"),
-    "actor_rollout_ref.hybrid_engine": ((True,), _SHARED_GPUS),
+    "actor_rollout_ref.hybrid_engine": ((True,), f"to give the samplers GPUs of their own, set {ROLLOUT}.nnodes"),
     f"{ACTOR}.strategy": (("fsdp2",), "policies are swapped as FSDP2 shards"),
     f"{ACTOR}.shuffle": (_OFF, "mini-batches keep the problems' order, which data.shuffle already shuffles"),
     f"{ACTOR}.ppo_micro_batch_size": (_OFF, "use ppo_micro_batch_size_per_gpu"),
     f"{ACTOR}.use_prefix_grouper": (_OFF, "verl's V1 trainer does not use it"),
     f"{ACTOR}.optim.optimizer_impl": (("torch.optim",), "optimizer state is saved as plain tensors"),
-    f"{ACTOR}.fsdp_config.model_dtype": (("fp32", "float32"), "it would cast the adapters, and updates round away"),
-    f"{ACTOR}.checkpoint.async_save": (_OFF, "adapters are small, and are saved in the step"),
+    f"{ACTOR}.fsdp_config.model_dtype": (
+        ("fp32", "float32"),
+        "it would cast the weights, and updates round away",
+    ),
+    f"{ACTOR}.checkpoint.async_save": (_OFF, "a checkpoint counts only once it is whole"),
     f"{ACTOR}.checkpoint.save_contents": (_WHOLE, "a checkpoint holds all three; see `verl-arena export --merge`"),
     f"{ACTOR}.checkpoint.load_contents": (_WHOLE, "for the weights alone, set arena.policies.NAME.adapter"),
     f"{ACTOR}.fsdp_config.forward_only": (_OFF, "the policies are trained"),
@@ -84,13 +86,12 @@ FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
     f"{ROLLOUT}.ignore_eos": (_OFF, "an answer ends at its end token"),
     f"{ROLLOUT}.enable_rollout_routing_replay": (_OFF, "expert routes are not recorded"),
     f"{ROLLOUT}.disaggregation.enabled": (_OFF, "one engine serves prefill and decode"),
-    f"{ROLLOUT}.checkpoint_engine.backend": (("naive",), "adapters are sent through Ray"),
+    f"{ROLLOUT}.checkpoint_engine.backend": (("naive",), "weights are sent through Ray"),
     f"{ROLLOUT}.agent.agent_loop_config_path": (_OFF, "the workflow takes the agent loop's place"),
     f"{ROLLOUT}.agent.agent_loop_manager_class": (
         ("verl_arena.plugins.episodes.EpisodeManager",),
         "the workflow takes the agent loop's place",
     ),
-    f"{ROLLOUT}.nnodes": ((0,), _SHARED_GPUS),
     f"{ROLLOUT}.pipeline_model_parallel_size": ((1,), "verl has it for no engine; use tensor_model_parallel_size"),
     f"{ROLLOUT}.quantization": (_OFF, _QUANTIZED),
     f"{ROLLOUT}.qat.enable": (_OFF, _QUANTIZED),
@@ -103,7 +104,6 @@ FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
 TIED = {
     f"{ROLLOUT}.prompt_length": "data.max_prompt_length",
     f"{ROLLOUT}.response_length": "data.max_response_length",
-    f"{ROLLOUT}.n_gpus_per_node": "trainer.n_gpus_per_node",
     f"{ROLLOUT}.log_prob_use_dynamic_bsz": f"{ACTOR}.use_dynamic_bsz",
     # The critic is updated once a step.
     "critic.ppo_mini_batch_size": "data.train_batch_size",

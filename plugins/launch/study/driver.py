@@ -1,7 +1,6 @@
 """Running a study to its end, and comparing its arms."""
 
 import logging
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -14,13 +13,14 @@ from verl.trainer.main_ppo import TaskRunnerV1, run_ppo
 from verl_arena.errors import ArenaError, Stopped
 from verl_arena.hydra_config.arms import arms_of
 from verl_arena.hydra_config.study_file import Study
-from verl_arena.plugins.failures import describe, root_cause
+from verl_arena.plugins.failures import describe, is_death, root_cause
 from verl_arena.plugins.launch.cluster import Shipper
 from verl_arena.plugins.launch.hardware import cluster_address
+from verl_arena.plugins.launch.restarts import Restarts
 from verl_arena.plugins.launch.study.jobs import Job, open_job, shared_config
 from verl_arena.plugins.launch.study.progress import Progress
 from verl_arena.plugins.resources import wait_for_cluster
-from verl_arena.plugins.stopping import EXIT_STATUS, stop_on_sigterm
+from verl_arena.plugins.stopping import exit_status, stop_on_signals
 from verl_arena.results.comparison import Comparison
 from verl_arena.results.comparison_page import comparison_text, write_comparison
 from verl_arena.storage.study_folder import StudyFolder
@@ -28,6 +28,7 @@ from verl_arena.storage.study_folder import StudyFolder
 
 def run_study(study: Study, path: Path, config_dir: Path | None, more: Sequence[str] = ()) -> int:
     """Returns the exit status. It takes over the process's output, so nothing should be printed afterwards."""
+    restarts = Restarts()
     study.check(more)
     # At INFO, the model hub's client prints every request.
     logging.getLogger("httpx").setLevel(logging.WARNING)
@@ -45,14 +46,14 @@ def run_study(study: Study, path: Path, config_dir: Path | None, more: Sequence[
         folder.clear_journal()
         progress = Progress(folder, jobs, study.metric)
         try:
-            failed = _train_all(waiting, folder, progress)
+            failed = _train_all(waiting, folder, progress, restarts)
             progress.close()
             _compare(study, [job for job in jobs if job not in failed], failed, folder, progress)
         except (Exception, KeyboardInterrupt) as error:
             progress.close()
             traceback.print_exception(error)
             progress.say(f"\nverl-arena: {describe(error)}\nThe full log is {folder.log}. The same command goes on.")
-            return _status_of(error)
+            return exit_status(error)
     return 1 if failed else 0
 
 
@@ -65,12 +66,12 @@ def _claim(folder: StudyFolder) -> FileLock:
     return lock
 
 
-def _train_all(waiting: list[Job], folder: StudyFolder, progress: Progress) -> list[Job]:
+def _train_all(waiting: list[Job], folder: StudyFolder, progress: Progress, restarts: Restarts) -> list[Job]:
     """Returns the jobs that failed. A failure may have left the workers in any state, so the rest get new ones."""
     failed: list[Job] = []
     while waiting:
         together = [job for job in waiting if job.workers == waiting[0].workers]
-        reason = _train_in_turn(together, folder, progress)
+        reason = _train_in_turn(together, folder, progress, restarts)
         progress.catch_up()
         unfinished = [job for job in together if job.run.path not in folder.recorded("ended")]
         begun = [job for job in together if job.run.path in folder.recorded("began")]
@@ -83,18 +84,21 @@ def _train_all(waiting: list[Job], folder: StudyFolder, progress: Progress) -> l
     return failed
 
 
-def _train_in_turn(jobs: Sequence[Job], folder: StudyFolder, progress: Progress) -> str:
+def _train_in_turn(jobs: Sequence[Job], folder: StudyFolder, progress: Progress, restarts: Restarts) -> str:
     """One start of verl. Returns why it failed, if it did."""
     config = shared_config(jobs, folder)
     try:
         if address := cluster_address(config):
             wait_for_cluster(config, address, progress.say)
-        stop_on_sigterm(*(job.run for job in jobs))
+        stop_on_signals([job.run for job in jobs], progress.say)
         run_ppo(config, TaskRunnerV1)
     except Exception as error:
         if isinstance(root_cause(error), Stopped):
             raise
         traceback.print_exception(error)
+        if is_death(error) and config.arena.max_restarts:
+            progress.say(describe(error))
+            restarts.restart(config.arena.max_restarts, progress.out, progress.err)
         return describe(error)
     finally:
         sys.stdout.flush()
@@ -111,9 +115,3 @@ def _compare(study: Study, done: Sequence[Job], failed: Sequence[Job], folder: S
     progress.say(f"\n{comparison_text(comparison)}\n\nresults in {folder.path}: {page.name}, {data.name}, arms/")
     if failed:
         progress.say(f"The full log is {folder.log}. The same command tries the failed runs again.")
-
-
-def _status_of(error: BaseException) -> int:
-    if isinstance(error, KeyboardInterrupt):
-        return 128 + signal.SIGINT
-    return EXIT_STATUS if isinstance(root_cause(error), Stopped) else 1

@@ -14,6 +14,7 @@ from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.identity import leaves
 from verl_arena.hydra_config.study_file import Study, run_folder_of
+from verl_arena.plugins.host_config import HOSTS
 from verl_arena.plugins.launch.cluster import Shipper
 from verl_arena.plugins.launch.forks import fork_workers_from, start_fork_server
 from verl_arena.plugins.launch.opening import open_run
@@ -24,6 +25,7 @@ from verl_arena.storage.study_folder import StudyFolder
 
 _AT_THE_END = 10**9
 """As a frequency in steps."""
+_warned: set[str] = set()
 _WORKERS_SECTIONS = ("actor_rollout_ref", "ray_kwargs", "transfer_queue", "global_profiler")
 _READ_BY_THE_TRAINER_ALONE = (
     "*.rollout.n",
@@ -55,6 +57,7 @@ class Job:
     config: DictConfig
     run: RunFolder
     policies: set[str]
+    snapshots_held: int
     finished: bool
     workers: str
     """Equal for runs that can take turns on the same workers and samplers."""
@@ -91,14 +94,22 @@ def open_job(
             raise ArenaError(f"{plan.run.path} was begun with other settings: {'; '.join(plan.changes)}.")
         if study.metric.startswith("val/") and not plan.val:
             raise ArenaError(f"there are no validation problems to measure {study.metric} on.")
+        if study.metric == "val/acc" and plan.arena.game:
+            raise ArenaError("a game has no val/acc. Give the study a `metric`, such as val/payoff.")
         workers = _workers_of(config)
         lock = open_run(plan, config, shipper)
     except (ArenaError, OmegaConfBaseException) as error:
         raise ArenaError(f"{arm}, seed {seed}: {error}") from None
+    for line in plan.header:
+        if line.startswith("warning") and line not in _warned:
+            _warned.add(line)
+            print(f"{line} ({arm})")
     fork_workers_from(fork_server, config)
     plan.run.log.write_text(f"This run is part of a study, whose log is {folder.log}\n", encoding="utf-8")
-    policies = set(plan.arena.settings.policies)
-    return Job(arm, seed, config, plan.run, policies, plan.finished, workers, lock)
+    settings = plan.arena.settings
+    return Job(
+        arm, seed, config, plan.run, set(settings.policies), settings.snapshots_held, plan.finished, workers, lock
+    )
 
 
 def shared_config(jobs: Sequence[Job], folder: StudyFolder) -> DictConfig:
@@ -107,7 +118,8 @@ def shared_config(jobs: Sequence[Job], folder: StudyFolder) -> DictConfig:
     rollout = config.actor_rollout_ref.rollout
     rollout.max_model_len = max(job.config.actor_rollout_ref.rollout.max_model_len for job in jobs)
     # An earlier run's policy stays in vLLM until a later one takes its name.
-    rollout.engine_kwargs.vllm.max_loras = len(set().union(*(job.policies for job in jobs))) + 1
+    policies = set[str]().union(*(job.policies for job in jobs))
+    rollout.engine_kwargs.vllm.max_loras = len(policies) + max(job.snapshots_held for job in jobs) + 1
     with open_dict(config):
         del config["hydra"]
         config.study = {"folder": str(folder.path), "later_runs": [str(job.run.path) for job in jobs[1:]]}
@@ -127,8 +139,8 @@ def _fit_into_study(config: DictConfig, arm: str, seed: int, folder: StudyFolder
 
 
 def _workers_of(config: DictConfig) -> str:
-    if config.critic.enable:
-        # verl's critic has no way back to its first weights.
+    if config.critic.enable or HOSTS in config or not config.actor_rollout_ref.model.lora_rank:
+        # Only one model's adapters have a way back to their first weights.
         return config.trainer.default_local_dir
     found = leaves(config, _WORKERS_SECTIONS)
     kept = {

@@ -14,10 +14,9 @@ from verl_arena.results.collapse import CollapseWatch
 from verl_arena.results.console import printable
 from verl_arena.results.report import write_report
 from verl_arena.storage.study_folder import StudyFolder
+from verl_arena.utils.progress import LINE_SECONDS
 
 _POLL_SECONDS = 1.0
-_LINE_SECONDS = 30.0
-"""Where there is no terminal to draw a bar in."""
 
 
 class Progress:
@@ -29,13 +28,13 @@ class Progress:
         self._metric = metric
         self._over = {job for job in jobs if job.finished}
         self._warned = set[str]()
-        self._out, self._err = divert_output(folder.log)
+        self.out, self.err = divert_output(folder.log)
         self._lock = threading.RLock()
         self._first: tuple[float, float] | None = None
         """The time at which the first run began, and the runs that were done by then."""
         self._said_at = time.monotonic()
         layout = "{percentage:3.0f}%|{bar:20}| {desc}"
-        self._bar = tqdm(total=len(jobs), bar_format=layout, file=self._err, disable=None, leave=False)
+        self._bar = tqdm(total=len(jobs), bar_format=layout, file=self.err, disable=None, leave=False)
         self._stopping = threading.Event()
         self._follower = threading.Thread(target=self._follow, daemon=True)
         self._follower.start()
@@ -43,7 +42,7 @@ class Progress:
     def say(self, text: str) -> None:
         with self._lock:
             self._bar.clear()
-            print(text, file=self._out)
+            print(text, file=self.out)
             self._said_at = time.monotonic()
 
     def failed(self, job: Job, reason: str) -> None:
@@ -97,7 +96,7 @@ class Progress:
         if not self._bar.disable:
             self._bar.n = len(self._over) + share
             self._bar.set_description_str(text)
-        elif time.monotonic() - self._said_at >= _LINE_SECONDS:
+        elif time.monotonic() - self._said_at >= LINE_SECONDS:
             self.say(f"{self._count()}  {text}")
 
     def _count(self) -> str:

@@ -43,6 +43,11 @@ class Faulty(Agon):
             (stage.run.episodes / f".train_{STEP:06d}.jsonl.partial").symlink_to("/dev/full")
         elif FAULT in ("SIGINT", "SIGTERM"):
             driver().send_signal(getattr(signal, FAULT))
+        elif FAULT == "SIGINT twice":
+            for _ in range(2):
+                driver().send_signal(signal.SIGINT)
+                time.sleep(3)
+            time.sleep(3600)
         elif FAULT.startswith("ray::"):
             next(child for child in driver().children(recursive=True) if FAULT in " ".join(child.cmdline())).kill()
 

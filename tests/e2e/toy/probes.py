@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 from dataclasses import asdict, replace
 
@@ -13,16 +14,19 @@ import verl_arena
 from benchmarks.verl_step import verl_step
 from verl_arena.plugins.episodes import ServerSampler
 from verl_arena.plugins.trainer import ArenaTrainer
-from verl_arena.plugins.trainer.learner import VerlLearner
+from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
 from verl_arena.sampling import Sampling
 from verl_arena.storage.checkpoint import PolicyState
+from verl_arena.utils import progress
 
 TRAINER_MODE = "probes"
 PROMPT = [40 + (7 * n) % 50 for n in range(300)]
 SAMPLING = Sampling(max_tokens=16, temperature=0.6)
+# The driver imports this too. Its console is then the same on a slow machine, with no lines to break a silence.
+progress.LINE_SECONDS = math.inf
 
 
-class Twinned(VerlLearner):
+class Twinned(AdapterLearner):
     """Gives each update's samples to verl's own step too, from its replay buffer on, for a twin of the policy."""
 
     def __init__(self, trainer):
@@ -50,7 +54,7 @@ class Probes(ArenaTrainer):
     def fit(self, manager):
         self.report = {"prompt": PROMPT, "package": verl_arena.__file__}
         self.report["attention"] = self.actor_rollout_wg.attention_implementation()[0]
-        self.learner = Twinned(self) if os.environ.get("PROBE_VERL_STEP") else VerlLearner(self)
+        self.learner = Twinned(self) if os.environ.get("PROBE_VERL_STEP") else AdapterLearner(self)
         loop = self.start_loop(self.learner, manager)
         loop.ensure_checkpoint()
         asyncio.run(self.sample_each_policy())
@@ -94,7 +98,7 @@ class Probes(ArenaTrainer):
             self.report["unknown"] = str(error)
 
     def sleep_and_wake(self):
-        self.checkpoint_manager.sleep_replicas()
+        self.samplers.sleep_samplers()
         self.report["free_asleep"] = self.free_memory()
         self.learner.wake_samplers()
         self.report["free_awake"] = self.free_memory()

@@ -1,0 +1,60 @@
+"""Rows from parquet files and from the `datasets` library, as a stream."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from verl_arena.data.table import Placed, Table
+from verl_arena.errors import ArenaError
+
+_BATCH = 1024
+
+
+def read_parquet(path: Path) -> tuple[Table, int]:
+    """The rows, and their number."""
+    import pyarrow
+    import pyarrow.parquet
+
+    def rows() -> Iterator[Placed]:
+        try:
+            yield from _rows(file.iter_batches(_BATCH))
+        except (OSError, pyarrow.ArrowException) as error:
+            raise ArenaError(f"Cannot read {path} as parquet: {error}") from None
+
+    try:
+        file = pyarrow.parquet.ParquetFile(path)
+    except (OSError, pyarrow.ArrowException) as error:
+        raise ArenaError(f"Cannot read {path} as parquet: {error}") from None
+    return Table(str(path), file.schema_arrow.names, rows()), file.metadata.num_rows
+
+
+def table_of(name: str, dataset: Any) -> tuple[Table, int]:
+    """The same, of a `datasets.Dataset`."""
+    return Table(name, dataset.column_names, _rows(dataset.with_format("arrow").iter(_BATCH))), len(dataset)
+
+
+def _rows(batches: Iterable[Any]) -> Iterator[Placed]:
+    rows = (row for batch in batches for row in _with_decimals_as_written(batch).to_pylist())
+    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _with_decimals_as_written(batch: Any) -> Any:
+    """A float32 of 1234.56 would come out as 1234.56005859375. Its shortest text is what was stored."""
+    import pyarrow
+
+    def replaced(kind: Any, other: Any) -> Any:
+        if pyarrow.types.is_struct(kind):
+            return pyarrow.struct([field.with_type(replaced(field.type, other)) for field in kind])
+        if (
+            isinstance(kind, pyarrow.ListType | pyarrow.LargeListType)
+            and replaced(kind.value_type, other) != kind.value_type
+        ):
+            return pyarrow.large_list(replaced(kind.value_type, other))
+        return other if pyarrow.types.is_float32(kind) else kind
+
+    for place, field in enumerate(batch.schema):
+        as_text = replaced(field.type, pyarrow.string())
+        if as_text != field.type:
+            column = batch.column(place).cast(as_text).cast(replaced(field.type, pyarrow.float64()))
+            batch = batch.set_column(place, field.name, column)
+    return batch

@@ -1,0 +1,62 @@
+"""Problems from reasoning-gym's generators: `gym:NAME`, or `gym:NAME?KEY=VALUE&KEY=VALUE` with their options."""
+
+import json
+from typing import Any
+from urllib.parse import parse_qsl
+
+import yaml
+
+from verl_arena.data.table import check_length
+from verl_arena.errors import ArenaError
+from verl_arena.problem import Problem
+from verl_arena.utils.validation import suggest
+
+PREFIX = "gym:"
+SOURCE = "reasoning_gym"
+"""The built-in reward of this name calls each task's own scorer."""
+SYMBOLIC = ("intermediate_integration", "polynomial_multiplication", "simple_integration")
+"""Their scorers run a model's answer as code, and no simple filter lets only the right ones through."""
+
+_USUAL = {"size": 2000, "seed": 0}
+
+
+def generator(name: str, options: dict[str, Any]) -> Any:
+    try:
+        from reasoning_gym.factory import DATASETS, create_dataset
+    except ImportError as error:
+        raise ArenaError(
+            f"{PREFIX}{name} needs reasoning-gym ({error}). Run: pip install 'verl-arena[reasoning-gym]'"
+        ) from None
+    if name not in DATASETS:
+        raise ArenaError(f"reasoning-gym has no task {name!r}.{suggest(name, DATASETS)}")
+    if name in (*SYMBOLIC, "composite"):
+        reason = "list its tasks in data.train_files" if name == "composite" else "its scorer runs the answer as code"
+        raise ArenaError(f"{PREFIX}{name} is not supported: {reason}.")
+    try:
+        return create_dataset(name, **options)
+    except (AssertionError, TypeError, ValueError) as error:
+        raise ArenaError(f"{PREFIX}{name}: {error}") from None
+
+
+def read_gym(spec: str) -> list[Problem]:
+    name, _, query = spec.removeprefix(PREFIX).partition("?")
+    try:
+        written = parse_qsl(query, keep_blank_values=True, strict_parsing=True) if query else []
+        options = _USUAL | {key: yaml.safe_load(value) for key, value in written}
+        check_length(spec, int(options["size"]))
+    except (TypeError, ValueError, yaml.YAMLError) as error:
+        raise ArenaError(f"{spec}: write the options as ?KEY=VALUE&KEY=VALUE ({error}).") from None
+    return [_problem(name, options, entry) for entry in generator(name, options)]
+
+
+def _problem(name: str, options: dict[str, Any], entry: dict[str, Any]) -> Problem:
+    # As the run folder will hold it, so that a scorer sees the same in every process.
+    metadata = json.loads(json.dumps(entry["metadata"], default=_plain))
+    extra = {"task": name, "options": options, "question": entry["question"], "metadata": metadata}
+    return Problem(entry["question"], entry["answer"], source=SOURCE, extra=extra)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, set):
+        return sorted(value)
+    return value.tolist() if hasattr(value, "tolist") else str(value)

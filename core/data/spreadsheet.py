@@ -1,0 +1,70 @@
+"""Tables from Excel workbooks."""
+
+import itertools
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from verl_arena.data.columns import check_header, fold
+from verl_arena.data.delimited import HEADER_WITHIN
+from verl_arena.data.table import Table, within_limit
+from verl_arena.errors import ArenaError
+
+
+def read_workbook(path: Path, sheet: str | None, known: Collection[str]) -> Table:
+    """Without a sheet's name, the one that has known names of columns."""
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(), path.open("rb") as file:
+            warnings.simplefilter("ignore")  # Of styles and extensions, which are not read.
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            return _table(str(path), _chosen(path, book, sheet, known), known)
+    except ArenaError:
+        raise
+    except Exception as error:
+        # A damaged file surfaces as any kind of exception.
+        raise ArenaError(f"Cannot read {path} as an Excel workbook: {error}") from None
+
+
+def _chosen(path: Path, book: Any, name: str | None, known: Collection[str]) -> Any:
+    sheets = book.worksheets
+    for sheet in sheets:
+        sheet.reset_dimensions()  # Some writers state a wrong size, at which the reading would stop.
+    if name:
+        found = [sheet for sheet in sheets if sheet.title == name]
+    else:
+        found = [sheet for sheet in sheets if _header_of(sheet, known)[0]] or sheets[:1]
+    if len(found) != 1:
+        titles = ", ".join(sheet.title for sheet in found or sheets)
+        raise ArenaError(f"{path} has the sheets {titles}. Name one, as in {path.name}@{(found or sheets)[0].title}.")
+    return found[0]
+
+
+def _header_of(sheet: Any, known: Collection[str]) -> tuple[int, int]:
+    """How many known names the likeliest row has, up to two, and its number."""
+    best = (0, 1)
+    for number, cells in enumerate(itertools.islice(sheet.iter_rows(values_only=True), HEADER_WITHIN), 1):
+        count = min(2, sum(fold(str(cell)) in known for cell in cells))
+        if count > best[0]:
+            best = (count, number)
+    return best
+
+
+def _table(name: str, sheet: Any, known: Collection[str]) -> Table:
+    _, start = _header_of(sheet, known)
+    lines = enumerate(sheet.iter_rows(min_row=start, values_only=True), start)
+    header = ["" if cell is None else str(cell).strip() for cell in next(lines, (0, ()))[1]]
+    check_header(f"{name}, row {start}", header)
+    filled = ((number, cells) for number, cells in lines if any(cell is not None for cell in cells))
+    rows = (
+        (f"row {number}", {column: _value(cell) for column, cell in zip(header, cells, strict=False) if column})
+        for number, cells in filled
+        if list(cells) != header
+    )
+    return Table(name, list(filter(None, header)), within_limit(name, rows), separator="")
+
+
+def _value(cell: Any) -> Any:
+    return cell.strip() if isinstance(cell, str) else cell

@@ -1,0 +1,99 @@
+"""What the training loop works through. `plugins/` implements these on verl."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any, Protocol
+
+from verl_arena.episode import Episode, Match, Turn
+from verl_arena.policies.adapters import Adapter
+from verl_arena.problem import Problem
+from verl_arena.storage.checkpoint import PolicyState
+
+Metrics = dict[str, float]
+
+
+class Sleeper(Protocol):
+    """One model's samplers, which begin asleep."""
+
+    def sleep_samplers(self) -> None: ...
+
+    def wake_samplers(self) -> None:
+        """With the policies as they are now. They may be awake already, but have nothing to sample."""
+
+
+class Learner(Sleeper, Protocol):
+    """One copy of a model, the policies that are trained on it, and their samplers."""
+
+    def write_policy(self, policy: str, folder: Path) -> None:
+        """Its weights as they are now."""
+
+    def update_policy(self, policy: str, turns: Sequence[Turn], lr: float) -> Metrics:
+        """`updated` says whether the weights were changed, and `signal` is the share of turns with an advantage."""
+
+    def finish_updates(self) -> Metrics:
+        """Once a step, after all policies: what concerns them together, such as a critic."""
+
+    def hold_snapshots(self, folders: Mapping[str, Path]) -> None:
+        """Have the samplers, which are awake, hold these weights under these names, and no other snapshots."""
+
+    def save(self, checkpoint: Path, step: int) -> None:
+        """Whatever it trains beside adapters."""
+
+    def load(self, checkpoint: Path) -> None: ...
+
+
+class AdapterHolder(Protocol):
+    """What the learner of a LoRA policy can do besides."""
+
+    def adapter_shape(self, policy: str) -> Adapter:
+        """Any adapter that fits the model, at this policy's rank."""
+
+    def add_policy(self, policy: str, state: PolicyState) -> None: ...
+
+    def policy_state(self, policy: str) -> PolicyState: ...
+
+
+class Pending(Protocol):
+    """Episodes that are being played."""
+
+    def __call__(self, stoppable: bool = True) -> list[Episode]:
+        """Wait for them."""
+
+
+class Episodes(Protocol):
+    """Where episodes are played. A wait for them may end in `Stopped`."""
+
+    def share(self, snapshot: Any) -> None:
+        """Hand over the recipe's state."""
+
+    def begin(self, problems: Sequence[Problem], samples: int, step: int, matches: Sequence[Match | None]) -> Pending:
+        """Training episodes. `matches` has an entry for each problem."""
+
+    def validate(
+        self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str], match: Match | None
+    ) -> list[Episode]: ...
+
+    def probe(self, seating: Mapping[str, str]) -> Metrics: ...
+
+
+class Monitor(Protocol):
+    """Whoever watches a run: timers, a profiler, loggers and callbacks."""
+
+    def begin_run(self, step: int) -> None:
+        """`step` is the last one that is done already."""
+
+    def begin_step(self, step: int) -> None: ...
+
+    def timed(self, stage: str) -> AbstractContextManager[Any]: ...
+
+    def profiled(self) -> AbstractContextManager[Any]: ...
+
+    def speed(self, episodes: Sequence[Episode]) -> Metrics:
+        """The step's timings and throughput."""
+
+    def log(self, step: int, metrics: Metrics) -> None: ...
+
+    def log_validation(self, episodes: Sequence[Episode]) -> None: ...
+
+    def saved(self, step: int, checkpoint: Path) -> None: ...

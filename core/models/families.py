@@ -1,0 +1,70 @@
+"""How model families differ, as far as their transformers configs tell."""
+
+import inspect
+from typing import Any
+
+import transformers
+
+from verl_arena.errors import ArenaError
+from verl_arena.models.attention import PACKABLE
+from verl_arena.models.settings import ModelSettings
+
+
+def load_shape(model: ModelSettings, key: str) -> Any:
+    """The model's transformers config. `key` is the one that named the model."""
+    try:
+        return transformers.AutoConfig.from_pretrained(model.path, trust_remote_code=model.trust_remote_code)
+    except (OSError, ValueError) as error:
+        raise ArenaError(f"{key}: cannot load a model from {model.path!r}: {error}") from None
+
+
+def is_multimodal(shape: Any) -> bool:
+    return type(shape) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+
+
+def auto_class(shape: Any) -> Any:
+    """The one that verl trains the model with. Under another, its layers would have other names than its adapters."""
+    return transformers.AutoModelForImageTextToText if is_multimodal(shape) else transformers.AutoModelForCausalLM
+
+
+def load_model(model: ModelSettings, **options: Any) -> Any:
+    kind = auto_class(load_shape(model, "the model"))
+    return kind.from_pretrained(model.path, trust_remote_code=model.trust_remote_code, **options)
+
+
+def needs_eager(shape: Any) -> bool:
+    """SDPA would drop soft-capping without a word."""
+    kind = _model_class(shape)
+    capped = getattr(shape.get_text_config(), "attn_logit_softcapping", None)
+    return bool(capped) or (kind is not None and not kind._supports_sdpa)
+
+
+def has_recurrent_layers(shape: Any) -> bool:
+    """Their state would run on from one packed sequence into the next."""
+    layers = getattr(shape.get_text_config(), "layer_types", None) or ()
+    stateful = getattr(_model_class(shape), "_is_stateful", False)
+    return stateful or bool(set(layers) - {"full_attention", "sliding_attention", "chunked_attention"})
+
+
+def longrope_switch(shape: Any) -> int | None:
+    """With LongRoPE: the length beyond which transformers encodes every position of a whole pass in another way."""
+    rope = getattr(shape.get_text_config(), "rope_parameters", None) or {}
+    return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
+
+
+def mixes_by_attention_alone(shape: Any, longest: int | None) -> bool:
+    """Whether sequences of up to this length, or with None of any, can share a pass without touching each other."""
+    switch = longrope_switch(shape)
+    one_encoding = switch is None or (longest is not None and longest <= switch)
+    return shape.model_type in PACKABLE and not needs_eager(shape) and one_encoding
+
+
+def require_cache(shape: Any) -> None:
+    kind = _model_class(shape)
+    if kind is not None and "past_key_values" not in inspect.signature(kind.forward).parameters:
+        raise ArenaError(f"{shape.name_or_path} is of the type {shape.model_type}, which has no attention layers.")
+
+
+def _model_class(shape: Any) -> Any:
+    """None for a model that brings its own code."""
+    return auto_class(shape)._model_mapping.get(type(shape), None)

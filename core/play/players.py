@@ -1,0 +1,70 @@
+"""Opponents that are no adapter: functions, and other models."""
+
+import random
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from verl_arena.episode import BASE
+from verl_arena.errors import ArenaError
+from verl_arena.game_settings import RANDOM, SELF, SNAPSHOTS, GameSettings
+from verl_arena.problem import Message
+from verl_arena.samplers.endpoint import ChatEndpoint
+from verl_arena.settings import EndpointSettings, Settings
+from verl_arena.utils.loading import load_object, options_of, with_typed_options
+from verl_arena.utils.threads import call_user
+from verl_arena.utils.validation import Strict, parse, suggest
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    function: Callable[..., Any]
+
+    async def answer(self, messages: Sequence[Message], choices: Sequence[str], seed: int) -> str:
+        copies = [dict(message) for message in messages]
+        text = await call_user(self.function, copies, list(choices), random.Random(seed))
+        if not isinstance(text, str):
+            raise ArenaError(f"The player {self.name} must return text, not {type(text).__name__}.")
+        return text
+
+
+Player = Script | ChatEndpoint
+
+
+@dataclass(frozen=True)
+class _OnEndpoint(Strict):
+    endpoint: EndpointSettings
+
+
+def load_players(game: GameSettings, settings: Settings) -> dict[str, Player]:
+    """Also checks every opponent that the settings name."""
+    players: dict[str, Player] = {RANDOM: Script(RANDOM, _random_move)}
+    if RANDOM in settings.policies:
+        raise ArenaError(f"In a game, {RANDOM!r} is a built-in player, so a policy needs another name.")
+    for name, spec in game.players.items():
+        key = f"arena.game.players.{name}"
+        if not re.fullmatch(r"\w[\w-]*", name) or name in (BASE, RANDOM, SELF, SNAPSHOTS, *settings.policies):
+            raise ArenaError(f"{key}: choose a name that nothing else has, of letters, digits, - and _ only.")
+        if "endpoint" in spec:
+            players[name] = ChatEndpoint(parse(_OnEndpoint, spec, key).endpoint, f"{key}.endpoint")
+        else:
+            players[name] = Script(name, with_typed_options(load_object(spec, key), options_of(spec), key))
+
+    require_known(game.rivals, [BASE, *players], "arena.game.rivals")
+    if league := settings.arena.league:
+        require_known(league.opponents, [SELF, SNAPSHOTS, BASE, *players], "arena.league.opponents")
+    return players
+
+
+def require_known(names: Collection[str], known: Sequence[str], key: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ArenaError(f"{key}: {name!r} is not one of {', '.join(known)}.{suggest(name, known)}")
+
+
+async def _random_move(messages: Sequence[Message], choices: Sequence[str], rng: random.Random) -> str:
+    if not choices:
+        raise ArenaError(f"The {RANDOM} player needs a game that lists its legal moves, as in say(choices=[...]).")
+    return rng.choice(choices)

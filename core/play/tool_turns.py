@@ -1,0 +1,77 @@
+"""A turn in which the role may call tools."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from verl_arena.episode import ToolCall, Turn
+from verl_arena.play.toolbox import Toolbox, refusal
+from verl_arena.samplers.endpoint import Reply
+from verl_arena.sampling import Sampling
+from verl_arena.settings import RoleSettings
+from verl_arena.text.chat import Chat
+from verl_arena.toolkit.kit import Format
+from verl_arena.toolkit.native import asked_with
+from verl_arena.toolkit.tool import Asked
+
+NO_CALLS_LEFT = "no calls are left, so give your answer"
+_MOST_AT_ONCE = 16
+"""Of a message's calls. A model that repeats one until its tokens run out gets no answer to each."""
+
+Extend = Callable[[Sampling, int], Awaitable[list[int]]]
+"""Samples on from the turn's ids, with a number to add to the turn's seed."""
+Ask = Callable[[list[Any], Sampling, int], Awaitable[Reply]]
+
+
+async def with_model(
+    turn: Turn, form: Format, toolbox: Toolbox, chat: Chat, role: RoleSettings, sampling: Sampling, extend: Extend
+) -> None:
+    """The role's token limit holds for the whole turn, results included."""
+    while True:
+        may_call = len(turn.calls) <= role.max_calls
+        stops = form.stops if may_call else ()
+        rest = replace(sampling, max_tokens=sampling.max_tokens - len(turn.ids), stop=sampling.stop + stops)
+        ids = await extend(rest, len(turn.calls))
+        turn.exchanges.append(form.decode(ids, is_first=not turn.calls))
+        asked = (await form.calls_in(ids))[:_MOST_AT_ONCE] if may_call and not turn.truncated else []
+        if not asked:
+            break
+        results = form.results(ids[-1], asked, await _make(asked, turn, toolbox, chat, role))
+        if len(turn.ids) + len(results) >= sampling.max_tokens:
+            turn.truncated = True
+            break
+        turn.ids += results
+        turn.mask += [0] * len(results)
+        turn.logprobs += [0.0] * len(results)
+    turn.text = form.text_of(turn)
+
+
+async def with_endpoint(
+    turn: Turn, toolbox: Toolbox, chat: Chat, role: RoleSettings, sampling: Sampling, ask: Ask
+) -> None:
+    """Through the API's own `tools`. The token limit is for each of its messages."""
+    messages: list[Any] = list(turn.messages)
+    while True:
+        reply = await ask(messages, sampling, len(turn.calls))
+        turn.exchanges.append(reply.text)
+        turn.text, turn.truncated = reply.text, reply.truncated
+        if not reply.calls or len(turn.calls) > role.max_calls:
+            return
+        listed = reply.calls[:_MOST_AT_ONCE]
+        asked = [asked_with(own["function"]["name"], own["function"]["arguments"], own["id"]) for own in listed]
+        calls = await _make(asked, turn, toolbox, chat, role)
+        results = [
+            {"role": "tool", "tool_call_id": own.id, "content": call.result}
+            for own, call in zip(asked, calls, strict=True)
+        ]
+        messages = [*messages, {"role": "assistant", "content": reply.text or None, "tool_calls": listed}, *results]
+
+
+async def _make(asked: Sequence[Asked], turn: Turn, toolbox: Toolbox, chat: Chat, role: RoleSettings) -> list[ToolCall]:
+    """In their order, since one may depend on another's effect."""
+    for own in asked:
+        call = await toolbox.call(own) if len(turn.calls) < role.max_calls else refusal(own, NO_CALLS_LEFT)
+        turn.calls.append(replace(call, result=chat.cut(call.result, role.max_result_tokens)))
+    # Each call has an exchange before it.
+    turn.exchanges += [""] * (len(asked) - 1)
+    return turn.calls[-len(asked) :]

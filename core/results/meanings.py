@@ -1,0 +1,23 @@
+"""What a figure means, in a sentence."""
+
+import functools
+import re
+from importlib import resources
+
+import yaml
+
+UNKNOWN = "A figure that the recipe logs."
+
+
+@functools.cache
+def meanings() -> dict[str, str]:
+    """By pattern, in which * stands for a name."""
+    return dict(yaml.safe_load((resources.files("verl_arena.configs") / "metrics.yaml").read_text("utf-8")))
+
+
+def meaning_of(key: str) -> str:
+    plain = key.removeprefix("val/")
+    for pattern, text in meanings().items():
+        if any(re.fullmatch(re.escape(pattern).replace(r"\*", "[^/]+"), name) for name in (plain, f"train/{plain}")):
+            return text
+    return UNKNOWN

@@ -1,0 +1,65 @@
+"""One episode in full, for a terminal."""
+
+import textwrap
+from collections.abc import Sequence
+
+from verl_arena.episode import Episode, Grade, Turn
+from verl_arena.problem import Message
+from verl_arena.results.console import printable, table
+
+
+def for_terminal(text: str) -> str:
+    """Someone's text with its lines, and nothing else that a terminal would act on."""
+    return "".join(mark if mark.isprintable() or mark in "\n\t" else ascii(mark)[1:-1] for mark in text)
+
+
+def chat_text(messages: Sequence[Message]) -> str:
+    return "\n".join(f"[{message['role']}] {message['content']}" for message in messages)
+
+
+def turn_text(turn: Turn, prompt: str, speaker: str | None = None) -> str:
+    parts = [f"== {turn.role} ({speaker or turn.policy}) ==", _block("prompt", prompt)]
+    if turn.cut_tokens:
+        parts.append(f"{turn.cut_tokens} tokens of other roles' text were cut from it.")
+    for said, call in zip(turn.exchanges or [turn.text], [*turn.calls, None], strict=False):
+        if said or not call:
+            parts.append(_block("answer", said))
+        if call:
+            parts.append(_block(f"call of {printable(call.name)} with {printable(call.argument)}", call.result))
+    if turn.truncated:
+        parts.append(f"It was cut off after {turn.tokens} tokens.")
+    return "\n".join(parts) + "\n"
+
+
+def verdict_text(episode: Episode) -> str:
+    if episode.outcomes:
+        payoffs = ", ".join(f"{role} {payoff:+g}" for role, payoff in episode.outcomes.items())
+        lines = [f"payoffs   {payoffs}" + (f" ({episode.ending})" if episode.ending else "")]
+    else:
+        lines = [f"result    {_graded(episode.grade)}"]
+        if episode.problem.answer is not None:
+            lines.append(f"expected  {printable(str(episode.problem.answer)):.200}")
+        if details := episode.grade.details:
+            lines.append("details   " + ", ".join(f"{name} {printable(str(own)):.60}" for name, own in details.items()))
+    cost = episode.cost
+    lines.append(f"cost      {cost['generations']} generations and {cost['tokens']} tokens, with replays and judges")
+    rows = [["role", "tokens", "reward", "made of", "remarks"], *map(_credit_row, episode.turns)]
+    return "\n".join([*lines, "", table(rows)])
+
+
+def _credit_row(turn: Turn) -> list[str]:
+    parts = ", ".join(f"{name} {value:+.3g}" for name, value in turn.parts.items())
+    remarks = [_graded(turn.grade)] if turn.grade else []
+    remarks += [
+        name if value is True else f"{name} {value}" for name, value in turn.notes.items() if value is not False
+    ]
+    reward = "-" if turn.reward is None else f"{turn.reward:+.3f}"
+    return [turn.role, str(turn.tokens), reward, parts, printable(", ".join(remarks))]
+
+
+def _graded(grade: Grade) -> str:
+    return "unscored" if grade.score is None else f"{'right' if grade.correct else 'wrong'}, score {grade.score:g}"
+
+
+def _block(title: str, text: str) -> str:
+    return f"{title}:\n" + textwrap.indent(for_terminal(text).rstrip("\n") or "(no text)", "  | ", lambda line: True)

@@ -1,0 +1,80 @@
+"""Calls as `<NAME>argument</NAME>`. That form needs nothing from a chat template, so it works for any model."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from verl_arena.arena_settings import RoleSettings
+from verl_arena.episode import ToolCall, Turn
+from verl_arena.problem import Message
+from verl_arena.text.chat import Chat
+from verl_arena.text.prompts import fill
+from verl_arena.toolkit.tool import Asked, Offered
+
+RESULT = "\n<result>\n{text}\n</result>\n"
+
+
+class Tags:
+    """The whole exchange is one message of the model's."""
+
+    schemas = ()
+
+    def __init__(self, chat: Chat, tools: Sequence[Offered], role: RoleSettings) -> None:
+        self._chat = chat
+        self._tools = {tool.name: tool for tool in tools}
+        self._template = role.tool_prompt
+        self.stops = tuple(f"</{name}>" for name in self._tools)
+
+    def introduce(self, messages: list[Message]) -> list[Message]:
+        if not self._template:
+            return messages
+        text = fill(self._template, {"tools": "\n".join(map(_description, self._tools.values()))})
+        first, *rest = messages
+        if first["role"] == "system":
+            return [{**first, "content": f"{first['content']}\n\n{text}"}, *rest]
+        return [{"role": "system", "content": text}, *messages]
+
+    def decode(self, ids: Sequence[int], is_first: bool) -> str:
+        return self._chat.decode(ids, continued=not is_first)
+
+    async def calls_in(self, ids: Sequence[int]) -> list[Asked]:
+        text = self._chat.decode(ids, continued=True)
+        closing = re.search("|".join(map(re.escape, self.stops)), text)
+        if not closing:
+            return []
+        name = closing[0][2:-1]
+        _, opened, written = text[: closing.start()].rpartition(f"<{name}>")
+        if not opened:
+            return [Asked(name, "", fault=f"a call starts with <{name}>")]
+        return [Asked(name, written.strip(), _arguments(self._tools[name], written.strip()))]
+
+    def results(self, last_id: int, asked: Sequence[Asked], calls: Sequence[ToolCall]) -> list[int]:
+        return self._chat.encode_text(fill(RESULT, {"text": calls[0].result}))
+
+    def text_of(self, turn: Turn) -> str:
+        return self._chat.decode([index for index, own in zip(turn.ids, turn.mask, strict=True) if own])
+
+
+def _description(tool: Offered) -> str:
+    shown = json.dumps(dict.fromkeys(tool.names, "...")) if len(tool.names) > 1 else "".join(tool.names)
+    line = f"<{tool.name}>{shown}</{tool.name}> {tool.description}".rstrip()
+    if not tool.names or tool.takes_plain_text:
+        return line
+    return f"{line}\nIts parameters: {json.dumps(tool.parameters, ensure_ascii=False)}"
+
+
+def _arguments(tool: Offered, written: str) -> Any:
+    """A JSON object, or the value of a tool's only parameter."""
+    try:
+        parsed = json.loads(written)
+    except (ValueError, RecursionError):
+        parsed = written
+    if not tool.names:
+        return parsed if isinstance(parsed, dict) else {}
+    if len(tool.names) > 1 or (isinstance(parsed, dict) and list(parsed) == tool.names):
+        return parsed
+    (name,) = tool.names
+    is_text = tool.parameters["properties"][name].get("type") == "string"
+    is_quoted = isinstance(parsed, str) and not tool.takes_plain_text
+    return {name: written if is_text and not is_quoted else parsed}

@@ -1,0 +1,92 @@
+"""A tool as a user gives it, and as a model is offered it."""
+
+import inspect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from verl_arena.errors import ArenaError
+from verl_arena.toolkit.arguments import Convert, Schema, by_schema, by_signature
+
+_NAME = re.compile(r"[\w.-]+")
+_REMARKS = ("type", "title", "default")
+
+
+@dataclass(frozen=True)
+class Tool:
+    """For `say(tools=...)`, where a function alone does not say enough: `Tool(send_mail, side_effects=True)`."""
+
+    function: Any
+    """Sync or async, and called with keyword arguments. Or an instance of verl's `BaseTool`."""
+    schema: Mapping[str, Any] | None = None
+    """In OpenAI's form, with `name`, `description` and `parameters`. By default it is read from the function."""
+    side_effects: bool = False
+    """It changes something outside the episode, so each call is made, and no replay makes one."""
+
+
+@dataclass(frozen=True)
+class Offered:
+    name: str
+    description: str
+    parameters: Schema
+    convert: Convert
+    source: Any
+    side_effects: bool = False
+    timeout: float | None = None
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+    @property
+    def names(self) -> list[str]:
+        """Of its parameters."""
+        return list(self.parameters.get("properties", {}))
+
+    @property
+    def takes_plain_text(self) -> bool:
+        """One text, of which the schema says no more than that."""
+        own = [self.parameters["properties"][name] for name in self.names]
+        return len(own) == 1 and own[0].get("type") == "string" and all(key in _REMARKS for key in own[0])
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A call as the model wrote it."""
+
+    name: str
+    written: str
+    arguments: Any = None
+    """A dict, unless the model has made a mistake."""
+    fault: str | None = None
+    """Why it cannot be made at all."""
+    id: str | None = None
+
+
+def is_verls(tool: Any) -> bool:
+    return hasattr(tool, "tool_schema") and hasattr(tool, "execute")
+
+
+def offer(given: Any) -> Offered:
+    tool = given if isinstance(given, Tool) else Tool(given)
+    source, schema = tool.function, tool.schema
+    if is_verls(source):
+        schema = schema or source.tool_schema.model_dump(exclude_none=True)
+    elif not callable(source) or not (schema or getattr(source, "__name__", "").isidentifier()):
+        raise TypeError(f"a tool is a named function, a Tool or an instance of verl's BaseTool, not {source!r}")
+    if schema is None:
+        description = " ".join((inspect.getdoc(source) or "").split())
+        return Offered(source.__name__, description, *by_signature(source), source, tool.side_effects)
+
+    function = schema.get("function", schema)
+    name = function.get("name")
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ArenaError(f"A tool's schema needs a name of letters, digits, -, _ and points, not {name!r}.")
+    parameters = dict(function.get("parameters") or {"type": "object", "properties": {}})
+    try:
+        convert = by_schema(parameters)
+    except ValueError as error:
+        raise ArenaError(f"The tool {name}: {error}") from None
+    return Offered(name, function.get("description") or "", parameters, convert, source, tool.side_effects)

@@ -1,0 +1,67 @@
+"""One host's samplers, as the trainer sees them. Weights reach them through Ray's object store."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from omegaconf import DictConfig
+from safetensors.torch import save
+from verl.utils.ray_utils import auto_await
+from verl.workers.rollout.llm_server import LLMServerManager
+
+from verl_arena.policies.adapters import Adapter
+
+
+class Samplers:
+    def __init__(self, config: DictConfig, workers: Any, alone: bool = False) -> None:
+        """They take the GPUs of these workers. If they are `alone` there, they never need to make room."""
+        self.manager = LLMServerManager.create(config=config, worker_group=workers)
+        self._servers = [replica.server_handle for replica in self.manager.get_replicas()]
+        self._alone = alone
+        self._frees_memory = config.actor_rollout_ref.rollout.free_cache_engine
+        self._asleep = False
+        self.sleep_samplers()
+
+    @auto_await
+    async def sleep_samplers(self) -> None:
+        if not (self._alone or self._asleep):
+            await asyncio.gather(*(replica.sleep() for replica in self.manager.get_replicas()))
+            self._asleep = self._frees_memory
+
+    def wake_samplers(self) -> None:
+        with self.waking():
+            pass
+
+    @contextmanager
+    def waking(self) -> Iterator[None]:
+        """In verl's order: the weights' memory, then whatever the block sends, then the KV cache."""
+        if self._asleep:
+            self._call("wake_up", tags=["weights"])
+        yield
+        if self._asleep:
+            self._call("wake_up", tags=["kv_cache"])
+        self._asleep = False
+
+    def send_adapter(self, name: str, adapter: Adapter) -> None:
+        self._call("load_policy", name, adapter.config, ray.put(save(adapter.weights)))
+
+    def keep_snapshots(self, names: Collection[str]) -> None:
+        """Drop all others, those of an earlier run on the same samplers too."""
+        self._call("keep_snapshots", names)
+
+    def send_weights(self, name: str, buckets: Iterable[bytes]) -> None:
+        """All of the model's, as safetensors. From then on the samplers answer for this name alone."""
+        self._call("begin_weights")
+        for bucket in buckets:
+            self._call("load_weights", ray.put(bucket))
+        self._call("end_weights", name)
+
+    def load_folder(self, name: str, folder: Path) -> None:
+        """As `send_weights`, from a model in the run folder."""
+        self._call("load_folder", name, str(folder))
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> None:
+        ray.get([getattr(server, method).remote(*args, **kwargs) for server in self._servers])

@@ -1,0 +1,1 @@
+"""Finding an answer's program, reading a gold's tests, and judging what the program made of one."""

@@ -1,0 +1,126 @@
+"""Rate a game's run by cross-play among its versions, the base and its players. It starts no Ray.
+
+  verl-arena rate runs/kuhn-demo                  writes ratings/ in the run folder, and adds them to report.html
+  verl-arena rate runs/kuhn-demo --with random    and the built-in random player
+
+Each pair plays the same deals with the seats swapped, and a deal is won by the higher total payoff.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from verl_arena.arena import Arena
+from verl_arena.episode import BASE, Match, snapshot_name
+from verl_arena.errors import ArenaError
+from verl_arena.hosts import frozen_speakers
+from verl_arena.hydra_config.compose import saved_config
+from verl_arena.play.players import require_known
+from verl_arena.problem import Problem
+from verl_arena.results.payoffs import margin
+from verl_arena.results.ratings import Ratings
+from verl_arena.results.report import write_report
+from verl_arena.storage.run_folder import RunFolder
+from verl_arena.tools.samplers import embedded_sampler
+from verl_arena.tools.targets import Target, positive, read_weights
+from verl_arena.utils.progress import counting, doing
+
+MAX_VERSIONS = 32
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="RUN")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument(
+        "--versions",
+        type=positive,
+        default=6,
+        metavar="N",
+        help="so many snapshots and checkpoints, spread evenly up to the last (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--with", dest="players", action="append", default=[], metavar="PLAYER", help="beside those that the run names"
+    )
+    parser.add_argument("--limit", type=positive, metavar="N", help="only the first N validation problems")
+    parser.add_argument("--samples", type=positive, default=1, metavar="N", help="deals a problem (default: 1)")
+
+
+def run(args: argparse.Namespace) -> None:
+    folder, checkpoint = RunFolder.locate(args.folder)
+    target = Target(str(args.folder), saved_config(folder, args.overrides), folder, checkpoint)
+    arena = target.arena()
+    if not arena.game or len(arena.settings.learning_roles) < 2:
+        raise ArenaError(f"{args.folder} is no game between two or more trained roles. Try verl-arena eval.")
+    if args.versions > MAX_VERSIONS:
+        raise ArenaError(f"--versions {args.versions} is over the limit of {MAX_VERSIONS}.")
+    require_known(args.players, list(arena.players), "--with")
+    problems = folder.read_problems("val")[: args.limit]
+    if not problems:
+        raise ArenaError(f"{args.folder} has no validation problems to play.")
+
+    versions = spread(folder.versions(), args.versions)
+    players = [BASE, *dict.fromkeys([*_named_players(arena), *args.players]), *map(snapshot_name, versions)]
+    weights = {
+        policy + snapshot_name(step): read_weights(path / policy)
+        for step, path in versions.items()
+        for policy in arena.settings.policies
+    }
+    bases = [*map(arena.settings.base_of, arena.settings.policies), *frozen_speakers(arena.settings, arena.game)]
+    arena.sampler = embedded_sampler(arena, target, weights, bases)
+    ratings = asyncio.run(cross_play(arena, players, problems, args.samples))
+
+    folder.ratings.mkdir(exist_ok=True)
+    output = folder.ratings / f"step_{max(versions)}.json"
+    deals = len(problems) * args.samples
+    output.write_text(json.dumps(ratings.to_json() | {"deals": deals}, indent=2) + "\n")
+    print(f"{args.folder}: {deals} deals a pair, in every seat. A cell has the share won, and the lead in payoff.")
+    print(f"{ratings.text()}\n\nresults in {output} and {write_report(folder)}")
+
+
+def spread(versions: Mapping[int, Path], most: int) -> dict[int, Path]:
+    """Step 0 is left out where there are others, since it is usually the base."""
+    steps = [step for step in versions if step] or list(versions)
+    count = min(most, len(steps))
+    chosen = (steps[(n + 1) * len(steps) // count - 1] for n in range(count))
+    return {step: versions[step] for step in chosen}
+
+
+async def cross_play(arena: Arena, players: Sequence[str], problems: Sequence[Problem], samples: int) -> Ratings:
+    margins = {}
+    try:
+        pairs = list(itertools.combinations(players, 2))
+        with doing("playing", len(pairs), "pairs") as task:
+            for pair in counting(pairs, task):
+                by_problem = await asyncio.gather(*(_leads(arena, pair, problem, samples) for problem in problems))
+                margins[pair] = [lead for leads in by_problem for lead in leads]
+    finally:
+        await arena.close()
+    return Ratings.fit(players, margins)
+
+
+async def _leads(arena: Arena, pair: tuple[str, str], problem: Problem, samples: int) -> list[float]:
+    """The first's, on each deal. Each player takes each seat alone, against the other in all the rest."""
+    settings = arena.settings
+    roles = settings.learning_roles
+    first, second = pair
+    # With two seats, the second player's turn alone would be the same games again.
+    sides = [(1, first, second)] if len(roles) == 2 else [(1, first, second), (-1, second, first)]
+
+    async def play(sign: int, alone: str, rest: str, role: str, usual: Mapping[str, str]) -> list[float]:
+        seating = {**usual, role: settings.opponent_for(usual[role], alone)}
+        episodes = await arena.validate(problem, samples, seating, match=Match(role, rest))
+        return [sign * margin(episode.outcomes, role) for episode in episodes]
+
+    games = (play(*side, role, usual) for side in sides for role in roles for usual in settings.seatings())
+    return list(map(fmean, zip(*await asyncio.gather(*games), strict=True)))
+
+
+def _named_players(arena: Arena) -> list[str]:
+    game, league = arena.game, arena.settings.arena.league
+    met = [name for name, weight in league.opponents.items() if weight] if league else []
+    named = [*game.players, *game.rivals, *met] if game else []
+    return [name for name in named if name in arena.players]

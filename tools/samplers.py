@@ -1,0 +1,83 @@
+"""Samplers for the verbs that play episodes without Ray: embedded ones, or a server."""
+
+import argparse
+import os
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from verl_arena.arena import Arena
+from verl_arena.episode import is_base
+from verl_arena.errors import ArenaError
+from verl_arena.hosts import Router, frozen_speakers
+from verl_arena.samplers.endpoint import EndpointSampler
+from verl_arena.tools.targets import Target
+from verl_arena.utils.progress import doing
+
+
+@asynccontextmanager
+async def sampling(arena: Arena, target: Target, args: argparse.Namespace) -> AsyncIterator[None]:
+    """Give the arena a sampler that holds the target's policies."""
+    seated = {
+        policy
+        for seating in target.seatings()
+        for role, policy in seating.items()
+        if not arena.settings.roles[role].endpoint
+    }
+    speakers = seated | set(frozen_speakers(arena.settings, arena.game))
+    endpoint = _endpoint(arena, speakers, args) if args.endpoint else None
+    try:
+        if endpoint:
+            await endpoint.check()
+        weights = {} if endpoint else {name: target.weights(name) for name in seated if not is_base(name)}
+        arena.sampler = endpoint or embedded_sampler(arena, target, weights, filter(is_base, speakers))
+        yield
+    finally:
+        await arena.close()
+        if endpoint:
+            await endpoint.close()
+
+
+@doing("loading the model")
+def embedded_sampler(arena: Arena, target: Target, weights: Mapping[str, Any], bases: Iterable[str]) -> Router:
+    """`weights` has an adapter or a whole model's path for each policy or snapshot. `bases` speak too."""
+    import torch
+    from transformers.utils.logging import disable_progress_bar
+
+    from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
+
+    disable_progress_bar()
+    settings, rollout = arena.settings, target.config.actor_rollout_ref.rollout
+    wholes = {name: own for name, own in weights.items() if isinstance(own, str)}
+    adapters = {name: own for name, own in weights.items() if name not in wholes}
+    models = {base: settings.model_of(base) for base in {*bases, *map(settings.base_of, adapters)}}
+    for name, path in wholes.items():
+        model = settings.model_of(name)
+        models[name] = replace(model, path=path, tokenizer_path=model.tokenizer_path or model.path)
+
+    device, dtype = ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
+    memory = rollout.gpu_memory_utilization * device_memory(device) / max(1, len(models))
+    # A game's requests are mostly for one token, and many are alike.
+    rows = rollout.max_num_seqs if arena.game else min(64, rollout.max_num_seqs)
+    longest = settings.max_prompt_tokens + settings.sampling.max_tokens
+    samplers = {name: EmbeddedSampler(model, device, dtype, rows, memory, longest) for name, model in models.items()}
+    for name in wholes:
+        samplers[name].answer_as(name)
+    for name, adapter in adapters.items():
+        samplers[settings.base_of(name)].load_adapter(name, adapter)
+    return Router(settings, samplers)
+
+
+def _endpoint(arena: Arena, speakers: Collection[str], args: argparse.Namespace) -> EndpointSampler:
+    settings = arena.settings
+    names = {base: model.path for base, (_, model) in settings.bases.items()} | {own: own for own in settings.policies}
+    for item in args.served:
+        policy, _, name = item.partition("=")
+        if policy not in names or not name:
+            raise ArenaError(f"--served {item}: give POLICY=NAME, with POLICY one of {', '.join(names)}.")
+        names[policy] = name
+    if args.api_key_env and not os.environ.get(args.api_key_env):
+        raise ArenaError(f"--api-key-env: {args.api_key_env} is not set.")
+    key = os.environ[args.api_key_env] if args.api_key_env else None
+    return EndpointSampler(args.endpoint, {speaker: names[speaker] for speaker in speakers}, arena.chats.of, key)

@@ -1,0 +1,129 @@
+"""Play one episode on the real model, without Ray, and print every prompt, answer, tool call, reward and credit.
+
+  verl-arena try +recipe=agon "What is 17 + 25?" --answer 42
+  verl-arena try runs/agon-quick                     the trained team, on its first validation problem
+  verl-arena try +recipe=kuhn --seat player0         you take a seat, and answer in the terminal
+
+It is sampled and credited as in training. A text without --answer cannot be graded, and is only played.
+"""
+
+import argparse
+import asyncio
+import random
+import re
+from collections.abc import Sequence
+
+from omegaconf import OmegaConf
+
+from verl_arena.arena import Arena
+from verl_arena.episode import Turn
+from verl_arena.errors import ArenaError
+from verl_arena.play.players import Script
+from verl_arena.problem import Message, Problem
+from verl_arena.results import transcript
+from verl_arena.text.verdicts import read_move
+from verl_arena.tools import targets
+from verl_arena.tools.samplers import sampling
+from verl_arena.utils.progress import doing
+from verl_arena.utils.threads import in_thread
+from verl_arena.utils.validation import suggest
+
+PERSON = "you"
+_OVERRIDE = re.compile(r"[+~]{0,2}(?:[a-z_]\w+(?:\.[\w-]+)+|scale|hardware)=")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    targets.add_target_arguments(parser, "[TEXT] [KEY=VALUE]")
+    parser.add_argument("--answer", metavar="GOLD", help="the right answer to TEXT")
+    parser.add_argument("--seat", action="append", default=[], metavar="ROLE", help="answer for this role yourself")
+    parser.add_argument("--seed", type=int, metavar="N", help="for other samples, or another deal")
+    parser.set_defaults(data=None, limit=1)
+
+
+def run(args: argparse.Namespace) -> None:
+    texts = [word for word in args.overrides if not _OVERRIDE.match(word)]
+    args.overrides = [word for word in args.overrides if word not in texts]
+    if len(texts) > 1:
+        raise ArenaError(
+            f"Put the problem in quotes, as one argument. There are {len(texts)}: {texts[0]!r}, {texts[1]!r}."
+        )
+    if args.answer and not texts:
+        raise ArenaError("--answer is for a problem of your own. Give its text too.")
+    target = targets.find_target(args)
+    if args.seed is not None:
+        target.config.arena.seed = args.seed
+    credit = target.config.arena.credit
+    if args.seat and (credit.name or credit.split or credit.blame):
+        print("A rule that replays the episode would ask you again and again, so the reward is shared instead.")
+        OmegaConf.update(target.config, "arena.credit", {"name": "shared"}, merge=False)
+    asyncio.run(_play(target, args, texts))
+
+
+async def _play(target: targets.Target, args: argparse.Namespace, texts: Sequence[str]) -> None:
+    arena = target.arena()
+    with doing("reading the problems"):
+        problem = (
+            Problem(texts[0], args.answer, "try", "default") if texts else targets.find_problems(target, arena, args)[0]
+        )
+    seating = target.seatings()[0] | _seat_person(arena, args.seat)
+    judged: dict[tuple[str, str], Turn] = {}
+
+    def witness(turn: Turn) -> None:
+        if arena.settings.seats[turn.role].judge:
+            judged.setdefault((turn.role, str(turn.messages)), turn)
+
+    arena.witness = witness
+    can_grade = arena.game or not texts or args.answer is not None
+    async with sampling(arena, target, args):
+        playing = arena.train(problem, 1, 1, seating) if can_grade else arena.answer(problem, seating, {})
+        if args.seat:
+            result = await playing
+        else:
+            with doing("playing"):
+                result = await playing
+
+    print(f"{target.name}\n")
+    turns = result[0].turns if isinstance(result, list) else result[1]
+    for turn in (*turns, *judged.values()):
+        seat = arena.settings.seats[turn.role]
+        # As the sampler got it, since a chat template may add a system prompt and the tools.
+        tokenizer = (
+            turn.prompt_ids and arena.chats.of(seating.get(turn.role) or arena.settings.base_in(turn.role)).tokenizer
+        )
+        prompt = tokenizer.decode(turn.prompt_ids) if tokenizer else transcript.chat_text(turn.messages)
+        print(transcript.turn_text(turn, prompt, "judge" if seat.judge else None))
+    print(
+        transcript.verdict_text(result[0]) if isinstance(result, list) else "Give --answer to see rewards and credit."
+    )
+
+
+def _seat_person(arena: Arena, roles: Sequence[str]) -> dict[str, str]:
+    for role in roles:
+        if role not in arena.settings.roles:
+            team = list(arena.settings.roles)
+            raise ArenaError(f"--seat {role}: the team is {', '.join(team)}.{suggest(role, team)}")
+        arena.endpoints.pop(role, None)
+    one_at_a_time = asyncio.Lock()
+
+    async def ask(messages: list[Message], choices: list[str], rng: random.Random) -> str:
+        async with one_at_a_time:
+            return await in_thread(lambda: _ask_person(messages, choices))
+
+    arena.players[PERSON] = Script(PERSON, ask)
+    return dict.fromkeys(roles, PERSON)
+
+
+def _ask_person(messages: Sequence[Message], choices: Sequence[str]) -> str:
+    """They see their own prompt, and no other seat's until the end."""
+    print(f"\n{transcript.for_terminal(transcript.chat_text(messages))}\n")
+    try:
+        while choices:
+            typed = input(f"One of {transcript.for_terminal(', '.join(choices))}: ").strip()
+            if move := typed if typed in choices else read_move(typed, choices):
+                return move
+        lines = [input("Your answer (end a line with \\ to go on): ")]
+        while lines[-1].endswith("\\"):
+            lines[-1:] = [lines[-1][:-1], input()]
+    except EOFError:
+        raise ArenaError("The input ended before your turn did.") from None
+    return "\n".join(lines)
