@@ -34,7 +34,9 @@ def sample(sampler, *requests):
         arrived.set()
         return await answers
 
+    deadline = time.monotonic() + 60
     while sampler._busy:
+        assert time.monotonic() < deadline
         time.sleep(0.001)
     with mock.patch.object(sampler, "_serve", lambda: arrived.wait() and serve()):
         return asyncio.run(together())
