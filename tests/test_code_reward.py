@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.timing import within
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns import code
 from verl_arena.reward_fns.code import check, compute_score, find_program
@@ -199,9 +200,7 @@ def test_an_endless_program_is_stopped_and_leaves_no_process(program):
     # The limit is on the command line, so an unusual one identifies this test's processes.
     timeout = 0.1 + uuid.uuid4().int % 10**9 / 10**12
     assert grade(f"print('ok', flush=True)\n{program}", timeout=timeout) == TIMED_OUT
-    deadline = time.monotonic() + 5
-    while running(str(timeout)):
-        assert time.monotonic() < deadline
+    assert within(5, lambda: not running(str(timeout)))
 
 
 @sandboxed

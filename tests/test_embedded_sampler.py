@@ -3,7 +3,6 @@
 import asyncio
 import platform
 import threading
-import time
 from collections import Counter
 from dataclasses import replace
 from unittest import mock
@@ -14,6 +13,7 @@ import torch
 from benchmarks.tiny_model import save_tiny_model
 from tests.adapters import random_adapter
 from tests.e2e.runs import peft_logprobs
+from tests.timing import within
 from verl_arena import ArenaError
 from verl_arena.samplers.embedded import EmbeddedSampler
 from verl_arena.samplers.embedded.choice import choose
@@ -34,10 +34,7 @@ def sample(sampler, *requests):
         arrived.set()
         return await answers
 
-    deadline = time.monotonic() + 60
-    while sampler._busy:
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
+    assert within(60, lambda: not sampler._busy)
     with mock.patch.object(sampler, "_serve", lambda: arrived.wait() and serve()):
         return asyncio.run(together())
 

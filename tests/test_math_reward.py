@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.timing import assert_linear
+from tests.timing import assert_linear, within
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns import math as math_reward
 from verl_arena.reward_fns.answers import pool as math_pool
@@ -41,10 +41,7 @@ def running(pid):
 
 
 def ends_soon(pid):
-    deadline = time.monotonic() + 5
-    while running(pid) and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return not running(pid)
+    return within(5, lambda: not running(pid))
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -6,7 +6,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -17,6 +16,7 @@ import uvicorn
 
 from tests.e2e.runs import write_problems
 from tests.support import add_checkpoint, open_config, scripted_arena, settings
+from tests.timing import within
 from verl_arena.hydra_config.compose import compose
 from verl_arena.samplers.embedded import EmbeddedSampler
 from verl_arena.sampling import Completion, token_listener
@@ -141,9 +141,7 @@ def test_a_late_failure_ends_the_stream_and_a_client_that_leaves_ends_the_workfl
             httpx.post(
                 f"{client.base_url}chat/completions", json={"messages": [HELLO[0] | {"content": "60"}]}, timeout=1
             )
-        deadline = time.monotonic() + 20
-        while "60" not in ended and time.monotonic() < deadline:
-            time.sleep(0.1)
+        assert within(20, lambda: "60" in ended)
         assert ended == ["1.5", "60"]
 
 
@@ -189,9 +187,7 @@ def test_clients_that_leave_stop_their_generations_and_a_huge_prompt_is_not_read
     with serving(arena) as client:
         asyncio.run(asyncio.wait_for(leave(f"{client.base_url}chat/completions"), 60))
         assert client.chat.completions.create(model="m", messages=HELLO, max_tokens=2, timeout=10).usage
-        deadline = time.monotonic() + 10
-        while sampler._busy:
-            assert time.monotonic() < deadline
+        assert within(10, lambda: not sampler._busy)
 
         encode, lengths = arena.chat.tokenizer.encode, []
         arena.chat.tokenizer.encode = lambda text, **options: lengths.append(len(text)) or encode(text, **options)

@@ -1,4 +1,4 @@
-"""Checks of cost that hold on a machine of any speed."""
+"""Checks of time: how a cost grows, and whether something happens before a deadline."""
 
 import time
 import timeit
@@ -14,3 +14,13 @@ def assert_linear(action, size):
     few, many = cpu_seconds(lambda: action(size // 10)), cpu_seconds(lambda: action(size))
     # Below a tenth of a second, the ratio is mostly noise.
     assert many < 30 * few + 0.1, f"{size // 10} items took {few:.3f} s, and {size} took {many:.3f} s"
+
+
+def within(seconds, condition):
+    """Whether `condition()` comes true in that time."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.005)
+    return True
