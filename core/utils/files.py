@@ -1,10 +1,31 @@
-"""Writing a file or a folder so that nobody sees it half written."""
+"""Writing a file or a folder so that nobody sees it half written, and nobody else's is lost."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from verl_arena.errors import ArenaError
+
+_OPENING_BYTES = 2**20
+
+
+def require_own(output: Path, command: str, opening: str) -> None:
+    """Refuse to replace a file that `command` did not write. Call it before the work.
+
+    `opening` is a regular expression for how the command's files begin, in which a dot also matches a newline.
+    An empty file and a device such as /dev/stdout have nothing to lose.
+    """
+    if output.is_dir():
+        raise ArenaError(f"{output} is a folder. Name a file.")
+    if not output.is_file():
+        return
+    with output.open("rb") as file:
+        text = file.read(_OPENING_BYTES).decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    if text and not re.match(opening, text, re.DOTALL):
+        raise ArenaError(f"{output} exists, and `verl-arena {command}` did not write it. Move it, or name another.")
 
 
 @contextmanager
