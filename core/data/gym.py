@@ -1,6 +1,9 @@
 """Problems from reasoning-gym's generators: `gym:NAME`, or `gym:NAME?KEY=VALUE&KEY=VALUE` with their options."""
 
+import contextlib
+import io
 import json
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -16,7 +19,14 @@ SOURCE = "reasoning_gym"
 """The built-in reward of this name calls each task's own scorer."""
 SYMBOLIC = ("intermediate_integration", "polynomial_multiplication", "simple_integration")
 """Their scorers run a model's answer as code, and no simple filter lets only the right ones through."""
+REFUSED = {
+    **dict.fromkeys(SYMBOLIC, "its scorer runs the answer as code"),
+    "composite": "list its tasks in data.train_files",
+    "propositional_logic": "its scorer gives full marks for copying a premise",
+}
+"""The tasks that cannot be trained on, and why."""
 
+_BOARD_TASKS = ("arc_agi", "rearc")
 _USUAL = {"size": 2000, "seed": 0}
 
 
@@ -29,9 +39,8 @@ def generator(name: str, options: dict[str, Any]) -> Any:
         ) from None
     if name not in DATASETS:
         raise ArenaError(f"reasoning-gym has no task {name!r}.{suggest(name, DATASETS)}")
-    if name in (*SYMBOLIC, "composite"):
-        reason = "list its tasks in data.train_files" if name == "composite" else "its scorer runs the answer as code"
-        raise ArenaError(f"{PREFIX}{name} is not supported: {reason}.")
+    if name in REFUSED:
+        raise ArenaError(f"{PREFIX}{name} is not supported: {REFUSED[name]}.")
     try:
         return create_dataset(name, **options)
     except (AssertionError, TypeError, ValueError) as error:
@@ -46,7 +55,18 @@ def read_gym(spec: str) -> list[Problem]:
         check_length(spec, int(options["size"]))
     except (TypeError, ValueError, yaml.YAMLError) as error:
         raise ArenaError(f"{spec}: write the options as ?KEY=VALUE&KEY=VALUE ({error}).") from None
-    return [_problem(name, options, entry) for entry in generator(name, options)]
+    # Some generators print their progress.
+    with contextlib.redirect_stdout(io.StringIO()):
+        return [_problem(name, options, entry) for entry in generator(name, options)]
+
+
+def scorer_entry(gold: Any, extra: Mapping[str, Any]) -> dict[str, Any]:
+    """Rebuild the entry that a task's scorer expects from a problem's gold and `extra`."""
+    metadata = dict(extra["metadata"])
+    if extra["task"] in _BOARD_TASKS:
+        # Their scorers compare tuples, which JSON has made into lists.
+        metadata["output"] = tuple(map(tuple, metadata["output"]))
+    return {"question": extra["question"], "answer": gold, "metadata": metadata}
 
 
 def _problem(name: str, options: dict[str, Any], entry: dict[str, Any]) -> Problem:
