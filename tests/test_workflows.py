@@ -110,7 +110,7 @@ def test_the_system_prompt_examples_and_context_come_in_that_order():
     context = ({"role": "system", "content": "data"}, {"role": "user", "content": "hi"})
     roles = {"solver": {"policy": "a", "system": "role", "examples": [["q", "a"]]}}
     (episode,) = train(scripted_arena(lambda *_: "x", settings(roles=roles)), Problem("?", "1", context=context))
-    assert [message["content"] for message in episode.final.messages] == ["role", "q", "a", "hi", "?"]
+    assert [message["content"] for message in episode.final.messages] == ["role\n\ndata", "q", "a", "hi", "?"]
 
 
 @pytest.mark.parametrize(("opening", "closing"), [("<think>", "</think>"), ("<|channel>", "<channel|>")])

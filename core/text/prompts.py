@@ -11,7 +11,7 @@ from verl_arena.settings import RoleSettings
 
 CUT_MARK = " [...] "
 INSTRUCTION = "developer"
-"""In a problem's context, such a message is added to each role's system prompt, where `system` would be replaced."""
+"""In a problem's context, such a message ends each role's system prompt, even if `say` is given messages."""
 _FIELD = re.compile(r"\{(\w+)\}")
 
 
@@ -37,10 +37,11 @@ def template_fields(template: str) -> set[str]:
 
 def opening(role: RoleSettings, problem: Problem) -> list[Message]:
     """The messages before the role's own: the system prompt, the role's examples, and the data's context."""
-    system = [message for message in problem.context if message["role"] == "system"]
-    if role.system is not None:
-        system = [{"role": "system", "content": role.system}]
-    system = _with_instructions(system, problem)
+    given = [message["content"] for message in problem.context if message["role"] == "system"]
+    # The data's system text is a part of the problem, so the role's own does not replace it.
+    texts = dict.fromkeys(filter(None, [role.system, *given]))
+    has_system = role.system is not None or bool(given)
+    system = _with_instructions([{"role": "system", "content": "\n\n".join(texts)}] if has_system else [], problem)
     examples = [
         {"role": speaker, "content": text}
         for example in role.examples
