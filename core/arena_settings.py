@@ -164,6 +164,8 @@ class Columns(Strict):
     """What is passed to the reward function as `data_source`."""
     options: str | list[str] | None = None
     """Of a multiple-choice question: one column that lists them, a column for each, or "none"."""
+    system: str | None = None
+    """The problem's system prompt, or "none" to leave out those that the data has, in its chats too."""
 
     @property
     def text_names(self) -> list[str]:

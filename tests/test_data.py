@@ -118,7 +118,7 @@ def test_choosing_columns(read):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "Body,Question,Answer\na,b,c\n", r"Body or Question.*arena.data.columns.text \(--text.*n, Answer"),
+        ("a.csv", "Query,Prompt,Answer\na,b,c\n", r"Query or Prompt.*arena.data.columns.text \(--text.*t, Answer"),
         ("a.csv", "input,answer,target\na,b,c\n", r"answer or target.*arena.data.columns.answer \(--answer"),
         ("a.csv", "question,level\na,1\n", 'no answer column.*"none".*question, level'),
         ("a.csv", "question,answer,answer\na,1,2\n", "line 1: two columns"),

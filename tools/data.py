@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         nargs="+",
         metavar="FILE",
-        help="a parquet, JSON, CSV, TSV or Excel file, a wildcard, FOLDER[@SPLIT], OWNER/NAME[:CONFIG][@SPLIT] "
+        help="a parquet, Arrow, JSON, CSV, TSV or Excel file, a wildcard, FOLDER[@SPLIT], OWNER/NAME[:CONFIG][@SPLIT] "
         "or preset:NAME/SPLIT",
     )
     parser.add_argument(
@@ -28,10 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help='the column of a question\'s options, one for each, or "none"',
     )
+    parser.add_argument("--system", metavar="COLUMN", help='the system prompt\'s column, or "none"')
 
 
 def run(args: argparse.Namespace) -> None:
-    problems = read_problems(args.files, Columns(args.text, args.answer, args.source, args.options))
+    problems = read_problems(args.files, Columns(args.text, args.answer, args.source, args.options, args.system))
     for problem in problems:
         row = {"id": problem.id, "source": problem.source, "text": problem.text, "answer": problem.answer}
         print(json.dumps(row | ({"context": problem.context} if problem.context else {})))

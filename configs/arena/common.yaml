@@ -20,7 +20,7 @@ arena:
     timeout: 600
     check_rows: 32
   data:
-    columns: {text: null, answer: null, source: null, options: null}
+    columns: {text: null, answer: null, source: null, options: null, system: null}
     held_out: null
   branching: null
   game: null

@@ -1,4 +1,4 @@
-"""Rows from parquet files and from the `datasets` library, as a stream."""
+"""Rows from parquet and Arrow files and from the `datasets` library, as a stream."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,6 +8,7 @@ from verl_arena.data.table import Placed, Table
 from verl_arena.errors import ArenaError
 
 _BATCH = 1024
+_FILE_MARK = b"ARROW1"
 
 
 def read_parquet(path: Path) -> tuple[Table, int]:
@@ -26,6 +27,20 @@ def read_parquet(path: Path) -> tuple[Table, int]:
     except (OSError, pyarrow.ArrowException) as error:
         raise ArenaError(f"Cannot read {path} as parquet: {error}") from None
     return Table(str(path), file.schema_arrow.names, rows()), file.metadata.num_rows
+
+
+def read_arrow(path: Path) -> tuple[Table, int]:
+    """Read Arrow's stream format, which `datasets` writes, or its file format, which is also called Feather."""
+    import pyarrow
+    import pyarrow.ipc
+
+    try:
+        source = pyarrow.memory_map(str(path))
+        is_stream = source.read_at(len(_FILE_MARK), 0) != _FILE_MARK
+        data = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(source).read_all()
+    except (OSError, pyarrow.ArrowException) as error:
+        raise ArenaError(f"Cannot read {path} as an Arrow file: {error}") from None
+    return Table(str(path), data.column_names, _rows(data.to_batches(_BATCH))), data.num_rows
 
 
 def table_of(name: str, dataset: Any) -> tuple[Table, int]:

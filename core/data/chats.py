@@ -7,16 +7,17 @@ from verl_arena.data.cells import cell, is_blank
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message
 
-_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bing": "assistant", "bard": "assistant"}
+_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "ai", "bot"), "assistant")
+SYSTEM_ROLES = ("system", "developer")
 
 
 @dataclass(frozen=True)
 class Conversation:
     text: str
     """The last user message."""
-    context: tuple[Message, ...]
-    reply: str | None
-    """The last answer to it. It is a worked one, which the model must not see."""
+    context: tuple[Message, ...] = ()
+    later: tuple[Any, ...] = ()
+    """The messages after it, as they are stored. They hold a worked answer, which the model must not see."""
 
 
 def is_chat(value: Any) -> bool:
@@ -24,25 +25,61 @@ def is_chat(value: Any) -> bool:
 
 
 def read_chat(items: list[Any]) -> Conversation:
-    messages = [_message(item) for item in items]
-    last = max((i for i, message in enumerate(messages) if message["role"] == "user"), default=None)
-    if last is None or is_blank(messages[last]["content"]):
+    roles = [_role(item) for item in items]
+    last = max((place for place, role in enumerate(roles) if role == "user"), default=len(items))
+    later = items[last + 1 :]
+    messages = read_messages([item for item in later if _role(item) in SYSTEM_ROLES] + items[: last + 1])
+    if "user" not in roles or is_blank(messages[-1]["content"]):
         raise ArenaError("the chat needs a user message with the problem in it.")
-    replies = [message["content"] for message in messages[last:] if message["role"] == "assistant"]
-    return Conversation(messages[last]["content"], tuple(messages[:last]), replies[-1] if replies else None)
+    return Conversation(messages[-1]["content"], tuple(messages[:-1]), tuple(later))
 
 
-def _role(item: dict[str, Any]) -> Any:
-    return cell(item, "role") or cell(item, "from")
+def read_messages(items: list[Any]) -> list[Message]:
+    """Read earlier turns, which may also be pairs of a question and its answer, as in Alpaca's `history`."""
+    messages = []
+    for item in items:
+        if isinstance(item, list) and len(item) == 2:
+            messages += [_message({"role": "user", "content": item[0]})]
+            messages += [_message({"role": "assistant", "content": item[1]})]
+        else:
+            messages.append(_message(item))
+    return messages
+
+
+def final_reply(items: list[Any]) -> str | None:
+    """Return the text of the assistant's last message."""
+    replies = [item for item in items if _role(item) == "assistant"]
+    return _message(replies[-1])["content"] if replies else None
+
+
+def worked_reply(items: list[Any]) -> str | None:
+    """Return the assistant's reply with its reasoning, to be learned. It must be the only message."""
+    replies = [item for item in items if _role(item) not in SYSTEM_ROLES]
+    if len(replies) > 1:
+        raise ArenaError(
+            f"{len(replies)} messages follow the last question, and only one can be learned. "
+            "Write tool calls and their results into it, as the role would."
+        )
+    text = final_reply(replies)
+    if is_blank(text):
+        return None
+    reasoning = cell(replies[0], "reasoning_content") or cell(replies[0], "reasoning") or cell(replies[0], "thinking")
+    return f"<think>\n{reasoning}\n</think>\n\n{text}" if reasoning else text
+
+
+def _role(item: Any) -> str | None:
+    role = cell(item, "role") or cell(item, "from") if isinstance(item, dict) else None
+    return _ROLES.get(role.lower(), role.lower()) if isinstance(role, str) else None
 
 
 def _message(item: Any) -> Message:
-    role = content = None
-    if isinstance(item, dict):
-        role = _role(item)
+    role, content = _role(item), None
+    if role:
+        if cell(item, "tool_calls") or cell(item, "function_call"):
+            raise ArenaError("a chat message has tool_calls, and messages are text only. Write the calls as text.")
         content = cell(item, "value") if cell(item, "content") is None else cell(item, "content")
     if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
         content = "".join(part["text"] for part in content)
-    if not isinstance(role, str) or not isinstance(content, str):
+    if role is None or not isinstance(content, str):
         raise ArenaError(f"a chat message needs a role and text as its content, but one is {item!r:.80}.")
-    return {"role": _ROLES.get(role.lower(), role.lower()), "content": content}
+    return {"role": role, "content": content}

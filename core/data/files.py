@@ -4,7 +4,8 @@ import functools
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from verl_arena.data.arrow import read_parquet
+from verl_arena.data.arrow import read_arrow, read_parquet
+from verl_arena.data.columns import fold
 from verl_arena.data.delimited import read_delimited
 from verl_arena.data.json_rows import CHUNK, json_rows
 from verl_arena.data.spreadsheet import read_workbook
@@ -13,10 +14,12 @@ from verl_arena.data.text import COMPRESSED, format_of, read_pieces
 from verl_arena.errors import ArenaError
 
 PARQUET = (".parquet", ".pq")
+ARROW = (".arrow", ".arrows", ".feather", ".ipc")
 JSON = (".json", ".jsonl", ".ndjson")
 DELIMITED = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOKS = (".xlsx", ".xlsm")
-SUFFIXES = (*PARQUET, *JSON, *DELIMITED, *WORKBOOKS)
+SUFFIXES = (*PARQUET, *ARROW, *JSON, *DELIMITED, *WORKBOOKS)
+_COLUMNAR = dict.fromkeys(PARQUET, read_parquet) | dict.fromkeys(ARROW, read_arrow)
 
 
 def is_data_file(path: Path) -> bool:
@@ -38,20 +41,31 @@ def read_file(path: Path, known: Collection[str], sheet: str | None = None) -> T
         return read_workbook(path, sheet, known)
     if sheet:
         raise ArenaError(f"{path}@{sheet}: only a folder has splits, and only a workbook has sheets.")
-    if kind in PARQUET:
-        table, length = read_parquet(path)
+    if kind in _COLUMNAR:
+        table, length = _COLUMNAR[kind](path)
         check_length(name, length)
         return table
     if kind in DELIMITED:
         return read_delimited(name, functools.partial(read_pieces, path, limit=MAX_BYTES), known)
     rows = within_limit(name, json_rows(name, read_pieces(path, CHUNK, MAX_BYTES), known, limited=True))
-    return Table(name, list(dict.fromkeys(key for _, row in rows for key in row)), rows)
+    return Table(name, _keys_of(rows), rows)
+
+
+def _keys_of(rows: list[Placed]) -> list[str]:
+    """Return the keys of all rows. One that is only spelt differently from row to row counts once."""
+    columns: list[str] = []
+    seen: set[str] = set()
+    for keys in dict.fromkeys(tuple(row) for _, row in rows):
+        new = [key for key in keys if fold(key) not in seen]
+        columns += new
+        seen.update(map(fold, new))
+    return columns
 
 
 def stream_rows(path: Path, known: Collection[str]) -> Iterable[Placed]:
-    """Parquet and JSON of any size."""
-    if format_of(path) in PARQUET:
-        return read_parquet(path)[0].rows
+    """Parquet, Arrow and JSON of any size."""
+    if format_of(path) in _COLUMNAR:
+        return _COLUMNAR[format_of(path)](path)[0].rows
     if format_of(path) in JSON:
         return json_rows(str(path), read_pieces(path, CHUNK), known)
     return read_file(path, known).rows

@@ -30,7 +30,9 @@ def matches(path: Path) -> list[Path]:
 
 def is_saved_data_set(folder: Path) -> bool:
     """By `save_to_disk`."""
-    return (folder / "dataset_dict.json").is_file() or any(folder.glob("*.arrow"))
+    return (folder / "dataset_dict.json").is_file() or (
+        (folder / "state.json").is_file() and any(folder.glob("*.arrow"))
+    )
 
 
 def local_tables(spec: str, known: Collection[str]) -> Iterator[Table]:

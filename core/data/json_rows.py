@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from verl_arena.data.columns import fold
+from verl_arena.data.columns import fold, usual_names
 from verl_arena.data.table import Placed, within_limit
 from verl_arena.errors import ArenaError
 
@@ -133,7 +133,8 @@ def _in_lines(reader: _Reader, known: Collection[str], limited: bool) -> Iterato
     while reader.peek():
         place = f"line {reader.line}"
         value = _limited_object(reader, known) if limited and is_first and reader.peek() == "{" else reader.value()
-        rows = _rows_within(value, known) if is_first and isinstance(value, dict) and not reader.peek() else None
+        is_only_object = is_first and isinstance(value, dict) and not reader.peek()
+        rows = _rows_within(value, known, reader.name) if is_only_object else None
         if rows is None:
             yield place, value
         else:
@@ -161,12 +162,17 @@ def _limited_object(reader: _Reader, known: Collection[str]) -> dict[str, Any]:
     return document
 
 
-def _rows_within(document: dict[str, Any], known: Collection[str]) -> list[Any] | None:
-    """Of a file's only object, if it wraps a list or is in one of pandas' layouts. None if it is itself a row."""
-    lists = [document[key] for key in _WRAPPERS if key in document]
-    if len(lists) == 1 and isinstance(lists[0], list):
-        names = document.get("columns")
-        return [dict(zip(names, row, strict=False)) if names and isinstance(row, list) else row for row in lists[0]]
+def _rows_within(document: dict[str, Any], known: Collection[str], name: str) -> list[Any] | None:
+    """Return the rows of a file's only object, if it wraps a list or is in one of pandas' layouts.
+
+    None means that the object is itself a row.
+    """
+    wrapped = _wrapped_lists(document, known)
+    if len(wrapped) > 1:
+        raise ArenaError(f"{name} has rows under {' and '.join(wrapped)}. Save each list in a file of its own.")
+    if wrapped:
+        (rows,) = wrapped.values()
+        return rows
     values = list(document.values())
     by_column = any(fold(key) in known for key in document)
     if values and all(isinstance(value, dict) for value in values):
@@ -180,3 +186,26 @@ def _rows_within(document: dict[str, Any], known: Collection[str]) -> list[Any] 
         )
         return None if is_chat else [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     return None
+
+
+def _wrapped_lists(document: dict[str, Any], known: Collection[str]) -> dict[str, list[Any]]:
+    """Return the members that are lists of rows. A row has such lists too, as its tests or its examples."""
+    own_names = {fold(key) for key in document if fold(key) in known}
+    has_answer = len(own_names) > 1 and own_names & usual_names("answer")
+    if has_answer or own_names & {"question", "problem"}:
+        return {}
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    if (names := lists.get("columns")) and all(isinstance(row, list) for row in lists.get("data", [None])):
+        return {"data": [dict(zip(names, row, strict=False)) for row in lists["data"]]}
+    if not own_names and (usual := {key: lists[key] for key in _WRAPPERS if key in lists}):
+        return usual
+    return {
+        key: rows
+        for key, rows in lists.items()
+        if fold(key) not in known and _known_in_first(rows, known) >= max(1, len(own_names))
+    }
+
+
+def _known_in_first(rows: list[Any], known: Collection[str]) -> int:
+    first = next((row for row in rows if row), None)
+    return sum(fold(key) in known for key in first) if isinstance(first, dict) else 0

@@ -7,11 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from verl_arena.data.cells import cell, decoded, is_blank
-from verl_arena.data.columns import fold, setting
+from verl_arena.data.columns import Layout, fold, has_column, setting
 from verl_arena.data.table import Row
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
-from verl_arena.settings import Columns
 from verl_arena.utils.notices import notice
 
 Options = dict[str, str]
@@ -20,23 +19,23 @@ Reading = Callable[[str, Options], int | None]
 """The place of the option that a gold names."""
 
 LETTERS = string.ascii_uppercase
-_LISTS = ("choices", "options", "answerchoices", "endings")
-_PREFIXES = ("", "option", "choice", "op", "answer")
+_LISTS = ("choices", "options", "answerchoices", "answeroptions", "endings")
+_PREFIXES = ("", "option", "choice", "op", "answer", "ending")
 
 
-def option_columns(columns: Columns, present: Sequence[str], where: str) -> list[str]:
-    """One that holds them all, or one for each. `columns` names the text and the answer."""
-    named = [columns.options] if isinstance(columns.options, str) else list(columns.options or ())
+def option_columns(given: str | list[str] | None, layout: Layout, present: Sequence[str], where: str) -> list[str]:
+    """Return the column that holds them all, or one for each. `given` is what the user has named."""
+    named = [given] if isinstance(given, str) else list(given or ())
     by_fold = {fold(name): name for name in present}
     if [name.lower() for name in named] == ["none"]:
         return []
     for name in named:
-        if not {fold(name), fold(name.partition(".")[0])} & by_fold.keys():
+        if not has_column(present, name):
             raise ArenaError(f"{where} has no column {name!r}, which {setting('options')} names.")
-    taken = {fold(name) for name in (*columns.text_names, columns.answer or "")}
+    taken = {fold(name) for name in (*layout.text, layout.answer or "")}
     candidates = [[by_fold[name]] for name in _LISTS if name in by_fold]
     for prefix in _PREFIXES:
-        for marks in ("abcdefghij", "123456789")[: 2 if prefix else 1]:
+        for marks in ("abcdefghij", "0123456789", "123456789") if prefix else ("abcdefghij",):
             # Two bare columns `a` and `b` are more often operands.
             if all(prefix + mark in by_fold for mark in marks[: 2 if prefix else 3]):
                 candidates.append([by_fold[prefix + mark] for mark in marks if prefix + mark in by_fold])
@@ -64,21 +63,30 @@ def read_options(row: Row, names: Sequence[str]) -> Options | str:
     return _labelled(LETTERS, [found.string[found.end() :] for found in own if found] if all(own) else value)
 
 
-def with_options(problems: list[Problem], options: Sequence[Options | str], columns: Columns) -> list[Problem]:
-    """A question that shows its options already is left as it is, and so is its gold."""
+def with_options(
+    problems: list[Problem], options: Sequence[Options | str], names: Sequence[str], worked: bool
+) -> list[Problem] | None:
+    """Return the problems with their options listed, or None if the columns `names` are no options after all.
+
+    A question that shows its options already is left as it is, and so is its gold. So is a `worked` answer.
+    """
     pairs = list(zip(problems, options, strict=True))
     choosing = [(problem, own) for problem, own in pairs if isinstance(own, dict) and own and not _shown(problem, own)]
     graded = [(problem, own) for problem, own in choosing if problem.answer is not None]
-    reading = _reading(graded, columns) if graded else _by_label
-    if reading is None:
-        return problems
+    if worked:
+        graded = [(problem, own) for problem, own in graded if _names_an_option(problem, own)]
+    elif graded and _are_bare_letters(names) and not any(_names_an_option(*pair) for pair in graded):
+        return None
+    reading = _reading(graded) if graded else _by_label
+    lettered = {id(problem) for problem, _ in graded}
     chosen = {id(problem) for problem, _ in choosing}
     changed = []
     for problem, own in pairs:
         if isinstance(own, str) and own not in problem.text:
             problem = replace(problem, text=f"{problem.text}\n\n{own}")
         elif isinstance(own, dict) and id(problem) in chosen:
-            problem = _as_choice(problem, own, reading)
+            answer = _letters(problem, own, reading) if id(problem) in lettered else problem.answer
+            problem = replace(_with_list(problem, own), answer=answer)
         changed.append(problem)
     return changed
 
@@ -97,13 +105,28 @@ def _shown(problem: Problem, options: Options) -> bool:
     )
 
 
-def _as_choice(problem: Problem, options: Options, reading: Reading) -> Problem:
+def _are_bare_letters(names: Sequence[str]) -> bool:
+    """Columns named `a`, `b` and `c` may as well be a problem's operands."""
+    return all(len(name) == 1 for name in names)
+
+
+def _names_an_option(problem: Problem, options: Options) -> bool:
+    return any(_fits(reading, problem, options) for reading in _READINGS.values())
+
+
+def _fits(reading: Reading, problem: Problem, options: Options) -> bool:
+    return all(reading(gold, options) is not None for gold in _golds(problem))
+
+
+def _with_list(problem: Problem, options: Options) -> Problem:
     by_letter = dict(zip(LETTERS, options.values(), strict=False))
     listed = "\n".join(f"{letter}. {text}" for letter, text in by_letter.items())
+    return replace(problem, text=f"{problem.text}\n\n{listed}", extra={"options": by_letter} | problem.extra)
+
+
+def _letters(problem: Problem, options: Options, reading: Reading) -> str:
     places = [reading(gold, options) for gold in _golds(problem)]
-    answer = ", ".join(LETTERS[place] for place in sorted(place for place in places if place is not None))
-    extra = {"options": by_letter} | problem.extra
-    return replace(problem, text=f"{problem.text}\n\n{listed}", answer=answer or None, extra=extra)
+    return ", ".join(LETTERS[place] for place in sorted(place for place in places if place is not None))
 
 
 def _golds(problem: Problem) -> list[str]:
@@ -136,19 +159,16 @@ def _counted_from(first: int) -> Reading:
 _READINGS = {"label": _by_label, "index": _counted_from(0), "number": _counted_from(1), "text": _by_text}
 
 
-def _reading(graded: Sequence[tuple[Problem, Options]], columns: Columns) -> Reading | None:
-    """The one way to read the golds that fits all of a file's rows. None if the columns are no options after all."""
+def _reading(graded: Sequence[tuple[Problem, Options]]) -> Reading:
+    """Return the one way to read the golds that fits all of a file's rows."""
     misfits = {
-        name: [problem for problem, own in graded if any(reading(gold, own) is None for gold in _golds(problem))]
+        name: [problem for problem, own in graded if not _fits(reading, problem, own)]
         for name, reading in _READINGS.items()
     }
     fitting = [name for name, problems in misfits.items() if not problems]
     first, own = graded[0]
     if not fitting:
         fewest = min(misfits.values(), key=len)
-        if len(fewest) == len(graded) and len(columns.options or ()) > 1:
-            notice(f"{first.place}: no answer is in {', '.join(columns.options or ())}, which are left out.")
-            return None
         raise ArenaError(
             f"{fewest[0].place}: the answer {fewest[0].answer!r:.60} is none of its options' letters, numbers or "
             f'texts, read as in the other rows. If those are no options, set {setting("options")} to "none".'
