@@ -66,8 +66,8 @@ def test_mistaken_calls_come_back_as_errors_and_calls_run_out():
 
 def test_a_result_is_cut_and_the_token_limit_covers_it():
     exchanges = ["<lookup>x</lookup>", "done"]
-    (episode,) = train(user_of([lookup], exchanges, max_result_tokens=7))
-    assert episode.final.calls[0].result == "x means"
+    (episode,) = train(user_of([lookup], exchanges, max_result_tokens=13))
+    assert episode.final.calls[0].result == "x means [...]"
     (episode,) = train(user_of([lookup], exchanges, max_tokens=30))
     assert episode.final.truncated and episode.final.mask == [1] * len(exchanges[0])
 

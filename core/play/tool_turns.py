@@ -16,7 +16,8 @@ from verl_arena.toolkit.tool import Asked
 
 NO_CALLS_LEFT = "no calls are left, so give your answer"
 _MOST_AT_ONCE = 16
-"""Of a message's calls. A model that repeats one until its tokens run out gets no answer to each."""
+"""Of a message's calls, unless more are left. A model that repeats one without end gets no answer to each."""
+_CUT = " [...]"
 
 Extend = Callable[[Sampling, int], Awaitable[list[int]]]
 """Samples on from the turn's ids, with a number to add to the turn's seed."""
@@ -33,7 +34,7 @@ async def with_model(
         rest = replace(sampling, max_tokens=sampling.max_tokens - len(turn.ids), stop=sampling.stop + stops)
         ids = await extend(rest, len(turn.calls))
         turn.exchanges.append(form.decode(ids, is_first=not turn.calls))
-        asked = (await form.calls_in(ids))[:_MOST_AT_ONCE] if may_call and not turn.truncated else []
+        asked = (await form.calls_in(ids))[: _most_answered(turn, role)] if may_call and not turn.truncated else []
         if not asked:
             break
         results = form.results(ids[-1], asked, await _make(asked, turn, toolbox, chat, role))
@@ -55,9 +56,9 @@ async def with_endpoint(
         reply = await ask(messages, sampling, len(turn.calls))
         turn.exchanges.append(reply.text)
         turn.text, turn.truncated = reply.text, reply.truncated
-        if not reply.calls or len(turn.calls) > role.max_calls:
+        if not reply.calls or reply.truncated or len(turn.calls) > role.max_calls:
             return
-        listed = reply.calls[:_MOST_AT_ONCE]
+        listed = reply.calls[: _most_answered(turn, role)]
         asked = [asked_with(own["function"]["name"], own["function"]["arguments"], own["id"]) for own in listed]
         calls = await _make(asked, turn, toolbox, chat, role)
         results = [
@@ -71,7 +72,19 @@ async def _make(asked: Sequence[Asked], turn: Turn, toolbox: Toolbox, chat: Chat
     """In their order, since one may depend on another's effect."""
     for own in asked:
         call = await toolbox.call(own) if len(turn.calls) < role.max_calls else refusal(own, NO_CALLS_LEFT)
-        turn.calls.append(replace(call, result=chat.cut(call.result, role.max_result_tokens)))
+        turn.calls.append(replace(call, result=_shortened(call.result, chat, role.max_result_tokens)))
     # Each call has an exchange before it.
     turn.exchanges += [""] * (len(asked) - 1)
     return turn.calls[-len(asked) :]
+
+
+def _most_answered(turn: Turn, role: RoleSettings) -> int:
+    """Return how many calls of a message get a result. Any others follow one that was told that no calls are left."""
+    return max(_MOST_AT_ONCE, role.max_calls - len(turn.calls) + 1)
+
+
+def _shortened(result: str, chat: Chat, limit: int) -> str:
+    """Cut a result to the limit, and mark the cut, or the model would take `123` for all of `12345`."""
+    if chat.cut(result, limit) == result:
+        return result
+    return chat.cut(result, max(1, limit - len(chat.encode_text(_CUT)))) + _CUT

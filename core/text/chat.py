@@ -11,18 +11,13 @@ from jinja2 import TemplateError
 
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message
-from verl_arena.text import reasoning
+from verl_arena.text.thinking import Channels, thinking_of
 
-KNOWN_MARKERS = (
-    (reasoning.OPEN, reasoning.CLOSE),
-    ("[THINK]", "[/THINK]"),
-    ("<|channel>", "<channel|>"),
-    ("<seed:think>", "</seed:think>"),
-)
 # A Unicode noncharacter brackets the number of a control token in someone's text while the template is rendered.
 _ESCAPE = "\ufdd0"
 _ANSWER = "\ufdd1"
 """Another stands for an answer, to find what the template writes after one."""
+_THOUGHT = "\ufdd2"
 _EXCHANGE = ({"role": "user", "content": "?"}, {"role": "assistant", "content": _ANSWER})
 _PROMPTS_KEPT = 256
 """A problem's samples and their replays repeat the same prompts."""
@@ -40,10 +35,11 @@ class Chat:
         self._kwargs = template_kwargs or {}
         added = tokenizer.added_tokens_decoder
         self._added = set(added)
-        names = {token.content for token in added.values()}
-        self._markers = markers or next((pair for pair in KNOWN_MARKERS if pair[1] in names), KNOWN_MARKERS[0])
         self._controls = {token.content: index for index, token in added.items() if token.special}
-        self._silent = {index for name, index in self._controls.items() if name not in self._markers}
+        self._thinking = thinking_of(tokenizer, markers, self._controls)
+        self.markers = self._thinking.markers
+        """The model's own for opening and closing its reasoning. A model that writes in channels has none."""
+        self._silent = {index for name, index in self._controls.items() if name not in self.markers}
         longest_first = sorted([*self._controls, _ESCAPE], key=len, reverse=True)
         self._control = re.compile("(" + "|".join(map(re.escape, longest_first)) + ")")
         self._escapes = {name: f"{_ESCAPE}{number}{_ESCAPE}" for number, name in enumerate(longest_first)}
@@ -51,7 +47,9 @@ class Chat:
         self._encoded: LRUCache[tuple[str, bool, str], list[int]] = LRUCache(_PROMPTS_KEPT)
         generation_prompt = self.render([{"role": "user", "content": "?"}]).rpartition("?")[2]
         self._takes_system = self._shows_system()
-        self.opens_reasoning = reasoning.after_reasoning(self._standard_markers(generation_prompt)) is None
+        self.opens_reasoning = self._thinking.is_opened_by(generation_prompt)
+        if not markers:
+            self._require_separate_reasoning()
 
     def encode(self, messages: Sequence[Message], think: bool = True, tools: Sequence[Any] = ()) -> list[int]:
         """The prompt's ids. Only the template can write control tokens: inside a message they stay plain text.
@@ -84,8 +82,24 @@ class Chat:
     @functools.cached_property
     def end_id(self) -> int:
         """The token that ends an answer."""
+        if isinstance(self._thinking, Channels):
+            return self.tokenizer.convert_tokens_to_ids("<|return|>")
         first = self._encode([*_EXCHANGE, _EXCHANGE[0]], think=True, after=_ANSWER)[0]
         return first if first in self._silent else self.tokenizer.eos_token_id
+
+    def _require_separate_reasoning(self) -> None:
+        """Refuse a model whose reasoning, as its template writes it, would be read as a part of its answer."""
+        fields = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), _THOUGHT)
+        try:
+            text = self.render([_EXCHANGE[0], {**_EXCHANGE[1], **fields}], generation_prompt=False)
+        except TemplateError:
+            return
+        between = text.partition(_THOUGHT)[2].partition(_ANSWER)[0]
+        if between and self.markers and self.markers[1] not in between:
+            raise ArenaError(
+                f"{self.tokenizer.name_or_path} ends its reasoning with {between!r}, so that would be taken for a part "
+                "of its answer. Make it the run's model, and set arena.reasoning_markers to [OPENING, CLOSING]."
+            )
 
     def _shows_system(self) -> bool:
         """Some templates refuse a system message, and some drop it."""
@@ -137,36 +151,26 @@ class Chat:
 
     def encode_answer(self, text: str, is_start: bool = True) -> list[int]:
         """The reverse of `decode`: reasoning gets the model's own markers, but for one that the template writes."""
-        if is_start and self.opens_reasoning:
-            text = text.removeprefix(reasoning.OPEN)
-        own = dict(zip((reasoning.OPEN, reasoning.CLOSE), self._markers, strict=True))
-        if not self._controls.keys() & own.values():
-            return self.encode_text(re.sub("|".join(own), lambda found: own[found[0]], text))
-        ids: list[int] = []
-        for piece in re.split(f"({'|'.join(own)})", text):
-            ids += (
-                self.tokenizer.encode(own[piece], add_special_tokens=False) if piece in own else self.encode_text(piece)
-            )
-        return ids
+        return self._thinking.encode(text, is_start and self.opens_reasoning, self.encode_text)
 
-    def decode(self, ids: Sequence[int], continued: bool = False) -> str:
-        """What the model wrote, without control tokens and with its reasoning between `<think>` and `</think>`."""
-        text = self._standard_markers(self.tokenizer.decode([index for index in ids if index not in self._silent]))
-        # Reasoning that the template opened and the model never closed would otherwise read as a plain answer.
-        if self.opens_reasoning and not continued and reasoning.CLOSE not in text:
-            return reasoning.OPEN + text
-        return text
+    def decode(self, ids: Sequence[int], is_opened: bool | None = None) -> str:
+        """What the model wrote, without control tokens and with its reasoning between `<think>` and `</think>`.
 
-    def after_reasoning(self, ids: Sequence[int]) -> str:
-        """What the model wrote after its reasoning, control tokens included."""
-        if reasoning.after_reasoning(self.decode(ids)) is None:
-            return ""
-        return str(self.tokenizer.decode(ids)).rpartition(self._markers[1])[2]
+        `is_opened` says whether the ids begin inside the reasoning. By default they follow a usual prompt.
+        """
+        return self._thinking.decode(ids, self.opens_reasoning if is_opened is None else is_opened)
+
+    def is_reasoning_after(self, prompt_end: str) -> bool:
+        """Tell whether the template leaves the model inside its reasoning after this."""
+        return self._thinking.is_opened_by(prompt_end)
 
     def cut(self, text: str, tokens: int) -> str:
         """The start of a text, in at most this many tokens."""
         ids = self.encode_text(text[: 64 * tokens])
-        return text if len(ids) <= tokens and len(text) <= 64 * tokens else self.tokenizer.decode(ids[:tokens])
+        if len(ids) <= tokens and len(text) <= 64 * tokens:
+            return text
+        # The last token may hold only a part of a character.
+        return str(self.tokenizer.decode(ids[:tokens])).rstrip("\N{REPLACEMENT CHARACTER}")
 
     def render(
         self, messages: Sequence[Message], think: bool = True, tools: Sequence[Any] = (), generation_prompt: bool = True
@@ -176,11 +180,7 @@ class Chat:
         text = self.tokenizer.apply_chat_template(
             list(messages), add_generation_prompt=generation_prompt, tokenize=False, **kwargs
         )
-        # Some templates open a reasoning block whatever they are told.
-        return text + self._markers[1] if not think and text.rstrip().endswith(self._markers[0]) else text
-
-    def _standard_markers(self, text: str) -> str:
-        return text.replace(self._markers[0], reasoning.OPEN).replace(self._markers[1], reasoning.CLOSE)
+        return text if think else self._thinking.skipped(text)
 
 
 def _without_system(messages: Sequence[Message]) -> list[Message]:

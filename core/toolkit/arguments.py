@@ -1,17 +1,15 @@
 """Checking a call's arguments, and converting them to the types that the tool has declared."""
 
-import contextlib
 import inspect
-import json
-import math
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
 from cachetools import LRUCache
 
-Schema = dict[str, Any]
+from verl_arena.toolkit.values import Schema, converted
+
 Convert = Callable[[dict[str, Any]], dict[str, Any]]
 """Raises a ValueError whose text the model can act on."""
 
@@ -44,10 +42,10 @@ def by_schema(schema: Schema) -> Convert:
     validator = kind(schema, registry=referencing.Registry())
 
     def convert(arguments: dict[str, Any]) -> dict[str, Any]:
-        converted = _converted(arguments, schema, schema)
-        if fault := jsonschema.exceptions.best_match(validator.iter_errors(converted)):
+        values = converted(arguments, schema, schema)
+        if fault := jsonschema.exceptions.best_match(validator.iter_errors(values)):
             raise ValueError(": ".join(filter(None, [".".join(map(str, fault.absolute_path)), fault.message])))
-        return converted
+        return values
 
     return convert
 
@@ -74,7 +72,7 @@ def _from_signature(function: Callable[..., Any], signature: inspect.Signature) 
 
     def convert(arguments: dict[str, Any]) -> dict[str, Any]:
         try:
-            checked = model.model_validate(_converted(arguments, schema, schema))
+            checked = model.model_validate(converted(arguments, schema, schema))
         except pydantic.ValidationError as error:
             faults = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
             raise ValueError("; ".join(faults)) from None
@@ -102,38 +100,3 @@ def _type_of(function: Callable[..., Any], parameter: inspect.Parameter, default
     except (NameError, pydantic.PydanticUserError):
         return Any
     return kind
-
-
-def _converted(value: Any, schema: Any, root: Schema) -> Any:
-    """Models write numbers as text, and some formats have only text. What does not convert is left for the check."""
-    shapes = _shapes(schema, root)
-    types = {name for shape in shapes for name in _listed(shape.get("type"))}
-    if isinstance(value, str) and types and "string" not in types:
-        with contextlib.suppress(ValueError):
-            parsed = json.loads(value.lower() if value in ("True", "False") else value)
-            value = value if isinstance(parsed, float) and not math.isfinite(parsed) else parsed
-    if isinstance(value, dict):
-        properties = {name: own for shape in shapes for name, own in shape.get("properties", {}).items()}
-        return {name: _converted(item, properties.get(name), root) for name, item in value.items()}
-    if isinstance(value, list):
-        items = next((shape["items"] for shape in shapes if "items" in shape), None)
-        return [_converted(item, items, root) for item in value]
-    if type(value) not in (int, float):
-        return value
-    if "integer" in types and float(value).is_integer():
-        return int(value)
-    if "number" in types:
-        return float(value)
-    return str(value) if "string" in types else value
-
-
-def _shapes(schema: Any, root: Schema) -> list[Mapping[str, Any]]:
-    """The schema and its alternatives, with references to the root's definitions followed."""
-    if not isinstance(schema, Mapping):
-        return []
-    listed = [own for own in (schema, *schema.get("anyOf", ()), *schema.get("oneOf", ())) if isinstance(own, Mapping)]
-    return [root.get("$defs", {}).get(own.get("$ref", "").rpartition("/")[2], own) for own in listed]
-
-
-def _listed(types: Any) -> list[str]:
-    return [types] if isinstance(types, str) else list(types or ())

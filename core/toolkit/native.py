@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,12 +13,15 @@ from verl_arena.episode import ToolCall, Turn
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message
 from verl_arena.text.chat import Chat
+from verl_arena.toolkit.syntax import json_call
 from verl_arena.toolkit.tool import Asked, Offered
+from verl_arena.toolkit.values import JSON
 
-JSON = "json"
+BARE_OBJECTS = "json"
 _MARK = "ARENAPROBE"
 _ASKING: Message = {"role": "user", "content": "?"}
-_MOST_OBJECTS = 64
+_MOST_MISSES = 64
+"""Of places that begin as a call does and are none. Each may take a scan of the whole message."""
 _PROBED = Offered(
     "probe_tool", "Probes.", {"type": "object", "properties": {"text": {"type": "string"}}}, dict, source=None
 )
@@ -28,7 +30,7 @@ _PROBED = Offered(
 class Parser(Protocol):
     stops: tuple[str, ...]
     opening: str | None
-    """What a call begins with, so that a malformed one is noticed."""
+    """What every message with a call holds, if that is known."""
 
     async def parse(self, text: str, tools: Sequence[Offered]) -> list[Asked]: ...
 
@@ -44,14 +46,23 @@ class JsonParser:
     opening: str | None = None
 
     async def parse(self, text: str, tools: Sequence[Offered]) -> list[Asked]:
-        calls, end = [], 0
-        for start in list(re.finditer(r'\{\s*"(?:name|type|arguments|parameters)"', text))[:_MOST_OBJECTS]:
-            with contextlib.suppress(ValueError, RecursionError):
-                found, found_end = json.JSONDecoder().raw_decode(text, start.start())
-                arguments = found.get("arguments", found.get("parameters"))
-                if start.start() >= end and isinstance(found.get("name"), str) and arguments is not None:
-                    calls.append(asked_with(found["name"], json.dumps(arguments, ensure_ascii=False)))
-                    end = found_end
+        starts = re.compile(r'\{\s*"(?:name|type|arguments|parameters)"')
+        named = re.compile(r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([^"]*)"')
+        calls, position, misses = [], 0, 0
+        while misses < _MOST_MISSES and (start := starts.search(text, position)):
+            position = start.end()
+            try:
+                name, arguments, end = json_call(text, start.start())
+            except ValueError:
+                head = named.match(text, start.start())
+                if head and any(tool.name == head[1] for tool in tools):
+                    return [*calls, malformed(text[start.start() :])]
+                arguments = None
+            if arguments is None:
+                misses += 1
+            else:
+                calls.append(asked_with(name, arguments))
+                position = end
         return calls
 
 
@@ -60,8 +71,12 @@ def asked_with(name: str, written: str, id: str | None = None) -> Asked:
     arguments: Any = written or "{}"
     with contextlib.suppress(ValueError, RecursionError):
         for _ in range(2):
-            arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+            arguments = JSON.decode(arguments) if isinstance(arguments, str) else arguments
     return Asked(name, written, arguments, id=id)
+
+
+def malformed(written: str) -> Asked:
+    return Asked("", written.strip(), fault="the call is malformed, and could not be read")
 
 
 async def choose_parser(chat: Chat, name: str | None, find_parsers: FindParsers, key: str) -> Parser:
@@ -76,12 +91,14 @@ async def choose_parser(chat: Chat, name: str | None, find_parsers: FindParsers,
         raise ArenaError(f"{key}: the chat template of {model} fails on tools ({error}). Use tags.") from None
     if _PROBED.description not in prompt or _MARK not in whole or "probe result" not in whole:
         raise ArenaError(f"{key}: the chat template of {model} shows no tools, calls or results. Use tags.")
-    parsers = [JsonParser()] if name == JSON else find_parsers(chat.tokenizer, name)
+    parsers = [JsonParser()] if name == BARE_OBJECTS else find_parsers(chat.tokenizer, name)
     if name:
         return parsers[0]
     written = whole[whole.rindex("?", 0, whole.index(_MARK)) :].partition("probe result")[0]
+    # Kimi's calls name their tool in their id.
+    written = written.replace(_call_id(0), f"functions.{call.name}:0")
     for parser in (*parsers, JsonParser()):
-        found = await parser.parse(written, [_PROBED])
+        found = await parser.parse(written, [_PROBED]) if (parser.opening or "") in written else []
         if [(own.name, own.arguments) for own in found] == [(call.name, call.arguments)]:
             return parser
     raise ArenaError(
@@ -97,33 +114,59 @@ class Native:
         self._chat, self._tools, self._parser = chat, tools, parser
         self.schemas = tuple(tool.schema for tool in tools)
         self.stops = parser.stops
+        self._is_reasoning = chat.opens_reasoning
+        """Whether the model's next message begins inside its reasoning."""
 
     def introduce(self, messages: list[Message]) -> list[Message]:
         return messages
 
     def decode(self, ids: Sequence[int], is_first: bool) -> str:
-        return self._chat.decode(ids)
+        return self._chat.decode(ids, self._is_reasoning)
 
     async def calls_in(self, ids: Sequence[int]) -> list[Asked]:
         """One that the model only thinks about is none."""
-        text = self._chat.after_reasoning(ids)
-        calls = await self._parser.parse(text, self._tools)
-        if not calls and self._parser.opening and self._parser.opening in text:
-            written = text.partition(self._parser.opening)[2].strip()
-            return [Asked("", written, fault="the call is malformed, and could not be read")]
-        return calls
+        text = await self._outside_reasoning(self._chat.tokenizer.decode(ids))
+        return await self._parser.parse(text, self._tools)
+
+    async def _outside_reasoning(self, text: str) -> str:
+        """Remove the reasoning. A marker inside a call's arguments is text, and neither opens nor closes any."""
+        if not self._chat.markers:
+            return text
+        opening, closing = self._chat.markers
+        if self._is_reasoning or text.lstrip().startswith(opening):
+            text = text.partition(closing)[2]
+        first, *rest = re.split(f"({re.escape(opening)}|{re.escape(closing)})", text)
+        if not rest:
+            return text
+        # Only the parser knows what is an argument. So each marker is given a number, to see which come back in one.
+        pieces = list(zip(rest[::2], rest[1::2], strict=True))
+        numbered = first + "".join(f"{_MARK}{number}_{after}" for number, (_, after) in enumerate(pieces))
+        written = "".join(call.written for call in await self._parser.parse(numbered, self._tools) if not call.fault)
+        in_arguments = set(re.findall(rf"{_MARK}(\d+)_", written))
+        kept, is_inside = first, False
+        for number, (marker, after) in enumerate(pieces):
+            if str(number) in in_arguments:
+                after = marker + after
+            else:
+                if marker == closing and not is_inside:
+                    kept = ""  # The reasoning began without its marker.
+                is_inside = marker == opening
+            kept += "" if is_inside else after
+        return kept
 
     def results(self, last_id: int, asked: Sequence[Asked], calls: Sequence[ToolCall]) -> list[int]:
         """What the template writes after the model's last token. The model's own ids are never written again."""
+        self._is_reasoning = self._reasons_after_results
         known = [tool.name for tool in self._tools]
         shown = [replace(own, name=own.name if own.name in known else known[0], arguments={}) for own in asked]
         shown[-1] = replace(shown[-1], arguments={"text": _MARK})
         results = [call.result for call in calls]
         after_call = functools.partial(self._chat.encode_after, _MARK, tools=self.schemas)
-        try:
+        ids = []
+        with contextlib.suppress(TemplateError):
             ids = after_call([_ASKING, *_exchange(shown, results)])
-        except TemplateError:
-            # Some take only one call in a message.
+        if not ids:
+            # Some templates refuse a second call in a message, or leave it out.
             ids = after_call([_ASKING, *_exchange(shown[-1:], ["\n\n".join(results)])])
         # It begins with the end of the stand-in call, which the model has written in its own way.
         before_result = after_call([_ASKING, *_exchange(shown[-1:], [""])[:1]], generation_prompt=False)
@@ -135,11 +178,21 @@ class Native:
     def text_of(self, turn: Turn) -> str:
         return turn.exchanges[-1]
 
+    @functools.cached_property
+    def _reasons_after_results(self) -> bool:
+        """A template that opens the reasoning after a question may not do so after a result, or the reverse."""
+        messages = [_ASKING, *_exchange([Asked(self._tools[0].name, "", {})], [_MARK])]
+        return self._chat.is_reasoning_after(self._chat.render(messages, tools=self.schemas).rpartition(_MARK)[2])
+
+
+def _call_id(place: int) -> str:
+    """Some templates want ids of nine letters or digits."""
+    return f"call{place:05d}"
+
 
 def _exchange(calls: Sequence[Asked], results: Sequence[str]) -> list[Any]:
     """A message with these calls, and one for each result."""
-    # Some templates want ids of nine letters or digits.
-    ids = [f"call{place:05d}" for place in range(len(calls))]
+    ids = [call.id or _call_id(place) for place, call in enumerate(calls)]
     listed = [
         {"id": id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
         for id, call in zip(ids, calls, strict=True)

@@ -11,6 +11,7 @@ from verl_arena.problem import Message
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import fill
 from verl_arena.toolkit.tool import Asked, Offered
+from verl_arena.toolkit.values import JSON, from_text
 
 RESULT = "\n<result>\n{text}\n</result>\n"
 
@@ -36,18 +37,19 @@ class Tags:
         return [{"role": "system", "content": text}, *messages]
 
     def decode(self, ids: Sequence[int], is_first: bool) -> str:
-        return self._chat.decode(ids, continued=not is_first)
+        return self._chat.decode(ids, None if is_first else False)
 
     async def calls_in(self, ids: Sequence[int]) -> list[Asked]:
-        text = self._chat.decode(ids, continued=True)
+        # With its markers and control tokens as they are, since an argument may spell one.
+        text = self._chat.tokenizer.decode(ids)
         closing = re.search("|".join(map(re.escape, self.stops)), text)
         if not closing:
             return []
         name = closing[0][2:-1]
-        _, opened, written = text[: closing.start()].rpartition(f"<{name}>")
-        if not opened:
+        written = _after_opening(text[: closing.start()], f"<{name}>")
+        if written is None:
             return [Asked(name, "", fault=f"a call starts with <{name}>")]
-        return [Asked(name, written.strip(), _arguments(self._tools[name], written.strip()))]
+        return [Asked(name, written, _arguments(self._tools[name], written))]
 
     def results(self, last_id: int, asked: Sequence[Asked], calls: Sequence[ToolCall]) -> list[int]:
         return self._chat.encode_text(fill(RESULT, {"text": calls[0].result}))
@@ -64,17 +66,30 @@ def _description(tool: Offered) -> str:
     return f"{line}\nIts parameters: {json.dumps(tool.parameters, ensure_ascii=False)}"
 
 
+def _after_opening(text: str, tag: str) -> str | None:
+    """Return what follows the last opening tag, since prose may name it too, unless that is inside a JSON value."""
+    starts = [found.end() for found in re.finditer(re.escape(tag), text)]
+    for start in starts:
+        if isinstance(_as_json(text[start:].strip()), dict | list):
+            return text[start:].strip()
+    return text[starts[-1] :].strip() if starts else None
+
+
+def _as_json(written: str) -> Any:
+    """Text that is no JSON stays as it is."""
+    try:
+        return JSON.decode(written)
+    except (ValueError, RecursionError):
+        return written
+
+
 def _arguments(tool: Offered, written: str) -> Any:
     """A JSON object, or the value of a tool's only parameter."""
-    try:
-        parsed = json.loads(written)
-    except (ValueError, RecursionError):
-        parsed = written
+    parsed = _as_json(written)
     if not tool.names:
         return parsed if isinstance(parsed, dict) else {}
     if len(tool.names) > 1 or (isinstance(parsed, dict) and list(parsed) == tool.names):
         return parsed
     (name,) = tool.names
-    is_text = tool.parameters["properties"][name].get("type") == "string"
     is_quoted = isinstance(parsed, str) and not tool.takes_plain_text
-    return {name: written if is_text and not is_quoted else parsed}
+    return {name: parsed if is_quoted else from_text(written, name, tool.parameters)}

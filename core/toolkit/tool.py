@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.toolkit.arguments import Convert, Schema, by_schema, by_signature
+from verl_arena.toolkit.arguments import Convert, by_schema, by_signature
+from verl_arena.toolkit.values import Schema
 
 _NAME = re.compile(r"[\w.-]+")
 _REMARKS = ("type", "title", "default")
