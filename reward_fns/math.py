@@ -15,6 +15,7 @@ from verl_arena.reward_fns.answers.values import bare, equal
 from verl_arena.text.reasoning import after_reasoning
 
 TIME_LIMIT = 5.0
+"""In seconds of CPU time, for one comparison."""
 _LONGEST_ANSWER = 30
 """In words. A longer gold is a worked solution."""
 

@@ -201,6 +201,23 @@ def test_a_hang_costs_one_timeout_and_leaves_no_process(monkeypatch):
     assert [running(pid) for pid in worker_ids()] == [True]
 
 
+KEPT_WAITING = """
+import time
+from verl_arena.reward_fns.answers import symbolic, worker
+
+symbolic.equivalent = lambda gold, pred: time.sleep(0.5) or True
+worker.serve(%d)
+"""
+
+
+def test_time_without_a_core_does_not_count_against_the_limit(monkeypatch):
+    monkeypatch.setattr(math_pool, "_pool", math_pool._Pool())
+    monkeypatch.setattr(math_pool, "_BOOT", KEPT_WAITING)
+    verdict = math_pool.check("2", "1+1", 0.2)
+    math_pool.close()
+    assert verdict is True
+
+
 def test_a_worker_that_died_while_idle_is_replaced():
     grade(boxed(r"\sqrt{4}"), "2")
     (worker,) = math_pool._pool.idle

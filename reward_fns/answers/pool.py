@@ -42,12 +42,12 @@ class _Worker:
         self.requests, self.replies = self.process.stdin, self.process.stdout
         self.checks = 0
 
-    def reply(self, seconds: float) -> bytes:
-        """One byte, or none if the worker has ended or stays silent."""
+    def reply(self, seconds: float | None = None) -> bytes:
+        """Return one byte, or none if the worker has ended or stays silent for that long."""
         # poll, since select refuses the high descriptors of a busy process.
         poller = select.poll()
         poller.register(self.replies, select.POLLIN)
-        return self.replies.read(1) if poller.poll(seconds * 1000) else b""
+        return self.replies.read(1) if poller.poll(seconds and seconds * 1000) else b""
 
     def ask(self, gold: str, pred: str, seconds: float) -> bool | None:
         if not self.checks and not self.reply(_PATIENCE):
@@ -59,8 +59,8 @@ class _Worker:
                 request = request[self.requests.write(request) :]
         except BrokenPipeError:
             return None
-        # The worker keeps the time itself, so a busy caller cannot cause a time-out.
-        return {b"1": True, b"0": False}.get(self.reply(seconds + _PATIENCE))
+        # The kernel ends a worker that has used up its CPU time, so a busy machine cannot cause a time-out.
+        return {b"1": True, b"0": False}.get(self.reply())
 
     def close_pipes(self) -> None:
         self.requests.close()
@@ -114,7 +114,7 @@ _pool = _Pool()
 def check(gold: str, pred: str, seconds: float) -> bool | None:
     """Whether math-verify finds the answers equal; None if it ran out of time or crashed.
 
-    Waiting for a free worker, or for one to start, does not count against `seconds`.
+    `seconds` is the worker's CPU time, so waiting for a worker or for a core does not count.
     """
     return _pool.check(gold, pred, seconds)
 

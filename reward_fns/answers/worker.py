@@ -27,19 +27,19 @@ def serve(lifeline: int) -> None:
     os.write(replies, b"r")
     for line in sys.stdin:
         gold, pred, seconds = json.loads(line)
-        signal.setitimer(signal.ITIMER_REAL, seconds)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
         verdict = equivalent(gold, pred)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         os.write(replies, b"1" if verdict else b"0")
 
 
 def _confine(lifeline: int) -> None:
     """Has the kernel end this process, since no Python handler runs during a long C call.
 
-    SIGALRM comes when a check overruns. SIGIO comes when the parent's end of `lifeline` closes; Linux's parent-death
-    signal would not do, as it also fires when the thread that started us ends.
+    SIGPROF comes when a check has used up its CPU time. SIGIO comes when the parent's end of `lifeline` closes; Linux's
+    parent-death signal would not do, as it also fires when the thread that started us ends.
     """
-    fatal = [signal.SIGALRM, signal.SIGIO, signal.SIGINT, signal.SIGPIPE]
+    fatal = [signal.SIGPROF, signal.SIGIO, signal.SIGINT, signal.SIGPIPE]
     for number in fatal:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, fatal)
