@@ -34,6 +34,7 @@ METHODS = {
     f"{ENGINE}._build_module": "",
     f"{ENGINE}._gradient_sync_context": "is_last_micro_batch",
     "ray._raylet:setproctitle": "title",
+    "ray._private.authentication.authentication_token_setup:ensure_token_if_auth_enabled": "",
     "ray._private.state:available_resources_per_node": "",
 }
 """Each with the parameters that must be given."""
@@ -49,6 +50,7 @@ CALLERS = {
     f"{TRAINER}._balance_batch": ["self._get_required_batch_multiple("],
     f"{TRAINER}._stop_profiling": ["self.curr_step_profile", "self.prev_step_profile"],
     f"{ENGINE}._build_model_optimizer": ["self._build_module()"],
+    "ray._private.services:get_node_ip_address": ["ray_constants.ENABLE_RAY_CLUSTER"],
     f"{REPLICA}.server_handle.fget": ["self._server_handle"],
     f"{REPLICA}.server_address.fget": ["self._server_address"],
 }

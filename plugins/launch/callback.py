@@ -3,6 +3,7 @@
 import logging
 import sys
 import traceback
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from verl_arena.hydra_config.study_file import study_of_sweep
 from verl_arena.plugins.failures import is_death
 from verl_arena.plugins.launch.forks import fork_workers_from, start_fork_server
 from verl_arena.plugins.launch.hardware import cluster_address
+from verl_arena.plugins.launch.loopback import on_this_machine
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.plugins.launch.restarts import Restarts
@@ -35,6 +37,7 @@ class Launch(Callback):
         # Hydra has just turned on INFO logging, at which the model hub's client prints every request.
         logging.getLogger("httpx").setLevel(logging.WARNING)
         self._restarts = Restarts()
+        self._until_job_ends = ExitStack()
         try:
             fork_server = start_fork_server(config)
             plan = prepare(config)
@@ -53,12 +56,15 @@ class Launch(Callback):
         try:
             if address := cluster_address(config):
                 wait_for_cluster(config, address, plan.run.announce)
+            else:
+                self._until_job_ends.enter_context(on_this_machine())
             stop_on_signals([plan.run], self._terminal.say)
         except Exception as error:
             self._terminal.fail(error)
             sys.exit(1)
 
     def on_job_end(self, config: DictConfig, job_return: JobReturn, **kwargs: Any) -> None:
+        self._until_job_ends.close()
         if job_return.status == JobStatus.COMPLETED:
             self._terminal.finish()
             return

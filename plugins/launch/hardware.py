@@ -1,16 +1,15 @@
 """Fitting Ray and the sampler to the machine that the run is on."""
 
-import atexit
 import importlib.util
 import os
-import shutil
-import tempfile
+from pathlib import Path
 
 import torch
 from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.host_config import HOSTS
+from verl_arena.plugins.launch.loopback import NO_USAGE_REPORTS
 from verl_arena.plugins.names import CPU_PLATFORM
 from verl_arena.plugins.resources import CPUS_A_RANK, Needs
 from verl_arena.settings import Settings
@@ -105,7 +104,10 @@ def _size_own_ray(config: DictConfig, needs: Needs) -> None:
 
 def _environment(config: DictConfig, needs: Needs) -> dict[str, str]:
     """For Ray's processes."""
-    environment = {"VLLM_USE_V2_MODEL_RUNNER": "0"}
+    environment = {"VLLM_USE_V2_MODEL_RUNNER": "0", **NO_USAGE_REPORTS}
+    if not names_cluster(config):
+        # The workers would inherit the one that `on_this_machine` gives Ray.
+        environment["HOME"] = str(Path.home())
     if os.environ.get("ROCR_VISIBLE_DEVICES") and not torch.version.hip:
         # Slurm sets AMD's variable beside NVIDIA's, and verl's worker raises at that.
         environment["ROCR_VISIBLE_DEVICES"] = ""
@@ -118,16 +120,7 @@ def _environment(config: DictConfig, needs: Needs) -> dict[str, str]:
     if needs.gpus > 1 or HOSTS in config:
         # Each of vLLM's servers would bind itself to the same cores.
         environment["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
-    if not names_cluster(config):
-        environment["DIST_INIT_METHOD"] = _meeting_file()
     return environment
-
-
-def _meeting_file() -> str:
-    """The ranks meet through a file, because torch's TCP store would listen on every interface."""
-    folder = tempfile.mkdtemp(prefix="verl-arena-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return f"file://{folder}/ranks"
 
 
 def _cores() -> int:

@@ -16,6 +16,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from verl_arena.episode import BASE, SNAPSHOT_MARK
 from verl_arena.errors import ArenaError
+from verl_arena.plugins.rollout import closed_api
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.plugins.rollout.vllm_worker import IN_MEMORY
 from verl_arena.sampling import Completion, Sampling
@@ -28,6 +29,7 @@ class VllmServer(ServesRequests, vLLMHttpServer):
         self._versions = itertools.count(1)
 
     async def run_server(self, args: argparse.Namespace) -> None:
+        args.middleware = [*args.middleware, closed_api.MIDDLEWARE]
         await super().run_server(self._with_room(args))
         if self.config.data_parallel_size > 1 and self.engine.model_config.is_moe:
             raise ArenaError(

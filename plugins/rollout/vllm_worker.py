@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import torch
 from safetensors.torch import load, load_file
@@ -13,11 +14,20 @@ from vllm.config import set_current_vllm_config
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
 
+from verl_arena.plugins.rendezvous import open_store
+
 IN_MEMORY = "/nonexistent/verl-arena"
 """vLLM wants a path for every adapter. Ours arrive as tensors, and must never be looked for on a disk or a hub."""
 
 
 class PolicyLoader(vLLMColocateWorkerExtension):
+    def __new__(cls, **kwargs: Any) -> Any:
+        # This is the only code of ours that vLLM runs before its ranks meet.
+        meeting = urlsplit(kwargs["distributed_init_method"])
+        if kwargs["rank"] == 0 and meeting.hostname and meeting.port:
+            open_store(meeting.hostname, meeting.port)
+        return super().__new__(cls, **kwargs)
+
     def load_policy(self, old_id: int | None, new_id: int, name: str, config: dict[str, Any], weights: bytes) -> None:
         if old_id is not None:
             self.remove_lora(old_id)

@@ -21,13 +21,12 @@ from verl_arena.plugins import startup
 from verl_arena.plugins.cpu import engine  # noqa: F401 - registers itself
 from verl_arena.plugins.moves import MovesEngine
 from verl_arena.plugins.names import TEMPERATURE
+from verl_arena.plugins.rendezvous import open_store
 from verl_arena.plugins.workers import value_engine  # noqa: F401 - registers itself
 from verl_arena.plugins.workers.bank import PolicyBank
 from verl_arena.plugins.workers.loss import informed_loss
 from verl_arena.plugins.workers.whole import WholePolicy
 from verl_arena.storage.checkpoint import PolicyState
-
-_MEETING = "DIST_INIT_METHOD"
 
 # verl prefers an engine that names the vendor. Only our own workers import this, so a plain verl run keeps verl's.
 EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor=["nvidia", "amd"])(
@@ -37,10 +36,9 @@ EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cu
 
 class AnyDeviceWorker(TrainingWorker):
     def __init__(self, config: Any) -> None:
-        if get_device_name() == "cpu" and not torch.distributed.is_initialized():
-            if os.environ.get(_MEETING, "").startswith("file://"):
-                # Each model's workers are a group of their own.
-                os.environ[_MEETING] += f"-{os.environ['WG_PREFIX']}"
+        if os.environ["RANK"] == "0":
+            open_store(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+        if get_device_name() == "cpu":
             # verl would ask for "cpu:gloo,cpu:gloo", which torch refuses.
             initialize_global_process_group_ray(backend="gloo")
         super().__init__(config)

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -21,10 +23,14 @@ RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
 GAMES = ("kuhn", "openspiel", "textarena", "tictactoe")
 
 
-def launch(folder, *overrides, env=None, configs=TOY):
-    """Start verl's own entry point in `folder`, with `folder/run` as the run folder."""
+def launch(folder, *overrides, env=None, configs=TOY, sealed=False):
+    """Start verl's own entry point in `folder`, with `folder/run` as the run folder.
+
+    A sealed start has no wrapper to keep it local. It has a network of its own, and leaves `folder/network.json`.
+    """
     folder.mkdir(exist_ok=True)
-    command = [ROOT / "scripts/local-only", sys.executable, "-m", "verl.trainer.main_ppo", "--config-dir", configs]
+    wrapper = _sealed(folder) if sealed else [ROOT / "scripts/local-only"]
+    command = [*wrapper, sys.executable, "-m", "verl.trainer.main_ppo", "--config-dir", configs]
     return subprocess.Popen(
         [*command, *overrides, "trainer.default_local_dir=run"],
         cwd=folder,
@@ -36,6 +42,26 @@ def launch(folder, *overrides, env=None, configs=TOY):
         # A shell's background job inherits an order to ignore Ctrl-C.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
+
+
+def _sealed(folder):
+    """The tests themselves run under `scripts/local-only`, so its settings are undone."""
+    (folder / "home").mkdir()
+    set_by_wrapper = re.findall(r"\b([A-Z_]+)=[\w.]+ ", (ROOT / "scripts/local-only").read_text())
+    plain = ["env", *(f"--unset={name}" for name in [*set_by_wrapper, "RAY_ADDRESS"]), f"HOME={folder / 'home'}"]
+    watcher = [sys.executable, Path(__file__).with_name("sealed.py"), folder / "network.json"]
+    return ["unshare", "--net", "--mount", "--map-root-user", *watcher, *plain]
+
+
+def check_stayed_on_its_machine(folder):
+    network = json.loads((folder / "network.json").read_text())
+    assert any("raylet" in process for process in network["listening"].values())
+    on_loopback = re.compile(r"\w+ (127\.0\.0\.1|\[::1]|\[::ffff:127\.0\.0\.1]):\d+")
+    assert {name: process for name, process in network["listening"].items() if not on_loopback.fullmatch(name)} == {}
+    assert network["sent"] == []
+    # torch asks for the name of 127.0.0.1 in its IPv6 form, and gloo for the machine's own address.
+    about_itself = ("1.0.0.0.0.0.f.7.f.f.f.f.0.", socket.gethostname())
+    assert [name for name in network["asked"] if not name.startswith(about_itself)] == []
 
 
 def launch_study(folder, overrides, arms, seeds=(1, 2), **more):

@@ -33,10 +33,8 @@ def two_nodes(hidden):
             end_tree(nodes)
 
 
-def joining(address, store):
-    # torch's own meeting place would listen on every interface.
-    meeting = f"+ray_kwargs.ray_init.runtime_env.env_vars.DIST_INIT_METHOD=file://{store}"
-    return [f"+ray_kwargs.ray_init.address={address}", "trainer.nnodes=2", meeting]
+def joining(address):
+    return [f"+ray_kwargs.ray_init.address={address}", "trainer.nnodes=2"]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +44,7 @@ def runs(tiny, problems, tmp_path_factory):
     own = [shutil.copy(path, home) for path in (problems, TOY / "toy.py")]
     options = [*small_agon(tiny, own[0]), *PPO, f"reward.custom_reward_function.path={own[1]}"]
     with two_nodes(home) as address:
-        start(ppo, *options, *joining(address, ppo / "store"), "trainer.total_training_steps=2")
+        start(ppo, *options, *joining(address), "trainer.total_training_steps=2")
     gauged = [f"+arena.recipe.path={TOY / 'gauge.py'}", "arena.recipe.name=Gauged", "data.max_response_length=4"]
     gauged += ["hardware=cpu", "trainer.total_training_steps=200", "trainer.save_freq=50", "arena.max_idle_steps=200"]
     beside = launch(long, *small_agon(tiny, problems), *gauged, "actor_rollout_ref.actor.optim.lr=1e-4")
@@ -83,17 +81,14 @@ def test_a_study_on_two_nodes_saves_at_sigterm_and_goes_on(tiny, problems, tmp_p
     first_run = folder / "runs/mine/arms/agon/seed-1"
 
     with two_nodes(home) as address:
-
-        def launched(store):
-            return launch_study(folder, [*options, *joining(address, folder / store)], arms)
-
-        first = launched("first")
+        options += joining(address)
+        first = launch_study(folder, options, arms)
         wait_for(first_run / "episodes/train_000001.jsonl", first)
         first.send_signal(signal.SIGTERM)
         stopped = finish(first, folder, check=False)
         assert stopped.returncode == 143 and "stopped by SIGTERM" in stopped.stdout, stopped
         assert len(list(first_run.glob("global_step_*"))) == 1
-        finish(launched("second"), folder)
+        finish(launch_study(folder, options, arms), folder)
 
     assert json.loads((folder / "runs/mine/comparison.json").read_text())["seeds"] == {"agon": [1, 2]}
     assert [row["step"] for row in steps(first_run)] == [1, 2, 3, 4, 5, 6]

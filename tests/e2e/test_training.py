@@ -10,6 +10,7 @@ import torch
 
 from tests.e2e.runs import (
     check_sampler_probes,
+    check_stayed_on_its_machine,
     copy_checkout,
     lines,
     probed,
@@ -54,12 +55,12 @@ def pip(*arguments):
 
 @pytest.fixture(scope="module")
 def straight(agon, checkout, tmp_path_factory):
-    """Four steps on one rank, from a wheel."""
+    """Four steps on one rank, from a wheel, with no wrapper to keep it local."""
     folder = tmp_path_factory.mktemp("straight")
     pip("wheel", checkout, "--wheel-dir", folder)
     pip("install", *folder.glob("*.whl"), "--target", folder / "site")
     trainer, env = probed(PYTHONPATH=str(folder / "site"))
-    (folder / "console.txt").write_text(start(folder, *agon, trainer, env=env).stdout)
+    (folder / "console.txt").write_text(start(folder, *agon, trainer, env=env, sealed=True).stdout)
     return folder / "run"
 
 
@@ -82,6 +83,10 @@ def resumed(agon, straight, checkout, tmp_path_factory):
 def test_a_wheel_is_all_that_a_run_needs(straight):
     assert json.loads((straight / "probes.json").read_text())["package"].startswith(str(straight.parent / "site"))
     assert {path.name.partition("-")[0] for path in (straight.parent / "site").iterdir()} == {"verl_arena", "bin"}
+
+
+def test_a_run_on_one_machine_stays_on_it(straight):
+    check_stayed_on_its_machine(straight.parent)
 
 
 def test_the_console_is_a_header_a_line_a_step_and_a_summary(straight):

@@ -15,6 +15,7 @@ from tests.e2e import unlike
 from tests.e2e.runs import (
     ROOT,
     check_sampler_probes,
+    check_stayed_on_its_machine,
     end_tree,
     finish,
     launch_study,
@@ -38,8 +39,17 @@ def run(tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("vllm")
     trainer, env = probed()
     options = ["hardware=cpu", "actor_rollout_ref.rollout.name=vllm", "trainer.total_training_steps=3", trainer]
-    start(folder, *small_agon(tiny, write_problems(folder / "problems.jsonl", 6)), *options, env=env)
+    start(folder, *small_agon(tiny, write_problems(folder / "problems.jsonl", 6)), *options, env=env, sealed=True)
     return folder / "run"
+
+
+def test_a_run_on_vllm_stays_on_its_machine(run):
+    check_stayed_on_its_machine(run.parent)
+
+
+def test_vllms_http_api_serves_its_metrics_and_nothing_else(run):
+    statuses = json.loads((run / "probes.json").read_text())["http"]
+    assert statuses == {"/v1/models": 403, "/version": 403, "/metrics": 200}
 
 
 def test_the_sampler_agrees_with_the_trainer_before_and_after_updates(run):

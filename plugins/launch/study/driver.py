@@ -4,6 +4,7 @@ import logging
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import ray
@@ -16,6 +17,7 @@ from verl_arena.hydra_config.study_file import Study
 from verl_arena.plugins.failures import describe, is_death, root_cause
 from verl_arena.plugins.launch.cluster import Shipper
 from verl_arena.plugins.launch.hardware import cluster_address
+from verl_arena.plugins.launch.loopback import on_this_machine
 from verl_arena.plugins.launch.restarts import Restarts
 from verl_arena.plugins.launch.study.jobs import Job, open_job, shared_config
 from verl_arena.plugins.launch.study.progress import Progress
@@ -91,7 +93,8 @@ def _train_in_turn(jobs: Sequence[Job], folder: StudyFolder, progress: Progress,
         if address := cluster_address(config):
             wait_for_cluster(config, address, progress.say)
         stop_on_signals([job.run for job in jobs], progress.say)
-        run_ppo(config, TaskRunnerV1)
+        with nullcontext() if address else on_this_machine():
+            run_ppo(config, TaskRunnerV1)
     except Exception as error:
         if isinstance(root_cause(error), Stopped):
             raise

@@ -46,7 +46,6 @@ _READ_BY_THE_TRAINER_ALONE = (
     # `shared_config` gives these two room for every run.
     "*.rollout.max_model_len",
     "*.vllm.max_loras",
-    "*.DIST_INIT_METHOD",
 )
 
 

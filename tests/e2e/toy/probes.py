@@ -6,6 +6,7 @@ import math
 import os
 from dataclasses import asdict, replace
 
+import httpx
 import ray
 import torch
 from verl.trainer.ppo.v1 import register_trainer
@@ -63,6 +64,7 @@ class Probes(ArenaTrainer):
         asyncio.run(self.sample_with_options())
         if self.config.actor_rollout_ref.rollout.name == "arena_vllm":
             self.sleep_and_wake()
+            self.knock_on_http_api()
         (self.run.path / "probes.json").write_text(json.dumps(self.report))
 
     async def sample_each_policy(self):
@@ -104,6 +106,13 @@ class Probes(ArenaTrainer):
         self.report["free_awake"] = self.free_memory()
         sampler = ServerSampler(self.get_llm_client())
         self.report["woken"] = asdict(asyncio.run(sampler.generate("a", PROMPT, SAMPLING, 1)))
+
+    def knock_on_http_api(self):
+        address = self.llm_server_manager.server_addresses[0]
+        with httpx.Client(base_url=f"http://{address}", trust_env=False, follow_redirects=True) as client:
+            self.report["http"] = {
+                path: client.get(path).status_code for path in ("/v1/models", "/version", "/metrics")
+            }
 
     def free_memory(self):
         if self.config.trainer.device == "cpu":
