@@ -13,11 +13,10 @@ from verl_arena.errors import ArenaError
 from verl_arena.game_settings import SELF, SNAPSHOTS, LeagueSettings
 from verl_arena.results.payoffs import margin, result_of
 from verl_arena.settings import Settings
-from verl_arena.storage.run_folder import RunFolder
+from verl_arena.storage.run_folder import LEAGUE_STATE, RunFolder
 from verl_arena.utils.files import flush_to_disk, written_aside
 from verl_arena.utils.seeds import derive_seed
 
-STATE = "league.json"
 _MEMORY = 0.9
 """The share of a result that is left after a step, since the policies move on."""
 
@@ -77,14 +76,18 @@ class League:
             won, played = self._records[step]
             self._records[step] = (won + result_of(-fmean(own)), played + 1)
 
+    def folders(self) -> list[Path]:
+        """Return the folder of each snapshot that may be drawn."""
+        return [self._run.snapshot(step) for step in self._records]
+
     def save(self, checkpoint: Path) -> None:
-        (checkpoint / STATE).write_text(json.dumps(self._records))
+        (checkpoint / LEAGUE_STATE).write_text(json.dumps(self._records))
 
     def load(self, checkpoint: Path) -> None:
         """A checkpoint of another run brings that run's snapshots along."""
-        if not (checkpoint / STATE).exists():
+        if not (checkpoint / LEAGUE_STATE).exists():
             return
-        stored: Mapping[str, list[float]] = json.loads((checkpoint / STATE).read_text())
+        stored: Mapping[str, list[float]] = json.loads((checkpoint / LEAGUE_STATE).read_text())
         self._records = {int(step): (won, played) for step, (won, played) in stored.items()}
         for step in self._records:
             source = RunFolder(checkpoint.parent).snapshot(step)

@@ -25,9 +25,10 @@ from verl_arena.problem import Problem
 from verl_arena.recipe import Recipe, Stage
 from verl_arena.results.metrics import means, seating_name, tokens_spent, training_metrics, validation_metrics
 from verl_arena.settings import PolicySettings, Settings
-from verl_arena.storage.checkpoint import PolicyState, load_policy, manifest_of, save_checkpoint
-from verl_arena.storage.played import read_played, write_played
-from verl_arena.storage.run_folder import RECIPE_STATE, STARTING, Manifest, RunFolder
+from verl_arena.storage.checkpoint import PolicyState, add_played, load_policy, manifest_of, save_checkpoint
+from verl_arena.storage.manifest import Manifest
+from verl_arena.storage.played import read_played
+from verl_arena.storage.run_folder import RECIPE_STATE, STARTING, RunFolder
 from verl_arena.utils.progress import doing
 
 
@@ -119,6 +120,8 @@ class Loop:
         self._idle_steps = 0
         self._is_updating = False
         self._tokens = tokens_spent(run.read_metrics())
+        self._tokens_at_step = self._tokens
+        """Without those of a step that is under way."""
 
     @doing(STARTING)
     def start(self) -> None:
@@ -127,6 +130,8 @@ class Loop:
             manifest = Manifest.read(checkpoint)
             self.step = manifest.step
             self._updates = manifest.updates
+            if manifest.tokens is not None and self._run.holds(checkpoint):
+                self._tokens = self._tokens_at_step = manifest.tokens
             self._recipe.load(checkpoint / RECIPE_STATE)
             for learner in self._learners:
                 learner.load(checkpoint)
@@ -198,6 +203,7 @@ class Loop:
                 self._publish()
         self._run.write_episodes("train", step, episodes)
         self.step = step
+        self._tokens_at_step = self._tokens
         if self._league:
             self._league.learn(episodes)
         self._take_snapshot()
@@ -217,13 +223,15 @@ class Loop:
             if self._league:
                 self._league.save(folder)
 
-        manifest = manifest_of(self._settings, self.step, fingerprint(self._problems), self._updates)
+        data = fingerprint(self._problems)
+        manifest = manifest_of(self._settings, self.step, data, self._updates, self._tokens_at_step)
+        snapshots = self._league.folders() if self._league else []
         # One at a time, since each comes with its whole optimizer state.
         states = ((policy, holder.policy_state(policy)) for policy, holder in self._holders.items())
-        folder = save_checkpoint(self._run, manifest, states, self._options.keep_checkpoints, save_rest)
+        folder = save_checkpoint(self._run, manifest, states, self._options.keep_checkpoints, save_rest, snapshots)
         if self._ahead:
             # The weights that play them are gone. They come last, so that a kill during the wait loses only them.
-            write_played(folder, self._ahead.updates, self._ahead.wait(stoppable=False))
+            add_played(folder, self._ahead.updates, self._ahead.wait(stoppable=False))
         self._monitor.saved(self.step, folder)
 
     def _resume_ahead(self, checkpoint: Path) -> None:

@@ -1,7 +1,6 @@
 """Several models in one run, without Ray: who speaks through which, what is loaded, and what is refused."""
 
 import asyncio
-import json
 
 import pytest
 
@@ -139,10 +138,9 @@ def test_a_checkpoint_of_other_models_or_of_an_adapter_is_refused(usual, tiny):
         open_config(compose([*one_model, "+arena.policies.b.lora_rank=0"]))
 
 
-def test_only_a_checkpoint_that_needs_the_second_format_has_it():
-    def written(**policies):
-        manifest = manifest_of(settings(roles=PAIR, policies={"a": {}, **policies}), 1, "", {})
-        return json.loads(json.dumps(manifest.to_json()))
+def test_a_manifest_names_only_the_bases_that_are_not_the_runs():
+    def bases(**policies):
+        return manifest_of(settings(roles=PAIR, policies={"a": {}, **policies}), 1, "", {}, 0).bases
 
-    assert written(b={"lora_rank": 4}) == {"step": 1, "base": "tiny", "data": "", "updates": {}, "format": 1}
-    assert written(b={"model": "x"})["bases"] == {"b": "x"} and written(b={"lora_rank": 0})["format"] == 2
+    assert bases(b={"lora_rank": 4}) == {}
+    assert bases(b={"model": "x"}) == {"b": "x"}

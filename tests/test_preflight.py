@@ -1,5 +1,6 @@
 """Config errors, hardware choice and resuming: all that happens before Ray starts."""
 
+import json
 import re
 from pathlib import Path
 
@@ -211,8 +212,8 @@ def test_a_run_resumes_from_its_last_complete_checkpoint_and_sets_later_steps_as
 )
 def test_a_checkpoint_of_another_run_is_refused(config, tiny, change, message):
     folder = add_checkpoint(open_config(config()), tiny, 2, change.pop("policies", "ab"))
-    manifest = OmegaConf.merge(OmegaConf.load(folder / "manifest.json"), change)
-    (folder / "manifest.json").write_text(str(OmegaConf.to_container(manifest)).replace("'", '"'))
+    manifest = json.loads((folder / "manifest.json").read_text())
+    (folder / "manifest.json").write_text(json.dumps(manifest | change))
     with pytest.raises(ArenaError, match=message):
         prepare(config())
 

@@ -1,20 +1,26 @@
 """Writing and reading checkpoints: whole tensors, so that the number of ranks never matters."""
 
-import json
-import shutil
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError
 from verl_arena.policies.adapters import Adapter
 from verl_arena.settings import Settings
-from verl_arena.storage.run_folder import FORMAT, MANIFEST, RECIPE_STATE, Manifest, RunFolder, is_whole_model
-from verl_arena.utils.files import flush_to_disk, written_aside
+from verl_arena.storage.manifest import MANIFEST, Manifest, sizes_in
+from verl_arena.storage.played import PLAYED, write_played
+from verl_arena.storage.run_folder import CRITIC, LEAGUE_STATE, RECIPE_STATE, RunFolder
+from verl_arena.utils.files import flush_to_disk, replace_text, written_aside
+
+_PARTS = ("policies", "optimizer", RECIPE_STATE, CRITIC, LEAGUE_STATE, PLAYED)
+"""All that a checkpoint of format 1 or 2, whose manifest lists no files, was written with."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +30,10 @@ class PolicyState:
     """By `WEIGHT/KEY`, such as `...lora_A.weight/exp_avg`. Empty before the first update."""
 
 
-def manifest_of(settings: Settings, step: int, data: str, updates: dict[str, int]) -> Manifest:
+def manifest_of(settings: Settings, step: int, data: str, updates: dict[str, int], tokens: int) -> Manifest:
     paths = {name: settings.model_of(name).path for name in settings.policies}
     bases = {name: path for name, path in paths.items() if path != settings.model.path}
-    is_plain = not bases and not any(map(settings.trains_all_weights, paths))
-    return Manifest(step, settings.model.path, data, updates, 1 if is_plain else FORMAT, bases)
+    return Manifest(step, settings.model.path, data, updates, bases=bases, tokens=tokens)
 
 
 def save_checkpoint(
@@ -37,8 +42,12 @@ def save_checkpoint(
     policies: Iterable[tuple[str, PolicyState]],
     keep: int | None = None,
     save_rest: Callable[[Path], None] | None = None,
+    snapshots: Iterable[Path] = (),
 ) -> Path:
-    """The folder gets its name only when all of it is on disk. Older ones beyond `keep` go after that."""
+    """The folder gets its name only when all of it is on disk. Older ones beyond `keep` go after that.
+
+    `snapshots` are the league's folders, which lie outside the checkpoint and are listed in its manifest.
+    """
     folder = run.checkpoint(manifest.step)
     try:
         with written_aside(folder, name="checkpoint") as aside:
@@ -48,18 +57,26 @@ def save_checkpoint(
                 save_file(state.optimizer, aside / "optimizer" / f"{name}.safetensors")
             if save_rest:
                 save_rest(aside)
-            (aside / MANIFEST).write_text(json.dumps(manifest.to_json(), indent=2))
+            replace(manifest, files=sizes_in([aside], aside), snapshots=sizes_in(snapshots, run.path)).write(aside)
             for path in (*aside.rglob("*"), aside):
                 flush_to_disk(path)
         flush_to_disk(run.path)
-        (run.path / "latest_checkpointed_iteration.txt").write_text(str(manifest.step))
+        replace_text(run.latest, str(manifest.step))
     except (OSError, SafetensorError) as error:
         raise ArenaError(f"Could not write {folder}: {error}. Earlier checkpoints are intact.") from None
-    if keep:
+    if keep and keep > 0:
         for old in run.checkpoints()[:-keep]:
-            (old / MANIFEST).unlink()
-            shutil.rmtree(old)
+            _remove(old)
     return folder
+
+
+def add_played(checkpoint: Path, updates: Mapping[str, int], episodes: Sequence[Episode]) -> None:
+    """Add the step that was played ahead to a checkpoint, and then to its manifest."""
+    write_played(checkpoint, updates, episodes)
+    manifest = Manifest.read(checkpoint)
+    # It comes first, so that the JSON stays valid if a user deletes its line.
+    files = {PLAYED: (checkpoint / PLAYED).stat().st_size} | manifest.files
+    replace(manifest, files=files).write(checkpoint)
 
 
 def load_policy(checkpoint: Path, name: str) -> PolicyState:
@@ -70,25 +87,21 @@ def load_policy(checkpoint: Path, name: str) -> PolicyState:
         raise ArenaError(f"{checkpoint} has no readable optimizer state for {name!r}: {error}") from None
 
 
-def damage_in(checkpoint: Path) -> str | None:
-    """The first of its files that is missing or cut short. It reads no weights."""
+def _remove(checkpoint: Path) -> None:
+    """Remove what was saved in a checkpoint. What anyone has added to it stays, and no link is followed."""
+    if checkpoint.is_symlink():
+        checkpoint.unlink()
+        return
     try:
-        policies = Manifest.read(checkpoint).updates
-    except ArenaError as error:
-        return str(error)
-    for policy in policies:
-        folder = checkpoint / "policies" / policy
-        needed = [folder / "adapter_config.json", folder / "adapter_model.safetensors"]
-        needed.append(checkpoint / "optimizer" / f"{policy}.safetensors")
-        missing = [path for path in needed if not path.is_file()]
-        if missing and not (is_whole_model(folder) and any(folder.glob("*.safetensors"))):
-            return f"{missing[0]} is missing"
-    for path in sorted(checkpoint.rglob("*")):
-        try:
-            if path.suffix == ".safetensors":
-                safe_open(path, "pt")
-            elif path.suffix == ".json" and RECIPE_STATE not in path.relative_to(checkpoint).parts:
-                json.loads(path.read_bytes())
-        except (OSError, ValueError, SafetensorError) as error:
-            return f"{path} is cut short or damaged ({error})"
-    return None
+        listed = Manifest.read(checkpoint).files
+    except ArenaError:
+        # A damaged manifest does not say which files are ours.
+        return
+    (checkpoint / MANIFEST).unlink()
+    for folder, _, names in os.walk(checkpoint, topdown=False):
+        for name in names:
+            place = Path(folder, name).relative_to(checkpoint)
+            if place.as_posix() in listed or (not listed and place.parts[0] in _PARTS):
+                (checkpoint / place).unlink()
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)

@@ -9,7 +9,7 @@ from verl_arena.episode import Choice, Episode, Grade, Match, Pair, ToolCall, Tu
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Problem
 from verl_arena.utils.files import flush_to_disk
-from verl_arena.utils.json_lines import read_lines, write_lines
+from verl_arena.utils.json_lines import read_uncut, write_lines
 
 PLAYED = "next_episodes.jsonl"
 
@@ -27,7 +27,7 @@ def read_played(checkpoint: Path) -> tuple[dict[str, int], list[Episode]] | None
     if not (checkpoint / PLAYED).exists():
         return None
     try:
-        head, *rows = read_lines(checkpoint / PLAYED)
+        head, *rows = read_uncut(checkpoint / PLAYED)
         return head["updates"], list(map(_from_row, rows))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise ArenaError(f"Cannot read {checkpoint / PLAYED}: {error}. Without it, that step is played anew.") from None

@@ -1,57 +1,29 @@
 """The folder that a run writes: where each thing lives, and which checkpoints count."""
 
 import itertools
-import json
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError, Stopped
 from verl_arena.problem import Problem
-from verl_arena.utils.files import written_aside
-from verl_arena.utils.json_lines import append_line, read_lines, readable_rows, scan_lines, write_lines
+from verl_arena.storage.manifest import MANIFEST, Manifest, size_faults
+from verl_arena.utils.files import replace_text
+from verl_arena.utils.json_lines import append_line, read_uncut, readable_rows, scan_lines, write_lines
 
-FORMAT = 2
-"""The newest that can be read. It adds `Manifest.bases`, and policies that are whole models."""
-MANIFEST = "manifest.json"
 RECIPE_STATE = "recipe"
+LEAGUE_STATE = "league.json"
+CRITIC = "critic"
+"""These three are in a checkpoint."""
 STARTING = "starting"
 
-
-@dataclass(frozen=True)
-class Manifest:
-    """Written last into a checkpoint."""
-
-    step: int
-    base: str
-    data: str
-    """A fingerprint of the training problems."""
-    updates: dict[str, int]
-    """By policy: how far it is along its learning-rate schedule."""
-    format: int = 1
-    bases: dict[str, str] = field(default_factory=dict)
-    """By policy: its model, where that is not `base`."""
-
-    def base_of(self, policy: str) -> str:
-        return self.bases.get(policy, self.base)
-
-    def to_json(self) -> dict[str, Any]:
-        """What needs no later format stays readable by the releases that know only the first."""
-        return {name: value for name, value in asdict(self).items() if name != "bases" or self.format > 1}
-
-    @classmethod
-    def read(cls, checkpoint: Path) -> "Manifest":
-        try:
-            fields = json.loads((checkpoint / MANIFEST).read_text(encoding="utf-8"))
-            if fields["format"] > FORMAT:
-                raise ArenaError(f"{checkpoint} has format {fields['format']}, from a newer verl-arena. Upgrade.")
-            return cls(**fields)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise ArenaError(f"{checkpoint} is not a complete verl-arena checkpoint: {error}") from None
+_CHECKPOINT = re.compile(r"global_step_\d+")
+_OF_A_STEP = re.compile(r".+_\d+(\.jsonl?)?")
+_OWN_CONFIG = re.compile(rb"^\s+trainer_mode: arena\s*$", re.MULTILINE)
 
 
 class RunFolder:
@@ -69,26 +41,58 @@ class RunFolder:
         self.stop = self.path / ".stop"
         self.activity = self.path / ".activity"
         self.loggers = self.path / "loggers.json"
+        self.latest = self.path / "latest_checkpointed_iteration.txt"
+        self._problems = self.path / "problems"
         self._owed = self.path / ".validating"
         self.report = self.path / "report.html"
 
     @classmethod
     def locate(cls, path: Path) -> tuple["RunFolder", Path]:
-        """A run and a checkpoint, from the path of either. A run stands for its last checkpoint."""
+        """Find a run and a checkpoint with intact policies, from the path of either. A run stands for its last."""
         if (path / MANIFEST).is_file():
-            return cls(path.resolve().parent), path
-        run = cls(path)
-        if not run.checkpoints():
+            run, checkpoint = cls(path.resolve().parent), path
+        elif checkpoints := cls(path).checkpoints():
+            run, checkpoint = cls(path), checkpoints[-1]
+        else:
             raise ArenaError(f"{path} is neither a checkpoint nor a run folder with a complete one.")
-        return run, run.checkpoints()[-1]
+        policies = {
+            name: size for name, size in Manifest.read(checkpoint).files.items() if name.startswith("policies/")
+        }
+        for file, what in size_faults(checkpoint, policies):
+            raise ArenaError(f"{file} {what}. Restore it, or name another checkpoint.")
+        return run, checkpoint
+
+    def require_own(self, step_folders: Iterable[str] = ()) -> None:
+        """Refuse a folder that no run has made, if it holds anything that a run would replace or move."""
+        if self.checkpoints() or (self.config.is_file() and _OWN_CONFIG.search(self.config.read_bytes())):
+            return
+        at_risk = [self.config]
+        # A start that was killed before it saved its config has left the lock.
+        if not self.lock.exists():
+            at_risk += [self.metrics, self.status, self.report, self.loggers, self.latest, self._problems]
+            at_risk += [self.path / "inputs" / "0", *self._written_by_step(step_folders)]
+        for path in at_risk:
+            if path.is_dir() or (path.is_file() and path.stat().st_size):
+                raise ArenaError(
+                    f"{self.path} is no verl-arena run folder, and a run would replace its "
+                    f"{path.relative_to(self.path)}. Set trainer.default_local_dir to another folder."
+                )
+
+    def holds(self, checkpoint: Path | None) -> bool:
+        """Tell whether a checkpoint is this run's own, and not one that it only starts from."""
+        return checkpoint is not None and checkpoint.parent.resolve() == self.path.resolve()
 
     def checkpoint(self, step: int) -> Path:
         return self.path / f"global_step_{step}"
 
     def checkpoints(self) -> list[Path]:
         """The complete ones, oldest first."""
-        found = (path for path in self.path.glob("global_step_*") if re.fullmatch(r"global_step_\d+", path.name))
-        return sorted((path for path in found if (path / MANIFEST).is_file()), key=step_in)
+        return [path for path in self.checkpoint_folders() if (path / MANIFEST).is_file()]
+
+    def checkpoint_folders(self) -> list[Path]:
+        """Return all that have a checkpoint's name, oldest first."""
+        found = (path for path in self.path.glob("global_step_*") if _CHECKPOINT.fullmatch(path.name))
+        return sorted(found, key=step_in)
 
     def snapshot(self, step: int) -> Path:
         """It holds a folder for each policy."""
@@ -105,10 +109,14 @@ class RunFolder:
 
     def write_problems(self, split: str, problems: Iterable[Problem]) -> None:
         rows = ({name: value for name, value in asdict(problem).items() if name != "place"} for problem in problems)
-        write_lines(self.path / "problems" / f"{split}.jsonl", rows)
+        write_lines(self._problems / f"{split}.jsonl", rows)
 
     def read_problems(self, split: str) -> list[Problem]:
-        rows = read_lines(self.path / "problems" / f"{split}.jsonl")
+        path = self._problems / f"{split}.jsonl"
+        try:
+            rows = read_uncut(path)
+        except (FileNotFoundError, ValueError):
+            raise ArenaError(f"{path} is missing or cut short. Restore it, or name the problems anew.") from None
         return [Problem(**{**row, "context": tuple(row["context"])}) for row in rows]
 
     def write_episodes(self, split: str, step: int, episodes: Sequence[Episode]) -> None:
@@ -123,8 +131,7 @@ class RunFolder:
 
     def write_activity(self, text: str) -> None:
         """What the trainer is doing, for the console."""
-        with written_aside(self.activity) as aside:
-            aside.write_text(text, encoding="utf-8")
+        replace_text(self.activity, text)
 
     def read_activity(self) -> str:
         try:
@@ -146,7 +153,7 @@ class RunFolder:
         if step is None:
             self._owed.unlink(missing_ok=True)
         else:
-            self._owed.write_text(str(step))
+            replace_text(self._owed, str(step))
 
     def owes_validation(self, step: int) -> bool:
         return self._owed.exists() and self._owed.read_text() == str(step)
@@ -167,38 +174,39 @@ class RunFolder:
         kept = [row for row in rows if row["step"] <= last]
         later = [path for path in self._written_by_step(step_folders) if step_in(path) > last]
         aside = None
-        is_damaged = bool(rows) and sum(1 for _ in scan_lines(self.metrics)) > len(rows)
+        is_damaged = self.metrics.exists() and sum(1 for _ in scan_lines(self.metrics)) > len(rows)
         if later or len(kept) < len(rows) or is_damaged:
-            aside = self._new_previous()
+            aside = new_previous(self.path)
             write_lines(aside / self.metrics.name, rows[len(kept) :])
             if is_damaged:
                 shutil.copy(self.metrics, aside / "metrics_damaged.jsonl")
             if step is None:
-                later += [path for path in (self.config, self.path / "problems") if path.exists()]
+                later += [path for path in (self.config, self._problems, self.report, self.latest) if path.exists()]
             for path in later:
                 target = aside / path.relative_to(self.path)
-                target.parent.mkdir(exist_ok=True)
+                target.parent.mkdir(parents=True, exist_ok=True)
                 path.rename(target)
         write_lines(self.metrics, kept)
+        if step is not None and self.latest.exists():
+            replace_text(self.latest, str(step))
         if not self.owes_validation(last):
             self.owe_validation(None)
         return aside
 
     def _written_by_step(self, step_folders: Iterable[str]) -> list[Path]:
-        found = list(self.path.glob("global_step_*"))
-        for folder in {
-            self.episodes,
-            self.pairs,
-            self.league,
-            self.ratings,
-            *(self.path / name for name in step_folders),
-        }:
+        found = self.checkpoint_folders()
+        own = {self.episodes, self.pairs, self.league, self.ratings}
+        for folder in own:
+            found += (path for path in folder.glob("[!.]*") if _OF_A_STEP.fullmatch(path.name))
+        for folder in {self.path / name for name in step_folders} - own:
             found += folder.glob("[!.]*")
         return found
 
-    def _new_previous(self) -> Path:
-        candidates = (self.path / "previous" / str(number) for number in itertools.count(1))
-        return next(path for path in candidates if not path.exists())
+
+def new_previous(folder: Path) -> Path:
+    """Return an unused path for what a start in this folder replaces."""
+    candidates = (folder / "previous" / str(number) for number in itertools.count(1))
+    return next(path for path in candidates if not path.exists())
 
 
 def is_whole_model(policy: Path) -> bool:

@@ -49,6 +49,20 @@ def written_aside(target: Path, name: str | None = None, merge: bool = False) ->
         aside.unlink(missing_ok=True)
 
 
+def replace_text(path: Path, text: str) -> None:
+    """Put a new file in the path's place. A copy that shares the old one by a link keeps it."""
+    with written_aside(path) as aside:
+        aside.write_text(text, encoding="utf-8")
+
+
+def write_output(output: Path, text: str) -> None:
+    """Write to a path that the user has named, which may be a link, a pipe or a device such as /dev/stdout."""
+    if output.is_symlink() or (output.exists() and not output.is_file()):
+        output.write_text(text, encoding="utf-8")
+    else:
+        replace_text(output, text)
+
+
 def flush_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

@@ -48,6 +48,11 @@ def read_lines(path: Path) -> list[dict[str, Any]]:
     return [line.parse() for line in scan_lines(path)]
 
 
+def read_uncut(path: Path) -> list[dict[str, Any]]:
+    """Return the rows of a file that `write_lines` wrote. One that is cut within a line raises a ValueError."""
+    return [line.parse() for line in scan_lines(path, finished=True)]
+
+
 def readable_rows(path: Path, key: str, finished: bool = False) -> Iterator[dict[str, Any]]:
     """Of a log whose rows all have this key. Damaged lines are left out, with a notice."""
     damaged = []
@@ -75,7 +80,11 @@ def write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     """Replace the file with these rows, or leave it as it was. Its folder is made if need be."""
     with written_aside(path) as aside, aside.open("w", encoding="utf-8") as file:
         for row in rows:
-            file.write(json.dumps(_finite(row), default=str) + "\n")
+            file.write(as_line(row))
+
+
+def as_line(row: Mapping[str, Any]) -> str:
+    return json.dumps(_finite(row), default=str) + "\n"
 
 
 def _finite(value: Any) -> Any:

@@ -50,6 +50,20 @@ def steps_line(config: DictConfig, course: Course, resumed_after: int | None) ->
     return line
 
 
+def checkpoint_lines(config: DictConfig) -> list[str]:
+    """Say so if the run saves no checkpoints, or deletes older ones."""
+    every, keep = config.trainer.save_freq, config.trainer.max_actor_ckpt_to_keep
+    if config.trainer.val_only:
+        return []
+    if every <= 0:
+        return [f"checkpoints none, so the trained weights are not kept (trainer.save_freq={every})"]
+    if not keep or keep < 0:
+        return []
+    when = "every step" if every == 1 else f"every {every:,} steps"
+    kept = "the last is" if keep == 1 else f"the last {keep} are"
+    return [f"checkpoints {when}; only {kept} kept (trainer.max_actor_ckpt_to_keep=null keeps all)"]
+
+
 def remarks(notes: Sequence[str]) -> list[str]:
     lines = [f"note: {note}" for note in notes]
     if warning := untested("verl"):

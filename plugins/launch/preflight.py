@@ -11,7 +11,7 @@ from verl_arena.data.selection import fitting
 from verl_arena.errors import ArenaError
 from verl_arena.hosts import needed_hosts
 from verl_arena.hydra_config.overrides import overridden_keys
-from verl_arena.hydra_config.paths import make_paths_absolute
+from verl_arena.hydra_config.paths import files_of, make_paths_absolute
 from verl_arena.hydra_config.problems import deals, read_splits
 from verl_arena.hydra_config.settings import import_user_files, settings_of
 from verl_arena.models.families import load_shape
@@ -33,7 +33,8 @@ from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS, has_whole_logits
 from verl_arena.problem import Problem
 from verl_arena.recipe import Course
 from verl_arena.settings import Settings
-from verl_arena.storage.run_folder import RECIPE_STATE, Manifest, RunFolder
+from verl_arena.storage.manifest import Manifest
+from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder
 from verl_arena.utils.notices import listening
 from verl_arena.utils.progress import doing
 
@@ -74,6 +75,8 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     notes = list(notes_on_keys(config))
     _follow_older_keys(config)
     make_paths_absolute(config)
+    run = RunFolder(config.trainer.default_local_dir)
+    run.require_own(files_of(config).step_folders)
     settings = settings_of(config)
     import_user_files(settings)
     refuse_unsupported(config, settings)
@@ -99,7 +102,6 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     if arena.game and course.train and not has_whole_logits(config) and trains_on_choices(settings, course.train[0]):
         raise ArenaError(NEEDS_WHOLE_LOGITS)
 
-    run = RunFolder(config.trainer.default_local_dir)
     checkpoint = find_checkpoint(config, settings, run, course.train)
     config.trainer.resume_from_path = checkpoint and str(checkpoint)
     step = 0
@@ -119,6 +121,7 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
         *header.league_lines(settings),
         *course.header,
         header.steps_line(config, course, resumed_after=step if checkpoint else None),
+        *header.checkpoint_lines(config),
         f"run folder  {run.path}",
         *header.remarks(notes),
     ]

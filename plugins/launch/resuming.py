@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from verl_arena.data.order import fingerprint
 from verl_arena.errors import ArenaError
@@ -12,8 +14,9 @@ from verl_arena.hydra_config.identity import changes
 from verl_arena.problem import Problem
 from verl_arena.results.metrics import tokens_spent
 from verl_arena.settings import Settings
-from verl_arena.storage.checkpoint import damage_in
-from verl_arena.storage.run_folder import Manifest, RunFolder, is_whole_model
+from verl_arena.storage.damage import Needs, damage_in
+from verl_arena.storage.manifest import Manifest
+from verl_arena.storage.run_folder import CRITIC, RunFolder, is_whole_model
 
 
 def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, train: Sequence[Problem]) -> Path | None:
@@ -21,33 +24,37 @@ def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, trai
     checkpoint = _asked_for(config, run)
     if checkpoint is None:
         return None
-    if damage := damage_in(checkpoint):
-        raise ArenaError(f"{damage.removesuffix('.')}. {_way_on(checkpoint)}")
+    needs = Needs(
+        league=settings.arena.league is not None,
+        played=bool(settings.arena.off_policy_steps),
+        critic=list(config.critic.checkpoint.load_contents) if config.critic.enable else (),
+    )
+    if damage := damage_in(checkpoint, needs):
+        raise ArenaError(f"{damage} {_way_on(checkpoint, needs)}")
     if difference := _difference(checkpoint, config, settings, train):
         message = f"{checkpoint} was trained with {difference}. For a new run, set trainer.default_local_dir."
-        if _is_own(checkpoint, run) and run.config.exists():
+        if run.holds(checkpoint) and run.config.exists():
             # Such as a seed, which has held other problems out. Keys that are yet to be completed would only confuse.
-            changed = [phrase for phrase in changes(saved_config(run), config) if ".schedule " not in phrase]
+            changed = [phrase for phrase in _changes(run, config) if ".schedule " not in phrase]
             message += "".join(f"\n  {phrase}" for phrase in changed if phrase.startswith(("arena.", "data.")))
         raise ArenaError(message)
     return checkpoint
 
 
 def is_finished(config: DictConfig, run: RunFolder, checkpoint: Path | None, step: int) -> bool:
-    if config.trainer.val_only or (_is_own(checkpoint, run) and run.owes_validation(step)):
+    if config.trainer.val_only or (run.holds(checkpoint) and run.owes_validation(step)):
         return False
-    if config.arena.token_budget and _is_own(checkpoint, run):
-        rows = [row for row in run.read_metrics() if row["step"] <= step]
-        if tokens_spent(rows) >= config.arena.token_budget:
-            return True
+    budget = config.arena.token_budget
+    if budget and checkpoint and run.holds(checkpoint) and _tokens_until(checkpoint, run) >= budget:
+        return True
     return step >= config.trainer.total_training_steps
 
 
 def changes_since(config: DictConfig, run: RunFolder, checkpoint: Path | None, finished: bool) -> list[str]:
     """A run may go on under other settings. A finished one would only pass its old results off as theirs."""
-    if not _is_own(checkpoint, run) or not run.config.exists():
+    if not run.holds(checkpoint) or not run.config.exists():
         return []
-    changed = changes(saved_config(run), config)
+    changed = _changes(run, config)
     if changed and finished:
         raise ArenaError(
             f"{run.path} holds a finished run with other settings: {'; '.join(changed)}. For a new run, set "
@@ -56,17 +63,29 @@ def changes_since(config: DictConfig, run: RunFolder, checkpoint: Path | None, f
     return changed
 
 
-def _way_on(damaged: Path) -> str:
+def _tokens_until(checkpoint: Path, run: RunFolder) -> int:
+    manifest = Manifest.read(checkpoint)
+    if manifest.tokens is not None:
+        return manifest.tokens
+    return tokens_spent([row for row in run.read_metrics() if row["step"] <= manifest.step])
+
+
+def _changes(run: RunFolder, config: DictConfig) -> list[str]:
+    try:
+        return changes(saved_config(run), config)
+    except (YAMLError, OmegaConfBaseException, ValueError):
+        raise ArenaError(
+            f"{run.config} is cut short or damaged. Delete it to resume without comparing the settings."
+        ) from None
+
+
+def _way_on(damaged: Path, needs: Needs) -> str:
     siblings = RunFolder(damaged.parent).checkpoints()
     before = siblings[: siblings.index(damaged)] if damaged in siblings else siblings
-    whole = next((path for path in reversed(before) if not damage_in(path)), None)
+    whole = next((path for path in reversed(before) if not damage_in(path, needs)), None)
     if whole is None:
-        return "No earlier checkpoint is whole. trainer.resume_mode=disable starts again."
+        return "No earlier checkpoint is whole, so restore it from a copy. trainer.resume_mode=disable starts again."
     return f"{whole.name} is whole: add trainer.resume_mode=resume_path trainer.resume_from_path={whole}"
-
-
-def _is_own(checkpoint: Path | None, run: RunFolder) -> bool:
-    return checkpoint is not None and checkpoint.parent.resolve() == run.path
 
 
 def _asked_for(config: DictConfig, run: RunFolder) -> Path | None:
@@ -78,9 +97,11 @@ def _asked_for(config: DictConfig, run: RunFolder) -> Path | None:
         raise ArenaError("trainer.resume_mode=resume_path and trainer.resume_from_path go together.")
     if named:
         return Path(named).expanduser().absolute()
-    if mode == "auto" and run.checkpoints():
-        return run.checkpoints()[-1]
-    return None
+    if mode == "disable":
+        return None
+    # One that has lost its manifest is named as damaged, where the run would otherwise start again.
+    found = run.checkpoints() or [path for path in run.checkpoint_folders() if (path / "policies").is_dir()]
+    return found[-1] if found else None
 
 
 def _difference(checkpoint: Path, config: DictConfig, settings: Settings, train: Sequence[Problem]) -> str | None:
@@ -98,7 +119,7 @@ def _difference(checkpoint: Path, config: DictConfig, settings: Settings, train:
     if manifest.data != fingerprint(train) and not config.trainer.resume_from_path:
         return "other problems; to go on from it all the same, name it with trainer.resume_mode=resume_path"
     if config.critic.enable:
-        critic_ranks = len(list(checkpoint.glob("critic/model_world_size_*")))
+        critic_ranks = len(list(checkpoint.glob(f"{CRITIC}/model_world_size_*")))
         if critic_ranks == 0:
             return "no critic"
         if critic_ranks != config.trainer.nnodes * config.trainer.n_gpus_per_node:

@@ -8,8 +8,7 @@ from verl.utils.metric import reduce_metrics
 
 from verl_arena.plugins.trainer.batches import clear, join
 from verl_arena.plugins.trainer.passes import Passes
-
-FOLDER = "critic"
+from verl_arena.storage.run_folder import CRITIC
 
 
 class Critic:
@@ -40,7 +39,7 @@ class Critic:
         return {f"critic/{name.removeprefix('critic/')}": float(value) for name, value in metrics.items()}
 
     def save(self, checkpoint: Path, step: int) -> None:
-        self._workers.save_checkpoint(str(checkpoint / FOLDER), None, step)
+        self._workers.save_checkpoint(str(checkpoint / CRITIC), None, step)
 
     def load(self, checkpoint: Path) -> None:
-        self._workers.load_checkpoint(local_path=str(checkpoint / FOLDER), del_local_after_load=False)
+        self._workers.load_checkpoint(local_path=str(checkpoint / CRITIC), del_local_after_load=False)
