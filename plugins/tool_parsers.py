@@ -217,7 +217,7 @@ def _as_text(tool: Offered) -> OpenAIFunctionToolSchema:
 
 
 def verl_schema(function: dict[str, Any]) -> OpenAIFunctionToolSchema:
-    return OpenAIFunctionToolSchema(type="function", function=function)
+    return OpenAIFunctionToolSchema(type="function", function={"description": "", **function})
 
 
 def _quoted(text: str) -> str:

@@ -5,7 +5,7 @@ import sys
 import time
 
 from mcp.server.mcpserver import MCPServer
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, ResourceLink, TextContent, ToolAnnotations
 
 server = MCPServer("tests", log_level="ERROR")
 READ_ONLY = ToolAnnotations(read_only_hint=True)
@@ -32,6 +32,33 @@ def note(text: str) -> str:
     if text == "hang":
         time.sleep(3)
     return "noted " + os.environ.get("NOTE_SUFFIX", "")
+
+
+if os.environ.get("MORE_TOOLS"):
+
+    @server.tool(annotations=READ_ONLY)
+    def forecast() -> CallToolResult:
+        """Gives a summary, a link and the figures."""
+        summary = TextContent(type="text", text="Mild.")
+        link = ResourceLink(type="resource_link", name="map", uri="file:///map.txt")
+        return CallToolResult(content=[summary, link], structured_content={"degrees": [18, 21], "town": "Köln"})
+
+    @server.tool(annotations=READ_ONLY)
+    def towns() -> list[str]:
+        """Lists towns."""
+        return ["Lima", "Cusco"]
+
+    @server.tool(annotations=READ_ONLY)
+    def settings() -> str:
+        """Shows its variables."""
+        return f"{os.environ['MORE_TOOLS']} {os.environ['SHOP_AUTH']}"
+
+    @server.tool(annotations=READ_ONLY)
+    def fetch() -> CallToolResult:
+        """Fails."""
+        text = "401 for https://shop.example/items?api_key=made-by-server"
+        print(text, file=sys.stderr, flush=True)
+        return CallToolResult(content=[TextContent(type="text", text=text)], is_error=True)
 
 
 if __name__ == "__main__":

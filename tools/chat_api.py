@@ -20,6 +20,7 @@ from verl_arena.text import reasoning
 from verl_arena.text.prompts import PromptTooLong
 from verl_arena.tools.chat_request import ChatRequest, Refusal, is_far_too_long, read_request
 from verl_arena.utils.retry import waiting
+from verl_arena.utils.secrets import masked, remember
 
 MAX_IN_FLIGHT = 256
 WAIT_MINUTES = 0.5
@@ -71,9 +72,7 @@ class Work:
         self._loop.call_soon_threadsafe(self.changed.set)
 
     def _cut(self, text: str) -> str:
-        for stop in self._asked.stops:
-            text = text.partition(stop)[0]
-        return text
+        return text[: min((text.index(stop) for stop in self._asked.stops if stop in text), default=len(text))]
 
     async def _answer(self, seating: Mapping[str, str]) -> Answer:
         arena, asked = self._arena, self._asked
@@ -87,7 +86,7 @@ class Work:
         except PromptTooLong:
             raise Refusal(400, f"The messages do not fit a role's prompt of {limit} tokens.") from None
         except ArenaError as error:
-            _log.error("%s", error)
+            _log.error("%s", masked(str(error)))
             raise Refusal(500, "The workflow failed. The server's log says why.") from None
         whole = arena.recipe.reply(final)
         text = self._cut(whole)
@@ -99,6 +98,7 @@ class Work:
 
 def chat_app(arena: Arena, models: Mapping[str, Mapping[str, str]], api_key: str | None, max_bytes: int) -> FastAPI:
     """`models` gives each name its seating. Any other name gets the first."""
+    remember(api_key)
     app = FastAPI(openapi_url=None)
     running = set[asyncio.Future[Any]]()
 

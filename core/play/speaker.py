@@ -15,7 +15,8 @@ from verl_arena.play.players import Player, Script
 from verl_arena.play.team import Request
 from verl_arena.play.toolbox import Toolbox
 from verl_arena.problem import Problem
-from verl_arena.samplers.endpoint import ChatEndpoint, Reply
+from verl_arena.samplers.endpoint import ChatEndpoint
+from verl_arena.samplers.replies import Reply
 from verl_arena.sampling import Completion, Sampler, Sampling, token_listener
 from verl_arena.settings import RoleSettings
 from verl_arena.text.chat import Chat

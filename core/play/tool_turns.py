@@ -6,7 +6,7 @@ from typing import Any
 
 from verl_arena.episode import ToolCall, Turn
 from verl_arena.play.toolbox import Toolbox, refusal
-from verl_arena.samplers.endpoint import Reply
+from verl_arena.samplers.replies import Reply
 from verl_arena.sampling import Sampling
 from verl_arena.settings import RoleSettings
 from verl_arena.text.chat import Chat
@@ -65,7 +65,7 @@ async def with_endpoint(
             {"role": "tool", "tool_call_id": own.id, "content": call.result}
             for own, call in zip(asked, calls, strict=True)
         ]
-        messages = [*messages, {"role": "assistant", "content": reply.text or None, "tool_calls": listed}, *results]
+        messages = [*messages, {**reply.message, "tool_calls": listed}, *results]
 
 
 async def _make(asked: Sequence[Asked], turn: Turn, toolbox: Toolbox, chat: Chat, role: RoleSettings) -> list[ToolCall]:

@@ -2,7 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
@@ -10,6 +11,9 @@ from verl_arena.episode import ToolCall
 from verl_arena.errors import ArenaError
 from verl_arena.play.memo import Memo
 from verl_arena.toolkit.tool import Asked, Offered, is_verls
+from verl_arena.utils.loading import user_traceback
+from verl_arena.utils.outside import encodable, masking_errors, safe_result
+from verl_arena.utils.secrets import masked
 from verl_arena.utils.threads import call_user
 
 NOT_IN_A_REPLAY = "this tool is not available now"
@@ -49,13 +53,15 @@ class Toolbox:
 
     async def close(self) -> None:
         for name, instance in self._instances.items():
-            await self.tools[name].source.release(instance)
+            with _stopping_the_run(f"{name}.release"):
+                await self.tools[name].source.release(instance)
 
     async def _run(self, asked: Asked) -> ToolCall:
         tool = self.tools[asked.name]
         if is_verls(tool.source):
             if tool.name not in self._instances:
-                self._instances[tool.name] = (await tool.source.create())[0]
+                with _stopping_the_run(f"{tool.name}.create"):
+                    self._instances[tool.name] = (await tool.source.create())[0]
             # Calls that were answered from the cache never reached this instance.
             for missed in [] if tool.side_effects else self._history[tool.name][self._executed[tool.name] : -1]:
                 await self._attempt(tool, missed)
@@ -66,24 +72,40 @@ class Toolbox:
         if not isinstance(asked.arguments, dict):
             return refusal(asked, f"give a JSON object with {', '.join(tool.names)}")
         try:
-            result = await asyncio.wait_for(self._execute(tool, tool.convert(asked.arguments)), tool.timeout)
+            with masking_errors():
+                result = str(await asyncio.wait_for(self._execute(tool, tool.convert(asked.arguments)), tool.timeout))
         except ArenaError:
             raise
         except Exception as error:
-            timed_out = tool.timeout and isinstance(error, asyncio.TimeoutError)
-            return refusal(
-                asked, f"no answer within {tool.timeout:g} s" if timed_out else str(error) or type(error).__name__
-            )
-        return ToolCall(tool.name, asked.written, str(result), valid=True)
+            if tool.timeout and isinstance(error, asyncio.TimeoutError):
+                return refusal(asked, f"no answer within {tool.timeout:g} s")
+            return refusal(asked, masked(encodable(str(error))) or type(error).__name__)
+        return ToolCall(tool.name, asked.written, safe_result(result), valid=True)
 
     async def _execute(self, tool: Offered, arguments: dict[str, Any]) -> Any:
         if is_verls(tool.source):
-            return (await tool.source.execute(self._instances[tool.name], arguments))[0].text or ""
+            response = (await tool.source.execute(self._instances[tool.name], arguments))[0]
+            unseen = [
+                f"[{kind}, which cannot be shown]" for kind in ("image", "video") if getattr(response, kind, None)
+            ]
+            return "\n".join(filter(None, [response.text, *unseen]))
         return await call_user(tool.source, **arguments)
 
 
 def refusal(asked: Asked, reason: str) -> ToolCall:
     return ToolCall(asked.name, asked.written, f"error: {reason}", valid=False)
+
+
+@contextmanager
+def _stopping_the_run(method: str) -> Iterator[None]:
+    """Raise what a tool's method raises as an ArenaError, masked. It is no fault of the model's."""
+    with masking_errors():
+        try:
+            yield
+        except ArenaError:
+            raise
+        except Exception:
+            raise ArenaError(f"The tool's {method} failed.\n{user_traceback()}") from None
 
 
 def _identity(tool: Any) -> Hashable:

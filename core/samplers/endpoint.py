@@ -1,20 +1,22 @@
 """Sampling from OpenAI-compatible servers, such as `vllm serve`."""
 
-import json
+import functools
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message
+from verl_arena.samplers.replies import Reply, matched_stop, read_reply
 from verl_arena.sampling import Completion, Sampling, token_listener
 from verl_arena.settings import EndpointSettings
 from verl_arena.text.chat import Chat
 from verl_arena.utils.json_client import JsonClient, Refused
 from verl_arena.utils.notices import notice
+from verl_arena.utils.outside import masking_errors, remember_in_url, route
 from verl_arena.utils.retry import AT_THE_START, waiting
+from verl_arena.utils.secrets import remember
 
 _TIMEOUT_SECONDS = 1800
 # vLLM takes whatever is left out from the model's generation_config.json, and training does not.
@@ -31,18 +33,19 @@ class EndpointSampler:
         self, url: str, models: Mapping[str, str], chat_of: Callable[[str], Chat], api_key: str | None = None
     ) -> None:
         """`models` gives the server's name for each policy."""
-        self._url = url.rstrip("/")
+        self._url = url
         self._models = models
         self._chat_of = chat_of
-        self._client = JsonClient(url, "--endpoint", _TIMEOUT_SECONDS, api_key)
+        self._client = _client(url, "--endpoint", _TIMEOUT_SECONDS, api_key)
 
     async def check(self) -> None:
         """Some servers answer for any model name, which would pass the base off as a policy."""
-        with waiting(AT_THE_START):
-            served = await self._client.request(f"{self._url}/models", lambda reply: [m["id"] for m in reply["data"]])
-        for policy, name in self._models.items():
-            if name not in served:
-                raise ArenaError(f"{self._url} serves {served}, and the policy {policy!r} should be there as {name!r}.")
+        with waiting(AT_THE_START), masking_errors():
+            url = route(self._url, "/models")
+            served = await self._client.request(url, lambda reply: [model["id"] for model in reply["data"]])
+            for policy, name in self._models.items():
+                if name not in served:
+                    raise ArenaError(f"{url} lists {served}, and the policy {policy!r} should be there as {name!r}.")
 
     async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
         body: dict[str, Any] = {
@@ -55,6 +58,9 @@ class EndpointSampler:
             # The rest are vLLM's.
             "top_k": sampling.top_k,
             "return_token_ids": True,
+            # A stop string, a call or a reasoning marker may be made of them.
+            "skip_special_tokens": False,
+            "spaces_between_special_tokens": False,
             **_NO_OTHER_SHAPING,
         }
         if sampling.stop:
@@ -64,23 +70,31 @@ class EndpointSampler:
 
         def read(reply: Any) -> Completion:
             choice = reply["choices"][0]
-            ids = choice.get("token_ids") or self._chat_of(policy).encode_text(choice["text"])
+            ids = choice.get("token_ids") or self._encoded(policy, choice["text"], choice, sampling)
             return Completion(ids, [], truncated=choice.get("finish_reason") == "length")
 
-        if listener := token_listener.get():
-            return await self._streamed(policy, body | {"stream": True}, listener)
-        return await self._client.request(f"{self._url}/completions", read, body)
+        with masking_errors():
+            if listener := token_listener.get():
+                return await self._streamed(policy, body | {"stream": True}, sampling, listener)
+            return await self._client.request(route(self._url, "/completions"), read, body)
 
-    async def _streamed(self, policy: str, body: dict[str, Any], listener: Callable[[list[int]], None]) -> Completion:
+    def _encoded(self, policy: str, text: str, choice: Mapping[str, Any], sampling: Sampling) -> list[int]:
+        """Return the ids of an answer that came as text, with its control tokens and the stop string that ended it."""
+        stop = matched_stop(choice, sampling.stop) or ""
+        return self._chat_of(policy).tokenizer.encode(text.removesuffix(stop) + stop, add_special_tokens=False)
+
+    async def _streamed(
+        self, policy: str, body: dict[str, Any], sampling: Sampling, listener: Callable[[list[int]], None]
+    ) -> Completion:
         ids: list[int] = []
-        text, finish = "", None
-        async for event in self._client.events(f"{self._url}/completions", body):
+        text, finish, gives_ids = "", None, False
+        async for event in self._client.events(route(self._url, "/completions"), body):
             for choice in event.get("choices") or ():
                 text += choice.get("text") or ""
                 if choice.get("token_ids"):
-                    ids = ids + choice["token_ids"]
-                elif choice.get("text"):
-                    ids = self._chat_of(policy).encode_text(text)
+                    ids, gives_ids = ids + choice["token_ids"], True
+                elif text and not gives_ids:
+                    ids = self._encoded(policy, text, choice, sampling)
                 finish = choice.get("finish_reason") or finish
                 listener(ids)
         if finish is None:
@@ -91,14 +105,6 @@ class EndpointSampler:
         await self._client.close()
 
 
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    truncated: bool
-    calls: list[dict[str, Any]] = field(default_factory=list)
-    """As the API lists them."""
-
-
 class ChatEndpoint:
     """Another model in a frozen role. It gets messages, since its tokenizer is not ours."""
 
@@ -106,8 +112,8 @@ class ChatEndpoint:
         api_key = os.environ.get(settings.api_key_env or "")
         if settings.api_key_env and not api_key:
             raise ArenaError(f"{key}.api_key_env: {settings.api_key_env} is not set.")
-        self._url, self._model = settings.url.rstrip("/") + "/chat/completions", settings.model
-        self._client = JsonClient(settings.url, f"{key}.url", settings.timeout, api_key)
+        self._client = _client(settings.url, f"{key}.url", settings.timeout, api_key)
+        self._url, self._model = route(settings.url, "/chat/completions"), settings.model
         self._renamed = _renamed_for.setdefault((self._url, self._model), {})
 
     async def answer(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> tuple[str, bool]:
@@ -121,11 +127,18 @@ class ChatEndpoint:
         while True:
             renamed = {self._renamed.get(name, name): value for name, value in usual.items() if value != ()}
             body = {name: value for name, value in renamed.items() if name}
+            read = functools.partial(read_reply, stops=body.get("stop", ()))
             try:
-                return await self._client.request(self._url, _read_reply, body)
+                with masking_errors():
+                    reply = await self._client.request(self._url, read, body)
             except Refused as refusal:
-                if not self._learn_from(refusal, body):
-                    raise
+                if self._learn_from(refusal, body):
+                    continue
+                raise
+            if not reply.may_lack_stop:
+                return reply.up_to(sampling.stop)
+            # Only the whole answer shows which stop string is in it, so from now on this server's are cut here.
+            self._renamed["stop"] = None
 
     def _learn_from(self, refusal: Refused, body: Mapping[str, Any]) -> bool:
         """Reasoning models have another name for the token limit, and no sampling settings."""
@@ -136,7 +149,7 @@ class ChatEndpoint:
             return True
         for name in (name for name in _MAY_BE_REFUSED if name in body):
             if re.search(rf"\b{name}\b", refusal.reply) and re.search("unsupported|not support", refusal.reply, re.I):
-                if name not in self._renamed:
+                if name not in self._renamed and name != "stop":
                     notice(f"{self._model} takes no {name}, so it is asked without one.")
                 self._renamed[name] = None
                 return True
@@ -146,14 +159,8 @@ class ChatEndpoint:
         await self._client.close()
 
 
-def _read_reply(reply: Any) -> Reply:
-    choice = reply["choices"][0]
-    calls = []
-    for place, call in enumerate(choice["message"].get("tool_calls") or ()):
-        given = call["function"].get("arguments") or "{}"
-        function = {
-            "name": str(call["function"]["name"]),
-            "arguments": given if isinstance(given, str) else json.dumps(given),
-        }
-        calls.append({**call, "id": call.get("id") or f"call{place:05d}", "function": function})
-    return Reply(str(choice["message"].get("content") or ""), choice.get("finish_reason") == "length", calls)
+def _client(url: str, key: str, timeout: float, api_key: str | None) -> JsonClient:
+    remember(api_key)
+    remember_in_url(url)
+    with masking_errors():
+        return JsonClient(url, key, timeout, api_key)

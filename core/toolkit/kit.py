@@ -18,6 +18,7 @@ from verl_arena.toolkit.servers import Server
 from verl_arena.toolkit.tags import Tags
 from verl_arena.toolkit.tool import Offered, Tool, offer
 from verl_arena.utils.loading import load_module, load_object, user_traceback
+from verl_arena.utils.outside import masking_errors, remember_named
 from verl_arena.utils.validation import suggest
 
 Format = Tags | Native
@@ -30,7 +31,8 @@ class Toolkit:
         self._named: dict[str, Server | Offered] = {}
         for name, entry in settings.arena.tools.items():
             key = f"arena.tools.{name}"
-            self._named[name] = _local(entry, key) if entry.name else Server(entry, key)
+            with masking_errors():
+                self._named[name] = _local(entry, key) if entry.name else Server(entry, key)
         for role, seat in settings.seats.items():
             if seat.judge and seat.tools:
                 raise ArenaError(f"arena.roles.{role}.tools: a judge cannot use tools.")
@@ -77,6 +79,7 @@ class Toolkit:
 
 def _local(entry: ToolSettings, key: str) -> Offered:
     """A function, a `Tool`, or a subclass or an instance of verl's `BaseTool`."""
+    _remember_credentials(entry.config)
     found = load_object({"path": entry.path, "name": entry.name}, key)
     if isinstance(found, type) and hasattr(found, "execute"):
         found = _instance_of(found, entry, key)
@@ -89,6 +92,14 @@ def _local(entry: ToolSettings, key: str) -> Offered:
     except TypeError as error:
         raise ArenaError(f"{key}: {error}.") from None
     return replace(offered, timeout=entry.timeout)
+
+
+def _remember_credentials(config: dict[str, Any]) -> None:
+    for name, value in config.items():
+        if isinstance(value, dict):
+            _remember_credentials(value)
+        elif isinstance(value, str):
+            remember_named(str(name), value)
 
 
 def _instance_of(kind: Any, entry: ToolSettings, key: str) -> Any:

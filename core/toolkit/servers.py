@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import itertools
 import json
 import os
 import sys
@@ -12,7 +13,9 @@ from typing import Any
 from verl_arena.arena_settings import ToolSettings
 from verl_arena.errors import ArenaError
 from verl_arena.toolkit.tool import Offered, Tool, offer
+from verl_arena.utils.outside import masked_stderr, masking_errors, remember_in_url, remember_named
 from verl_arena.utils.retry import PassingFault, retried
+from verl_arena.utils.secrets import masked, remember
 from verl_arena.utils.validation import suggest
 
 MAX_TOOLS = 512
@@ -32,6 +35,7 @@ class Server:
         for variable in filter(None, (*settings.pass_env, settings.api_key_env)):
             if not os.environ.get(variable):
                 raise ArenaError(f"{key}: the environment variable {variable} is not set.")
+        _remember_credentials(settings)
         self._settings, self._key = settings, key
         self._service = f"the MCP server of {key}"
         self._holder: asyncio.Task[None] | None = None
@@ -98,14 +102,15 @@ class Server:
                 raise
             if is_lost and self._holder is holder:
                 await self.close()
-            raise PassingFault(str(error)) from None
+            raise PassingFault(masked(str(error))) from None
         text = _text_of(result)
         if result.is_error:
             raise RuntimeError(text)
         return text
 
     async def _connection(self) -> tuple[Any, list[Any]]:
-        return await retried(self._service)(self._attempt)()
+        with masking_errors():
+            return await retried(self._service)(self._attempt)()
 
     async def _attempt(self) -> tuple[Any, list[Any]]:
         if self._opened is None or self._holder is None or self._holder.done():
@@ -129,7 +134,7 @@ class Server:
         except Exception as error:
             while inner := getattr(error, "exceptions", None):
                 error = inner[0]
-            fault = error if isinstance(error, ArenaError) else PassingFault(repr(error))
+            fault = error if isinstance(error, ArenaError) else PassingFault(masked(repr(error)))
         finally:
             if not opened.done():
                 opened.set_exception(fault)
@@ -152,8 +157,21 @@ class Server:
                 variables = {name: os.environ[name] for name in settings.pass_env}
                 program = sys.executable if program == "python" else program
                 command = StdioServerParameters(command=program, args=arguments, env=variables)
-                transport = stdio_client(command, errlog=sys.__stderr__)
+                transport = stdio_client(command, errlog=stack.enter_context(masked_stderr()))
             yield await stack.enter_async_context(Client(transport))
+
+
+def _remember_credentials(settings: ToolSettings) -> None:
+    remember(os.environ.get(settings.api_key_env or ""))
+    remember_in_url(settings.url or "")
+    for name in settings.pass_env:
+        remember_named(name, os.environ[name])
+    for before, argument in itertools.pairwise(settings.command):
+        option, has_value, value = argument.partition("=")
+        if has_value and option.startswith("-"):
+            remember_named(option, value)
+        else:
+            remember_named(before if before.startswith("-") else "", argument)
 
 
 async def _listed(client: Any) -> list[Any]:
@@ -168,10 +186,31 @@ async def _listed(client: Any) -> list[Any]:
 
 
 def _text_of(result: Any) -> str:
-    parts = []
-    for block in result.content:
-        text = getattr(getattr(block, "resource", block), "text", None)
-        parts.append(f"[{block.type}, which cannot be shown]" if text is None else text)
-    if not parts and result.structured_content is not None:
-        return json.dumps(result.structured_content, ensure_ascii=False)
+    """Return a result's content, and then its structured content unless the content already is that."""
+    parts = list(map(_block_text, result.content))
+    structured = result.structured_content
+    if structured is not None and not _is_repeated(structured, parts):
+        parts.append(json.dumps(structured, ensure_ascii=False))
     return "\n".join(parts)
+
+
+def _block_text(block: Any) -> str:
+    if block.type == "resource_link":
+        return " ".join(filter(None, [f"[{block.name}]({block.uri})", block.description]))
+    text = getattr(getattr(block, "resource", block), "text", None)
+    return f"[{block.type}, which cannot be shown]" if text is None else text
+
+
+def _is_repeated(structured: Any, texts: list[str]) -> bool:
+    """The Python SDK puts a value that is no object under `result`, and gives each item of a list a text of its own."""
+    is_wrapped = isinstance(structured, dict) and list(structured) == ["result"]
+    value = structured["result"] if is_wrapped else structured
+    if any(_spells(text, structured) or _spells(text, value) for text in texts):
+        return True
+    return isinstance(value, list) and 0 < len(value) == len(texts) and all(map(_spells, texts, value))
+
+
+def _spells(text: str, value: Any) -> bool:
+    with contextlib.suppress(ValueError, RecursionError):
+        return bool(text == value or json.loads(text) == value)
+    return False

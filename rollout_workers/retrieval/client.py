@@ -4,12 +4,15 @@ from typing import Any
 
 from verl_arena.rollout_workers.retrieval.passages import Passage
 from verl_arena.utils.json_client import JsonClient
+from verl_arena.utils.outside import masking_errors, remember_in_url, route
 
 
 class RetrieverClient:
     def __init__(self, url: str, timeout: float = 30.0, key: str = "the retriever") -> None:
-        self._url = url.rstrip("/").removesuffix("/retrieve") + "/retrieve"
-        self._client = JsonClient(url, key, timeout)
+        remember_in_url(url)
+        with masking_errors():
+            self._client = JsonClient(url, key, timeout)
+        self._url = route(url, "/retrieve")
 
     async def search(self, query: str, count: int = 3) -> list[Passage]:
         """A server that is down is waited for, and then an ArenaError is raised."""
@@ -18,7 +21,9 @@ class RetrieverClient:
             hits = reply["result"][0] if reply["result"] else []
             return [_passage(hit.get("document", hit)) for hit in hits[:count]]
 
-        return await self._client.request(self._url, read, {"queries": [query], "topk": count, "return_scores": True})
+        body = {"queries": [query], "topk": count, "return_scores": True}
+        with masking_errors():
+            return await self._client.request(self._url, read, body)
 
     async def close(self) -> None:
         await self._client.close()
