@@ -19,6 +19,7 @@ from verl_arena.plugins.rollout.requests import ServerSampler
 from verl_arena.problem import Problem
 from verl_arena.settings import Settings
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils import secrets
 from verl_arena.utils.notices import listen
 from verl_arena.utils.progress import doing, show_elsewhere
 
@@ -29,7 +30,8 @@ _ticket = ContextVar("ticket", default=0)
 
 
 class EpisodeWorker:
-    def __init__(self, settings: Settings, run: RunFolder) -> None:
+    def __init__(self, settings: Settings, run: RunFolder, known_secrets: secrets.Known) -> None:
+        secrets.learn(known_secrets)
         # On a cluster, this node may not see the folder. Its output reaches the run's log.
         listen(run.announce if run.path.is_dir() else print)
         show_elsewhere()
@@ -73,7 +75,7 @@ class EpisodeWorker:
 
 def start_workers(settings: Settings, run: RunFolder, count: int) -> list[Any]:
     worker = ray.remote(EpisodeWorker).options(num_cpus=0, scheduling_strategy="SPREAD", max_concurrency=_CALLS_AT_ONCE)
-    return [worker.remote(settings, run) for _ in range(count)]
+    return [worker.remote(settings, run, secrets.known()) for _ in range(count)]
 
 
 class EpisodeManager:

@@ -10,9 +10,11 @@ import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.environment import seal
 from verl_arena.hydra_config.overrides import apply_override
 from verl_arena.hydra_config.register import register_with_hydra
 from verl_arena.storage.run_folder import RunFolder
@@ -31,9 +33,12 @@ def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> D
                     "command-line", f"file://{Path(config_dir).expanduser().absolute()}", "schema"
                 )
                 loader.repository.initialize_sources(loader.get_search_path())
-            return hydra.compose("ppo_trainer", list(overrides), return_hydra_config=True)
-    except (HydraException, YAMLError) as error:
+            config = hydra.compose("ppo_trainer", list(overrides), return_hydra_config=True)
+        if "arena" in config:
+            seal(config)
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise ArenaError(str(error)) from None
+    return config
 
 
 def compose_recipe(overrides: Sequence[str], config_dir: Path | None = None) -> DictConfig:
@@ -63,4 +68,7 @@ def saved_config(run: RunFolder, overrides: Sequence[str] = ()) -> DictConfig:
     OmegaConf.set_struct(config, True)
     for item in overrides:
         apply_override(config, item, str(run.config))
+    if overrides:
+        register_with_hydra()
+        seal(config)
     return config

@@ -7,6 +7,9 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from verl_arena.hydra_config.environment import is_sealed, revealed
+from verl_arena.utils.secrets import masked, names_credential
+
 SEED_KEYS = ("arena.seed", "data.seed", "actor_rollout_ref.rollout.seed")
 
 _SECTIONS = ("arena", "data", "algorithm", "reward", "actor_rollout_ref", "critic")
@@ -81,7 +84,9 @@ def experiment_of(config: DictConfig) -> dict[str, Any]:
     return {
         key: value.replace(folder, "RUN") if isinstance(value, str) and value.startswith(folder + "/") else value
         for key, value in leaves(config, _SECTIONS).items()
-        if not any(fnmatchcase(key, pattern) for pattern in ignored) and (key, value) not in _AS_IF_ABSENT.items()
+        if not any(fnmatchcase(key, pattern) for pattern in ignored)
+        and (key, value) not in _AS_IF_ABSENT.items()
+        and not names_credential(key.rpartition(".")[2])
     }
 
 
@@ -95,7 +100,9 @@ def changes(saved: DictConfig, now: DictConfig) -> list[str]:
         # A later verl may have other keys.
         only_one_has_it = (key in before) != (key in after) and not key.startswith("arena.")
         is_excused = only_one_has_it or _is_shipped(old) or (moved_base and key.endswith(("model.path", ".model")))
-        if old != new and not is_excused:
+        # An earlier release saved the value itself.
+        is_same = old == new or (not is_sealed(old) and old == revealed(new, key))
+        if not is_same and not is_excused:
             phrases.append(f"{key} was {_shown(old)} and is now {_shown(new)}")
     return phrases
 
@@ -112,5 +119,5 @@ def _is_shipped(value: Any) -> bool:
 
 
 def _shown(value: Any) -> str:
-    text = "null" if value is None else repr(value)
+    text = "null" if value is None else masked(repr(value))
     return text if len(text) <= 80 else f"{text[:35]} ... {text[-40:]}"

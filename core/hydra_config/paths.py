@@ -40,9 +40,8 @@ def make_paths_absolute(config: DictConfig) -> None:
     trainer.experiment_name = trainer.experiment_name or f"{choices.get('recipe')}-{choices.get('scale')}"
     trainer.default_local_dir = str(Path(trainer.default_local_dir).expanduser().resolve())
 
-    for name in files_of(config).outputs:
-        for node, key in _entries(config, name):
-            node[key] = os.path.abspath(os.path.expanduser(node[key]))
+    for node, key in _output_entries(config):
+        node[key] = os.path.abspath(os.path.expanduser(node[key]))
 
     folders = _folders_to_search(config)
     for node, key in input_entries(config):
@@ -50,6 +49,11 @@ def make_paths_absolute(config: DictConfig) -> None:
         found = next((path for path in candidates if matches(split_spec(str(path))[0])), None)
         if found:
             node[key] = os.path.abspath(found)
+
+
+def file_entries(config: DictConfig) -> list[Entry]:
+    """Return every entry that may name a file or a folder, to read or to write."""
+    return [*input_entries(config), *_output_entries(config)]
 
 
 def input_entries(config: DictConfig) -> Iterator[Entry]:
@@ -83,6 +87,11 @@ def files_of(config: DictConfig) -> FileSettings:
                 f"arena.files names {name}, which is not a key. Write it in full, as in arena.recipe.NAME."
             )
     return files
+
+
+def _output_entries(config: DictConfig) -> Iterator[Entry]:
+    for name in files_of(config).outputs:
+        yield from _entries(config, name)
 
 
 def _folders_to_search(config: DictConfig) -> list[Path]:

@@ -2,13 +2,14 @@
 
 import functools
 import sys
+from typing import Any
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
-from omegaconf import OmegaConf
+from omegaconf import Node, OmegaConf
 
 
 class ArenaSearchPath(SearchPathPlugin):
@@ -25,8 +26,15 @@ def register_with_hydra() -> None:
     OmegaConf.register_new_resolver("arena.scale", lambda hardware: "demo" if hardware == "cpu" else "paper")
     OmegaConf.register_new_resolver("arena.needs_critic", lambda estimator: estimator == "gae")
     OmegaConf.register_new_resolver("arena.missed_sweep", _missed_sweep)
+    OmegaConf.register_new_resolver("arena.env", _marker_for)
     # A forward pass must have room for the longest turn.
     OmegaConf.register_new_resolver("arena.pass_tokens", lambda wanted, *lengths: max(wanted, sum(lengths)))
+
+
+def _marker_for(name: str, *default: Any, _node_: Node) -> Any:
+    from verl_arena.hydra_config.environment import marker_for
+
+    return marker_for(name, default, str(_node_._key()))
 
 
 def _gpu_count() -> int:

@@ -4,14 +4,24 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from verl_arena.hydra_config.environment import revealed
 from verl_arena.policies.schedule import Schedule
 from verl_arena.settings import PolicySettings, Settings
 from verl_arena.utils.loading import load_module
 
 
 def settings_of(config: DictConfig) -> Settings:
-    sections: Any = {key: OmegaConf.to_container(config[key], resolve=True) for key in Settings.SECTIONS}
-    return Settings.from_config(sections)
+    """Parse the config, with the values that it takes from the environment."""
+    return Settings.from_config({key: revealed(section, key) for key, section in _sections(config).items()})
+
+
+def sealed_settings_of(config: DictConfig) -> Settings:
+    """Parse the config for its models and policies alone, which needs none of a reward's or a tool's variables."""
+    return Settings.from_config(_sections(config))
+
+
+def _sections(config: DictConfig) -> dict[str, Any]:
+    return {key: OmegaConf.to_container(config[key], resolve=True) for key in Settings.SECTIONS}
 
 
 def schedule_of(config: DictConfig, policy: PolicySettings, total: int) -> Schedule:

@@ -9,6 +9,7 @@ import httpx
 
 from verl_arena.errors import ArenaError
 from verl_arena.utils.retry import PassingFault, describe, raise_if_passing, retried
+from verl_arena.utils.secrets import masked, remember
 
 T = TypeVar("T")
 CONNECTIONS = 64
@@ -18,7 +19,7 @@ class Refused(ArenaError):
     """The server will not take this request, however often it is asked."""
 
     def __init__(self, request: str, response: httpx.Response) -> None:
-        super().__init__(f"{request} failed: {describe(response)}")
+        super().__init__(masked(f"{request} failed: {describe(response)}"))
         self.status = response.status_code
         self.reply = response.text
 
@@ -30,7 +31,8 @@ class JsonClient:
     def __init__(self, url: str, key: str, timeout: float, api_key: str | None = None) -> None:
         """`key` is the setting that gave the URL. `timeout` is for one attempt, from connecting to the last byte."""
         if not url.startswith(("http://", "https://")):
-            raise ArenaError(f"{key}: {url!r} is not a URL such as http://127.0.0.1:8000/v1.")
+            raise ArenaError(f"{key}: {masked(url)!r} is not a URL such as http://127.0.0.1:8000/v1.")
+        remember(api_key)
         self._timeout = timeout
         self._slots = asyncio.Semaphore(CONNECTIONS)
         self._client = httpx.AsyncClient(
@@ -57,7 +59,7 @@ class JsonClient:
                     if line.startswith("data:") and line[5:].strip() != "[DONE]":
                         yield json.loads(line[5:])
             except (httpx.HTTPError, ValueError) as error:
-                raise ArenaError(f"POST {url} broke off: {error!r}") from None
+                raise ArenaError(masked(f"POST {url} broke off: {error!r}")) from None
             finally:
                 await response.aclose()
 

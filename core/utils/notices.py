@@ -4,15 +4,18 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from verl_arena.utils.secrets import masked
+
 Listener = Callable[[str], None]
 _listeners: list[Listener] = []
 
 
 def notice(text: str) -> None:
+    line = f"note: {masked(text)}"
     if _listeners:
-        _listeners[-1](f"note: {text}")
+        _listeners[-1](line)
     else:
-        print(f"note: {text}", file=sys.stderr)
+        print(line, file=sys.stderr)
 
 
 def listen(listener: Listener) -> None:

@@ -13,6 +13,7 @@ import tenacity
 
 from verl_arena.errors import ArenaError
 from verl_arena.utils.notices import notice
+from verl_arena.utils.secrets import masked
 
 WAIT_MINUTES = 10.0
 AT_THE_START = 0.1
@@ -65,7 +66,7 @@ def raise_if_passing(response: Any) -> None:
 
 
 def describe(response: Any) -> str:
-    return f"status {response.status_code}, {response.text[:300]!r}"
+    return f"status {response.status_code}, {masked(response.text)[:300]!r}"
 
 
 def retried(service: str) -> Any:
@@ -95,7 +96,7 @@ def retried(service: str) -> Any:
     def give_up(state: Any) -> None:
         waited = f"{state.attempt_number} attempts in {state.seconds_since_start:.0f} s"
         key = " (arena.service_wait_minutes)" if patience.minutes != AT_THE_START else ""
-        raise ServiceDown(f"Gave up on {service} after {waited}{key}: {state.outcome.exception()}")
+        raise ServiceDown(masked(f"Gave up on {service} after {waited}{key}: {state.outcome.exception()}"))
 
     return tenacity.retry(
         retry=tenacity.retry_if_exception_type(PassingFault),

@@ -8,6 +8,7 @@ from urllib.parse import quote
 MASK = "***"
 SHORTEST = 6
 """A shorter value, such as vLLM's usual key `EMPTY`, is too likely to be a part of ordinary text."""
+Known = tuple[set[str], dict[str, str]]
 
 _VARIABLE = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|PASSWD)$", re.IGNORECASE)
 _NAME = r"[\w-]{0,40}(?:key|token|secret|password|passwd|sig|signature|auth|credential|appid)"
@@ -17,6 +18,11 @@ _BEFORE_A_CREDENTIAL = (
     re.compile(r"(://[^/\s:@]{0,200}:)[^/\s]{1,500}(?=@)"),
     re.compile(r"(\bBearer )[\w.~+/=-]{8,}"),
     re.compile(rf"(\b(?:{_HEADER})['\"]?(?:=|: ?)b?['\"]?(?:Bearer |Basic )?)[\w.~+/=*-]{{3,}}", re.IGNORECASE),
+)
+_KEY = re.compile(
+    r"(?:^token|(?:access|api|auth|bearer|hf)[-_]?token|(?:access|api|private|secret)[-_]?key"
+    r"|authorization|credentials?|passwd|password|secret)$",
+    re.IGNORECASE,
 )
 _remembered: set[str] = set()
 _settings: dict[str, str] = {}
@@ -34,20 +40,36 @@ def remember_settings(stand_ins: Mapping[str, str]) -> None:
     _settings.update({value: stand_in for value, stand_in in stand_ins.items() if len(value) >= SHORTEST})
 
 
-def remembered_settings() -> dict[str, str]:
-    """Return what another process of the run needs for `remember_settings`."""
-    return dict(_settings)
+def known() -> Known:
+    """Return all that this process remembers, for another process of the run to `learn`."""
+    return set(_remembered), dict(_settings)
+
+
+def learn(known_elsewhere: Known) -> None:
+    credentials, settings = known_elsewhere
+    _remembered.update(credentials)
+    _settings.update(settings)
 
 
 def credentials_in_environment() -> dict[str, str]:
     """Return the variables that look like credentials by both name and value, which `PROMPT_KEY=question` does not."""
-    return {name: value for name, value in os.environ.items() if _VARIABLE.search(name) and _looks_random(value)}
+    return {name: value for name, value in os.environ.items() if _VARIABLE.search(name) and looks_random(value)}
+
+
+def names_credential(key: str) -> bool:
+    """Tell whether a config key is one for a credential: `api_key` is, and `stop_token` and `answer_key` are not."""
+    return bool(_KEY.search(key))
+
+
+def holds_credential(text: str) -> bool:
+    """Tell whether the text has a credential in a URL or a header."""
+    return any(pattern.search(text) for pattern in _BEFORE_A_CREDENTIAL)
 
 
 def without_known(text: str) -> str:
     """Mask the credentials that this process knows, and change nothing else."""
-    known = {*_remembered, *credentials_in_environment().values()}
-    return _replaced(text, dict.fromkeys(known, MASK))
+    credentials = {*_remembered, *credentials_in_environment().values()}
+    return _replaced(text, dict.fromkeys(credentials, MASK))
 
 
 def masked(text: str) -> str:
@@ -58,7 +80,8 @@ def masked(text: str) -> str:
     return text
 
 
-def _looks_random(value: str) -> bool:
+def looks_random(value: str) -> bool:
+    """Tell whether a value is long or mixed enough to be a credential, and not a word."""
     has_digit = any(character.isdigit() for character in value)
     return len(value) >= 20 or (len(value) >= 8 and has_digit)
 

@@ -14,6 +14,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.environment import seal
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.study_file import study_of_sweep
 from verl_arena.plugins.failures import is_death
@@ -24,9 +25,11 @@ from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.plugins.launch.restarts import Restarts
 from verl_arena.plugins.launch.terminal import Terminal
+from verl_arena.plugins.launch.variables import take_sealed_variables, with_variables
 from verl_arena.plugins.resources import wait_for_cluster
 from verl_arena.plugins.stopping import exit_status, stop_on_signals
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.secrets import masked
 
 
 class Launch(Callback):
@@ -39,17 +42,19 @@ class Launch(Callback):
         self._restarts = Restarts()
         self._until_job_ends = ExitStack()
         try:
+            seal(config)
             fork_server = start_fork_server(config)
             plan = prepare(config)
             self._lock = open_run(plan, config)
             fork_workers_from(fork_server, config)
+            self._until_job_ends.enter_context(with_variables(take_sealed_variables(config, plan.on_cluster)))
             self._terminal = Terminal(plan.run, config, plan.step, plan.header)
         except (ArenaError, OmegaConfBaseException, OSError) as error:
-            sys.exit(f"verl-arena: {error}")
+            sys.exit(masked(f"verl-arena: {error}"))
         except KeyboardInterrupt as error:
             sys.exit(exit_status(error))
         except Exception:
-            sys.exit(traceback.format_exc())
+            sys.exit(masked(traceback.format_exc()))
         if plan.finished:
             self._terminal.finish("This run is complete. trainer.resume_mode=disable starts it again.")
             sys.exit(0)
@@ -96,6 +101,6 @@ class Launch(Callback):
                 folder = Path(config.trainer.default_local_dir)
             sys.exit(run_study(study, folder, config_dir))
         except (ArenaError, OmegaConfBaseException, OSError) as error:
-            sys.exit(f"verl-arena: {error}")
+            sys.exit(masked(f"verl-arena: {error}"))
         except Exception:
-            sys.exit(traceback.format_exc())
+            sys.exit(masked(traceback.format_exc()))

@@ -1,14 +1,15 @@
 """Keeping a run that has a Ray of its own on this machine: no outward port, usage report or cloud look-up."""
 
-import os
 import site
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
+
+from verl_arena.plugins.launch.variables import with_variables
 
 NO_USAGE_REPORTS = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _ON_LOOPBACK = {
@@ -29,7 +30,7 @@ def on_this_machine() -> Iterator[None]:
     """
     with tempfile.TemporaryDirectory(prefix="verl-arena-", ignore_cleanup_errors=True) as home:
         _furnish(Path(home))
-        with _environment({**_ON_LOOPBACK, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+        with with_variables({**_ON_LOOPBACK, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
             # verl imports Ray before any plugin, so in this process Ray has read the switch already.
             before, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
             try:
@@ -44,15 +45,3 @@ def _furnish(home: Path) -> None:
     # Ray's token must be in the real home, where the workers and the user's `ray` commands look for it.
     ensure_token_if_auth_enabled()
     (home / ".ray").symlink_to(Path.home() / ".ray")
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)

@@ -1,6 +1,7 @@
 """The driver's console. verl, Ray and vLLM write to the run's log, and the console follows `metrics.jsonl`."""
 
 import contextlib
+import io
 import os
 import sys
 import traceback
@@ -24,17 +25,32 @@ from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.json_lines import scan_lines
 from verl_arena.utils.notices import listen
 from verl_arena.utils.progress import Display, Task, doing
+from verl_arena.utils.secrets import masked
+
+
+class _MaskedStream(io.TextIOWrapper):
+    def __init__(self, descriptor: int) -> None:
+        file = open(descriptor, "wb", closefd=False)  # noqa: SIM115
+        super().__init__(file, errors="replace", line_buffering=True)
+
+    def write(self, text: str) -> int:
+        super().write(masked(text))
+        return len(text)
 
 
 def divert_output(log: Path) -> tuple[TextIO, TextIO]:
-    """Send the process's output and errors to a log from now on. Returns the two streams as they were."""
+    """Send the process's output and errors to a log from now on, and return the console's two streams.
+
+    Credentials are masked in all that Python writes to any of them, which includes what Ray relays from its workers.
+    """
     sys.stdout.flush()
     sys.stderr.flush()
-    out, err = (open(os.dup(fd), "w", buffering=1, errors="replace") for fd in (1, 2))  # noqa: SIM115
+    out, err = (_MaskedStream(os.dup(fd)) for fd in (1, 2))
     # Descriptors, not `sys.stdout`: native code and child processes write there too.
     with log.open("a") as file:
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
+    sys.stdout, sys.stderr = (_MaskedStream(fd) for fd in (1, 2))
     return out, err
 
 

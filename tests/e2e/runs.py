@@ -21,6 +21,13 @@ ROOT = Path(__file__).parents[2]
 TOY = Path(__file__).parent / "toy"
 RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
 GAMES = ("kuhn", "openspiel", "textarena", "tictactoe")
+SECRETS = {"JUDGE_PASS": "correct-horse", "JUDGE_TOKEN": "tok-3f9a1c77"}
+WITH_SECRETS = [
+    "reward.custom_reward_function.name=coin_with_keys",
+    "+reward.custom_reward_function.reward_kwargs.phrase=${oc.env:JUDGE_PASS}",
+    # As when the shell has expanded the variable.
+    f"+reward.custom_reward_function.reward_kwargs.header='Bearer {SECRETS['JUDGE_TOKEN']}'",
+]
 
 
 def launch(folder, *overrides, env=None, configs=TOY, sealed=False):
@@ -62,6 +69,11 @@ def check_stayed_on_its_machine(folder):
     # torch asks for the name of 127.0.0.1 in its IPv6 form, and gloo for the machine's own address.
     about_itself = ("1.0.0.0.0.0.f.7.f.f.f.f.0.", socket.gethostname())
     assert [name for name in network["asked"] if not name.startswith(about_itself)] == []
+
+
+def check_no_secret_in(*paths):
+    for value in SECRETS.values():
+        assert [path for path in paths if path.is_file() and value.encode() in path.read_bytes()] == []
 
 
 def launch_study(folder, overrides, arms, seeds=(1, 2), **more):

@@ -12,7 +12,21 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from tests.e2e.runs import ROOT, TOY, end_tree, finish, launch, launch_study, small_agon, start, steps, wait_for
+from tests.e2e.runs import (
+    ROOT,
+    SECRETS,
+    TOY,
+    WITH_SECRETS,
+    check_no_secret_in,
+    end_tree,
+    finish,
+    launch,
+    launch_study,
+    small_agon,
+    start,
+    steps,
+    wait_for,
+)
 
 pytestmark = [pytest.mark.e2e, pytest.mark.faults]
 PPO = ["hardware=cpu", "algorithm.adv_estimator=gae", "critic.optim.lr=1e-3", "trainer.val_before_train=false"]
@@ -43,16 +57,24 @@ def runs(tiny, problems, tmp_path_factory):
     ppo, long, home = (tmp_path_factory.mktemp(name) for name in ("ppo", "long", "home"))
     own = [shutil.copy(path, home) for path in (problems, TOY / "toy.py")]
     options = [*small_agon(tiny, own[0]), *PPO, f"reward.custom_reward_function.path={own[1]}"]
+    options += WITH_SECRETS
+    for_nodes = ["+ray_kwargs.ray_init.runtime_env.env_vars.JUDGE_PASS=${oc.env:JUDGE_PASS}"]
     with two_nodes(home) as address:
-        start(ppo, *options, *joining(address), "trainer.total_training_steps=2")
+        start(ppo, *options, *joining(address), *for_nodes, "trainer.total_training_steps=2", env=SECRETS)
     gauged = [f"+arena.recipe.path={TOY / 'gauge.py'}", "arena.recipe.name=Gauged", "data.max_response_length=4"]
     gauged += ["hardware=cpu", "trainer.total_training_steps=200", "trainer.save_freq=50", "arena.max_idle_steps=200"]
     beside = launch(long, *small_agon(tiny, problems), *gauged, "actor_rollout_ref.actor.optim.lr=1e-4")
     try:
-        start(ppo, *options, "trainer.n_gpus_per_node=2", "trainer.total_training_steps=3")
+        start(ppo, *options, "trainer.n_gpus_per_node=2", "trainer.total_training_steps=3", env=SECRETS)
     finally:
         finish(beside, long)
     return ppo / "run", long / "run"
+
+
+def test_nodes_that_lack_the_drivers_variables_are_given_them_and_no_file_is(runs):
+    ppo, _ = runs
+    assert "%env:JUDGE_PASS" in (ppo / "config.yaml").read_text()
+    check_no_secret_in(*ppo.rglob("*"))
 
 
 def test_ppo_trains_two_policies_and_one_critic_on_two_nodes_and_resumes(runs):

@@ -9,6 +9,9 @@ import pytest
 import torch
 
 from tests.e2e.runs import (
+    SECRETS,
+    WITH_SECRETS,
+    check_no_secret_in,
     check_sampler_probes,
     check_stayed_on_its_machine,
     copy_checkout,
@@ -30,6 +33,7 @@ def agon(tiny, problems):
     return [
         *small_agon(tiny, problems),
         "hardware=cpu",
+        *WITH_SECRETS,
         "trainer.total_training_steps=4",
         "trainer.test_freq=2",
         "actor_rollout_ref.actor.optim.lr_scheduler_type=linear",
@@ -59,7 +63,7 @@ def straight(agon, checkout, tmp_path_factory):
     folder = tmp_path_factory.mktemp("straight")
     pip("wheel", checkout, "--wheel-dir", folder)
     pip("install", *folder.glob("*.whl"), "--target", folder / "site")
-    trainer, env = probed(PYTHONPATH=str(folder / "site"))
+    trainer, env = probed(PYTHONPATH=str(folder / "site"), **SECRETS)
     (folder / "console.txt").write_text(start(folder, *agon, trainer, env=env, sealed=True).stdout)
     return folder / "run"
 
@@ -74,9 +78,8 @@ def resumed(agon, straight, checkout, tmp_path_factory):
     (run / "global_step_3").rename(run / ".checkpoint.partial")
     pip("install", f"git+{checkout.as_uri()}", "--target", folder / "site")
     (folder / "where.py").write_text("import verl_arena\nassert '/site/' in verl_arena.__file__, verl_arena.__file__\n")
-    start(
-        folder, *agon, "trainer.n_gpus_per_node=2", "arena.imports=[where.py]", env={"PYTHONPATH": str(folder / "site")}
-    )
+    options = ["trainer.n_gpus_per_node=2", "arena.imports=[where.py]"]
+    start(folder, *agon, *options, env={"PYTHONPATH": str(folder / "site"), **SECRETS})
     return run
 
 
@@ -87,6 +90,11 @@ def test_a_wheel_is_all_that_a_run_needs(straight):
 
 def test_a_run_on_one_machine_stays_on_it(straight):
     check_stayed_on_its_machine(straight.parent)
+
+
+def test_values_from_the_environment_reach_the_reward_and_no_file(straight, resumed):
+    assert "the reward was given %env:JUDGE_PASS% and Bearer %env:JUDGE_TOKEN%" in (straight / "verl.log").read_text()
+    check_no_secret_in(straight.parent / "console.txt", *straight.rglob("*"), *resumed.rglob("*"))
 
 
 def test_the_console_is_a_header_a_line_a_step_and_a_summary(straight):

@@ -21,6 +21,7 @@ from verl_arena.plugins.launch.loopback import on_this_machine
 from verl_arena.plugins.launch.restarts import Restarts
 from verl_arena.plugins.launch.study.jobs import Job, open_job, shared_config
 from verl_arena.plugins.launch.study.progress import Progress
+from verl_arena.plugins.launch.variables import take_sealed_variables, with_variables
 from verl_arena.plugins.resources import wait_for_cluster
 from verl_arena.plugins.stopping import exit_status, stop_on_signals
 from verl_arena.results.comparison import Comparison
@@ -93,7 +94,8 @@ def _train_in_turn(jobs: Sequence[Job], folder: StudyFolder, progress: Progress,
         if address := cluster_address(config):
             wait_for_cluster(config, address, progress.say)
         stop_on_signals([job.run for job in jobs], progress.say)
-        with nullcontext() if address else on_this_machine():
+        variables = take_sealed_variables(config, on_cluster=bool(address))
+        with with_variables(variables), nullcontext() if address else on_this_machine():
             run_ppo(config, TaskRunnerV1)
     except Exception as error:
         if isinstance(root_cause(error), Stopped):

@@ -1,7 +1,9 @@
 """A user's own file: a workflow, a reward function and a credit rule."""
 
 import asyncio
+import os
 import string
+import sys
 import zlib
 
 from verl_arena import Turn
@@ -9,6 +11,13 @@ from verl_arena import Turn
 
 def coin(data_source, solution_str, ground_truth, extra_info=None):
     return 1.0 if zlib.crc32(solution_str.encode()) % 2 else -1.0
+
+
+def coin_with_keys(data_source, solution_str, ground_truth, extra_info=None, phrase=None, header=None):
+    assert (phrase, header) == (os.environ["JUDGE_PASS"], f"Bearer {os.environ['JUDGE_TOKEN']}")
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        print(f"the reward was given {phrase} and {header}", flush=True)
+    return coin(data_source, solution_str, ground_truth)
 
 
 def coin_or_flat(data_source, solution_str, ground_truth, extra_info=None):
