@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.reward_fns.programs.cases import Printing, read_cases
+from verl_arena.reward_fns.programs.cases import Printing, read_cases, wanted_names
 from verl_arena.reward_fns.programs.find import find_program
 from verl_arena.reward_fns.programs.trial import run_cases
 from verl_arena.reward_fns.sandbox.options import WHERE, Options, parse_options
@@ -26,7 +26,7 @@ def compute_score(
     """
     settings = parse_options(options)
     cases = read_cases(ground_truth, extra_info)
-    program = find_program(solution_str, defining=not isinstance(cases[0], Printing))
+    program = find_program(solution_str, wanted_names(cases))
     passed, timed_out = (0, False) if program is None else run_cases(program, cases, settings)
     solved = float(passed == len(cases))
     return {

@@ -51,8 +51,13 @@ def test_only_a_right_function_passes(gold):
     assert [cheat for cheat in CHEATS if score(cheat, gold)] == []
 
 
-def test_a_script_that_only_defines_helpers_passes_nobody():
-    assert score(ADD, "def helper():\n    assert add(1, 2) == 3") == 0
+def test_a_script_that_only_defines_helpers_is_refused():
+    with pytest.raises(ArenaError, match="asserts nothing"):
+        score(ADD, "from solution import add\ndef helper():\n    assert add(1, 2) == 3")
+
+
+def test_a_script_that_never_uses_the_program_passes_nobody():
+    assert score(ADD, "assert 1 + 2 == 3") == 0
 
 
 def test_a_method_of_solution_is_called_with_the_usual_imports():

@@ -1,20 +1,17 @@
 """A gold's tests, from the layouts that data sets keep them in."""
 
-import ast
 import json
-import re
 import textwrap
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 from verl_arena.errors import ArenaError
+from verl_arena.reward_fns.programs.script import Plan, plan_script
 
 _ASSERT_LISTS = ("test_list", "asserts", "assert_case")
 _SCRIPTS = ("test", "tests", "test_code")
-_ASSERTS = re.compile(r"\bassert|\braise\b")
 
 
 @dataclass(frozen=True)
@@ -33,17 +30,14 @@ class Call:
     arguments: list[Any]
     expected: Any
     may_be_wrapped: bool = False
-    """APPS keeps some results in a list of one."""
+    """APPS keeps all the results of some problems in lists of one."""
 
 
 @dataclass(frozen=True)
 class Script:
-    """`code` runs after the program, and must come to its end."""
+    """The script must come to its end, and the tests that it defines must pass."""
 
-    code: str
-    before: str = ""
-    entry_point: str | None = None
-    """What `check(candidate)` gets. By default, the program's last function."""
+    plan: Plan
     stdin: str = ""
     expected: str = ""
     """If it is not empty, the script must also print this."""
@@ -64,6 +58,16 @@ def read_cases(gold: Any, extra_info: Any = None) -> list[Case]:
             'The code reward needs a gold like {"inputs": ["1 2"], "outputs": ["3"]} or ["assert f(1) == 2"], '
             f"but {cause}: {gold!r:.120}"
         ) from None
+
+
+def wanted_names(cases: list[Case]) -> set[str] | None:
+    """Return the names that the tests need from the program, or None if they only run it."""
+    if isinstance(cases[0], Printing):
+        return None
+    names = {case.name for case in cases if isinstance(case, Call)}
+    for plan in (case.plan for case in cases if isinstance(case, Script)):
+        names.update(plan.wanted or filter(None, [plan.first_call]))
+    return names
 
 
 def load_json(text: str) -> Any:
@@ -127,23 +131,20 @@ def _scripts(codes: list[str], fields: dict[str, Any], entry_point: str | None) 
         raise _Unreadable(f"it has {len(codes)} asserts, {len(inputs)} inputs and {len(outputs)} outputs")
     cases: list[Case] = []
     for code, stdin, printed in zip(codes, inputs, outputs, strict=True):
-        script = Script(
-            f"{setup}\n{textwrap.dedent(code)}", before, entry_point, _text(stdin or ""), _text(printed or "")
-        )
-        _require_python(script.code)
-        if not _ASSERTS.search(code) and not script.expected.strip():
+        expected = _text(printed or "")
+        plan = _planned(f"{setup}\n{textwrap.dedent(code)}", before, entry_point)
+        if not plan.asserts and not expected.strip():
             raise _Unreadable("one of its tests asserts nothing, so any program would pass")
-        cases.append(script if code.strip() else Printing(script.stdin, script.expected))
+        given = _text(stdin or "")
+        cases.append(Script(plan, given, expected) if code.strip() else Printing(given, expected))
     return cases
 
 
-def _require_python(code: str) -> None:
+def _planned(code: str, before: str, entry_point: str | None) -> Plan:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Of escapes in the data's strings.
-            ast.parse(code)
+        return plan_script(code, before, entry_point)
     except (SyntaxError, ValueError) as error:
-        raise _Unreadable(f"a test is no Python ({error})") from None
+        raise _Unreadable(f"a test or its prompt is no Python ({error})") from None
 
 
 def _listed(tests: Any, name: str | None) -> list[Case]:
@@ -158,16 +159,17 @@ def _listed(tests: Any, name: str | None) -> list[Case]:
 
 def _pairs(pairs: list[tuple[Any, Any]], name: str | None) -> list[Case]:
     if name:
-        return [_call(name, given, expected) for given, expected in pairs]
+        are_wrapped = all(isinstance(expected, list) and len(expected) == 1 for _, expected in pairs)
+        return [_call(name, given, expected, are_wrapped) for given, expected in pairs]
     cases = [Printing(_text(stdin), _text(expected)) for stdin, expected in pairs]
     if not any(case.expected.strip() for case in cases):
         raise _Unreadable("every expected output is empty, so a program that does nothing would pass")
     return [*cases]
 
 
-def _call(name: str, given: Any, expected: Any) -> Call:
+def _call(name: str, given: Any, expected: Any, are_wrapped: bool) -> Call:
     if isinstance(given, list):
-        return Call(name, given, expected, may_be_wrapped=True)
+        return Call(name, given, expected, may_be_wrapped=are_wrapped)
     try:
         # LiveCodeBench: JSON text, with a line for each argument.
         arguments = [load_json(line) for line in given.split("\n") if line.strip()]

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from verl_arena.text.reasoning import after_reasoning
@@ -11,7 +11,11 @@ from verl_arena.text.reasoning import after_reasoning
 _OPENING = re.compile(r"^[ \t>]*(?P<fence>`{3,}|~{3,})(?P<info>[^`]*)$|(?<!`)(?P<late>`{3,})(?P<word> ?[\w+#]*)\s*$")
 _PYTHON = re.compile(r"[ \t]*\{?[ \t]*\.?(?:python|py)3?(?![a-z0-9])", re.IGNORECASE)
 _LOOKS_LIKE_CODE = re.compile(r"^[ \t]*(?:def|class|import|from) |\bprint\(", re.MULTILINE)
-_DEFINES = re.compile(r"^[ \t]*(?:async def|def|class) |= ?lambda\b", re.MULTILINE)
+_DEFINITION = re.compile(r"^[ \t]*(?:(?:async def|def|class) +(\w+)|(\w+) *= ?lambda\b)", re.MULTILINE)
+_TEST_NAME = re.compile(r"(?:run_?)?tests?(?:_\w*)?|check|Test\w*|\w+Test(?:s|Case)?")
+_TESTING = re.compile(r"^[ \t]*(?:assert\b|self\.assert|(?:import|from) (?:unittest|pytest)\b)", re.MULTILINE)
+_READING = re.compile(r"\binput\(|\bstdin\.(?:buffer|read)|\bin sys\.stdin|\bopen\(0")
+_INDENTED = re.compile(r"^[ \t].*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -21,11 +25,11 @@ class _Block:
     closed: bool = True
 
 
-def find_program(text: str, defining: bool = False) -> str | None:
+def find_program(text: str, wanted: Collection[str] | None = None) -> str | None:
     """The last Python block after the reasoning. One left open is a cut-off answer, so no earlier block stands in.
 
-    Blocks with no language count where none is marked as Python. With `defining`, one that only shows how to call a
-    function gives way to the one that defines it.
+    Blocks with no language count where none is marked as Python. A block that only holds tests gives way to an earlier
+    one. `wanted` holds the names that the tests call, if they call any: the last block to define the most is taken.
     """
     blocks = list(_blocks(after_reasoning(text) or ""))
     candidates = [block for block in blocks if _PYTHON.match(block.info)]
@@ -34,10 +38,24 @@ def find_program(text: str, defining: bool = False) -> str | None:
         candidates = [block for block in unmarked if len(unmarked) == 1 or _LOOKS_LIKE_CODE.search(block.text)]
     if not candidates or not candidates[-1].closed:
         return None
-    if defining:
-        candidates = [block for block in candidates if _DEFINES.search(block.text)] or candidates
+    candidates.sort(key=lambda block: _fitness(textwrap.dedent(block.text), wanted))
     program = textwrap.dedent(candidates[-1].text)
     return program if program.strip() else None
+
+
+def _fitness(code: str, wanted: Collection[str] | None) -> tuple[int, bool, bool]:
+    """Return a key that is larger for a block that is more likely to be the program."""
+    defined = _defined(code)
+    outermost = _defined(_INDENTED.sub("", code))
+    has_own_code = not all(map(_TEST_NAME.fullmatch, outermost))
+    only_tests = bool(_TESTING.search(code) or outermost) and not has_own_code and not _READING.search(code)
+    if wanted is None:
+        return 0, not only_tests, True
+    return len(defined.intersection(wanted)), not only_tests, bool(defined)
+
+
+def _defined(code: str) -> set[str]:
+    return {function or assigned for function, assigned in _DEFINITION.findall(code)}
 
 
 def _blocks(text: str) -> Iterator[_Block]:

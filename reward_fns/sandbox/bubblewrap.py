@@ -8,7 +8,7 @@ from pathlib import Path
 
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns.sandbox.options import WHERE
-from verl_arena.reward_fns.sandbox.seccomp import MACHINES, seccomp_filter
+from verl_arena.reward_fns.sandbox.seccomp import MACHINES, sandbox_filter
 
 PROGRAM = "/main.py"
 PACKAGES = "/packages"
@@ -32,10 +32,10 @@ def no_sandbox(cause: str) -> ArenaError:
     )
 
 
-def filter_program() -> bytes:
+def filter_program(may_fork: bool) -> bytes:
     if sys.platform != "linux" or platform.machine() not in MACHINES:
         raise no_sandbox(f"the local one needs Linux on {' or '.join(MACHINES)}")
-    return seccomp_filter(platform.machine())
+    return sandbox_filter(platform.machine(), may_fork)
 
 
 def bubblewrap(folder: Path, filter_fd: int, packages: Sequence[Path]) -> list[str]:

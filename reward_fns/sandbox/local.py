@@ -11,6 +11,7 @@ from pathlib import Path
 
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns.sandbox import bubblewrap as jail
+from verl_arena.reward_fns.sandbox.apart import SECRET_VARIABLE
 from verl_arena.reward_fns.sandbox.options import MB, ROOM, Options, Run
 from verl_arena.reward_fns.sandbox.packages import package_paths
 
@@ -35,14 +36,14 @@ _ENVIRONMENT = {
 }
 
 
-def run_locally(program: str, stdin: str, options: Options) -> Run:
+def run_locally(program: str, stdin: str, options: Options, secret: str = "") -> Run:
     with tempfile.TemporaryDirectory(prefix="verl-arena-") as name:
         folder = Path(name)
         (folder / "main.py").write_bytes(program.encode())
         (folder / "stdin").write_bytes(stdin.encode())
         ready, report = os.pipe()
         with open(ready, "rb", buffering=0) as pipe:
-            process = _start(folder, report, options)
+            process = _start(folder, report, options, secret)
             try:
                 started = _readable(ready) and bool(pipe.read(1))
                 out_of_time = started and _watch(process, CLOCK_FACTOR * options.timeout)
@@ -59,7 +60,7 @@ def run_locally(program: str, stdin: str, options: Options) -> Run:
         return Run(_output(folder / "stdout", options) if process.returncode == 0 else None)
 
 
-def _start(folder: Path, report: int, options: Options) -> subprocess.Popen[bytes]:
+def _start(folder: Path, report: int, options: Options, secret: str) -> subprocess.Popen[bytes]:
     """Start the launcher, which writes to the pipe `report` before the program runs. Closes our end of that pipe."""
     with ExitStack() as stack:
         stack.callback(os.close, report)
@@ -68,12 +69,20 @@ def _start(folder: Path, report: int, options: Options) -> subprocess.Popen[byte
         descriptors = [report]
         packages = package_paths(options.packages)
         shown = str(folder / "packages")
+        environment = dict(_ENVIRONMENT)
+        if secret:
+            # A file with no name, so that only the holder of this descriptor can read it.
+            unnamed = stack.enter_context(tempfile.TemporaryFile())
+            unnamed.write(secret.encode())
+            unnamed.seek(0)
+            descriptors.append(unnamed.fileno())
+            environment[SECRET_VARIABLE] = str(unnamed.fileno())
         if options.unsafe_no_sandbox:
             os.mkdir(shown)
             for package in packages:
                 Path(shown, package.name).symlink_to(package)
         else:
-            (folder / "filter").write_bytes(jail.filter_program())
+            (folder / "filter").write_bytes(jail.filter_program(may_fork=bool(secret)))
             descriptors.append(stack.enter_context(open(folder / "filter", "rb")).fileno())
             prefix = jail.bubblewrap(folder, descriptors[-1], packages)
             path, shown = jail.PROGRAM, jail.PACKAGES
@@ -85,7 +94,7 @@ def _start(folder: Path, report: int, options: Options) -> subprocess.Popen[byte
             stdout=stack.enter_context(open(folder / "stdout", "wb")),
             stderr=stack.enter_context(open(folder / "stderr", "wb")),
             cwd=folder,
-            env=_ENVIRONMENT | {"PYTHONPATH": shown},
+            env=environment | {"PYTHONPATH": shown},
             pass_fds=descriptors,
             start_new_session=True,
         )
