@@ -12,7 +12,8 @@
 set -eu
 
 gpus=${SLURM_GPUS_PER_NODE##*:}
-export RAY_USAGE_STATS_ENABLED=0 VLLM_NO_USAGE_STATS=1
+# With statistics off, `ray start` would still report that they are off.
+export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=nowhere
 
 # start_ray NODE ADDRESS [OPTION...]
 start_ray() {

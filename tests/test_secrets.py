@@ -2,6 +2,7 @@
 
 import json
 import os
+from unittest import mock
 
 import pytest
 from omegaconf import OmegaConf
@@ -25,10 +26,11 @@ VARIABLES = "ray_kwargs.ray_init.runtime_env.env_vars"
 
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch):
-    monkeypatch.setattr(os, "environ", {**os.environ, "JUDGE_KEY": KEY, "STYLE": "strictly"})
     for module, name in [(secrets, "_remembered"), (environment, "_noticed"), (environment, "_written_out")]:
         monkeypatch.setattr(module, name, set())
     monkeypatch.setattr(secrets, "_settings", {})
+    with mock.patch.dict(os.environ, JUDGE_KEY=KEY, STYLE="strictly"):
+        yield
 
 
 def agon(*overrides):
