@@ -1,4 +1,4 @@
-"""The reward for problems from `gym:NAME`: reasoning-gym's own scorers, less the wrong answers that they pay for."""
+"""The reward for problems from `gym:NAME`: 1 for an answer to which the task's own scorer gives full marks."""
 
 import functools
 import json
@@ -13,9 +13,8 @@ from verl_arena.reward_fns.gym_checks import CHECKS
 from verl_arena.text.reasoning import after_reasoning, last_block
 
 MAX_CHARACTERS = 20_000
-_CONSOLATION = 0.05
-"""Many scorers pay up to this much for any text."""
 
+_EMPTY_BLOCK = re.compile(r"<answer>\s*</answer>$")
 _SUM = re.compile(r"(?!.*\*\s*\*)[\d\s.+\-*/()]*", re.ASCII | re.DOTALL)
 _LISTS = re.compile(r"""[\dA-Z\s_,'"\[\]-]*""", re.ASCII)
 HARMLESS = {
@@ -24,8 +23,12 @@ HARMLESS = {
 }
 """These tasks' scorers run the answer as code, so any other answer gets 0 without reaching them."""
 
-# This scorer gives full marks to NaN.
-_FORMS = HARMLESS | {"complex_arithmetic": re.compile(r"(?!.*nan).*", re.IGNORECASE | re.DOTALL)}
+# These scorers skip or misread what does not belong in an answer, and may still give full marks.
+_FORMS = HARMLESS | {
+    "complex_arithmetic": re.compile(r"(?!.*nan).*", re.IGNORECASE | re.DOTALL),
+    "kakurasu": re.compile(r"[01\s,|`\[\]]*"),
+    "sokoban": re.compile(r"[LRUD\s,]*"),
+}
 
 
 def compute_score(data_source: str, solution_str: str, ground_truth: Any, extra_info: Any = None) -> dict[str, Any]:
@@ -35,7 +38,10 @@ def compute_score(data_source: str, solution_str: str, ground_truth: Any, extra_
     dataset = _generator(task, json.dumps(extra_info["options"]))
     entry = scorer_entry(ground_truth, extra_info)
     answer = _answer(solution_str)
-    return {"score": _score(task, dataset, answer, entry), "pred": answer[:200]}
+    if ground_truth == "":
+        # The right result may be nothing at all, which a response has to say with an empty block.
+        return {"score": float(bool(_EMPTY_BLOCK.search(answer))), "pred": answer[:200]}
+    return {"score": float(_is_right(task, dataset, answer, entry)), "pred": answer[:200]}
 
 
 def right_answer(gold: Any, extra_info: Any) -> str | None:
@@ -48,26 +54,18 @@ def right_answer(gold: Any, extra_info: Any) -> str | None:
     return None if gold is None else f"<answer>{gold}</answer>"
 
 
-def _score(task: str, dataset: Any, answer: str, entry: dict[str, Any]) -> float:
+def _is_right(task: str, dataset: Any, answer: str, entry: dict[str, Any]) -> bool:
+    """Partial marks do not count, since scorers give as much as 0.99 to an answer that ignores the question."""
     if not 0 < len(answer) <= MAX_CHARACTERS:
-        return 0.0
+        return False
     if task in _FORMS and not _FORMS[task].fullmatch(answer):
-        return 0.0
+        return False
     scorer = CHECKS.get(task, dataset.score_answer)
     try:
-        score = float(scorer(answer, entry))
+        return math.isclose(scorer(answer, entry), 1, rel_tol=1e-12)
     except Exception:
         # Scorers parse an answer with no guard, and raise whatever their parser does.
-        return 0.0
-    if math.isnan(score) or score <= _CONSOLATION or _pays_for_a_fragment(score, answer, entry["answer"]):
-        return 0.0
-    return min(1.0, score)
-
-
-def _pays_for_a_fragment(score: float, answer: str, gold: Any) -> bool:
-    """Tell whether the score is the gold's share of a longer answer, as when `-4` or `14` earns half for 4."""
-    gold = str(gold).strip()
-    return gold in answer and gold != answer and score == len(gold) / len(answer)
+        return False
 
 
 def _answer(response: str) -> str:

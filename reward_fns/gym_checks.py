@@ -15,10 +15,37 @@ Entry = Mapping[str, Any]
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 _PROBABILITY_ERROR = 1e-3
 """Relative, so that a probability may be rounded to four significant digits."""
+_ROOT_ERROR = 1.5e-4
+"""A root has four decimal places, and may be rounded either way."""
+_DURATION = re.compile(r"(?:(\d+)(?: days?,? ?|$))?(?:(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))?)?")
 
 
-def _is_same_word(answer: str, entry: Entry) -> bool:
-    return answer.removesuffix(".").lower() == str(entry["answer"]).lower()
+def _is_same_text(answer: str, entry: Entry) -> bool:
+    given, expected = (str(text).lower().removesuffix(".").split() for text in (answer, entry["answer"]))
+    return given == expected
+
+
+def _is_same_duration(answer: str, entry: Entry) -> bool:
+    return _seconds(answer) == _seconds(entry["answer"])
+
+
+def _seconds(duration: str) -> Fraction:
+    """Read a duration such as `5 days`, `06:09` or `2 days, 01:04:30.5`."""
+    found = _DURATION.fullmatch(duration)
+    if not found:
+        raise ValueError("no duration")
+    days, hours, minutes, seconds = (Fraction(part or 0) for part in found.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def _has_same_roots(answer: str, entry: Entry) -> bool:
+    given, expected = (sorted(map(float, text.strip('"').split(","))) for text in (answer, entry["answer"]))
+    return len(given) == len(expected) and all(abs(a - b) < _ROOT_ERROR for a, b in zip(given, expected, strict=True))
+
+
+def _is_same_fraction(answer: str, entry: Entry) -> bool:
+    """The fraction has to be in its lowest terms, as the gold is."""
+    return _is_same_number(answer, entry) and re.findall(r"\d+", answer) == re.findall(r"\d+", entry["answer"])
 
 
 def _is_same_number(answer: str, entry: Entry) -> bool:
@@ -57,14 +84,24 @@ def _value(node: ast.expr) -> Fraction:
 CHECKS: dict[str, Callable[[str, Entry], bool]] = {
     # Its scorer accepts any start of the gold's digits, such as 0.
     "coin_flip": _is_same_probability,
+    # Its scorer reads the first fraction of several.
+    "fraction_simplification": _is_same_fraction,
     # Its scorer accepts any text.
-    "game_of_life_halting": _is_same_word,
+    "game_of_life_halting": _is_same_text,
     # Its scorer reads the first digits in the answer, without their sign.
     "gsm_symbolic": _is_same_number,
+    # Its scorer ignores what follows the gold.
+    "letter_jumble": _is_same_text,
     # Its scorer accepts another candidate that is within 0.01.
     "number_format": _is_same_number,
     # Its scorer accepts numbers that are off by 1, and a list of NaN.
     "number_sorting": _is_same_list,
+    # Its scorer skips what it cannot read, and so accepts a hedge.
+    "polynomial_equations": _has_same_roots,
     # Its scorer accepts any four numbers that make 24.
     "puzzle24": _makes_24,
+    # Its scorer ignores what follows the gold.
+    "spell_backward": _is_same_text,
+    # Its scorer ignores a sign, and what follows the first number of days.
+    "time_intervals": _is_same_duration,
 }

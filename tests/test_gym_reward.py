@@ -12,8 +12,6 @@ from verl_arena.reward_fns import gym
 
 REFUSAL = "I could not work it out."
 WITHOUT_SOLUTION = {"boxnet", "rush_hour"}
-PAID_BY_THE_PLACE = {"figlet_font", "letter_jumble", "spell_backward"}
-"""Any text may have a letter or a word in its right place."""
 
 
 def stored(spec):
@@ -33,10 +31,8 @@ def test_a_task_pays_for_its_gold_and_not_for_no_answer(task, capsys):
     assert (right is None) == (task in WITHOUT_SOLUTION)
     if right:
         assert score(problem, right) == 1
-    assert score(problem, "") == 0
-    assert score(problem, REFUSAL) <= (0.25 if task in PAID_BY_THE_PLACE else 0)
-    for junk in ("nan", "[]", "{}", "-77"):
-        assert score(problem, junk) < 1
+    for junk in ("", REFUSAL, "nan", "[]", "{}", "-77"):
+        assert score(problem, junk) == 0
 
 
 @pytest.mark.parametrize("task", REFUSED)
@@ -55,6 +51,12 @@ def test_a_task_that_cannot_work_is_refused_by_name(task):
         ("number_format", "2598.761", {}, ["2,598.7610"], ["2598.762"]),
         ("number_sorting", "['0.9', '1.0']", {}, ["[0.9, 1]"], ["[0.5, 1]", "[1, 0.9]", "['NaN', 'NaN']"]),
         ("puzzle24", "8/(3-8/3)", {"numbers": [3, 3, 8, 8]}, ["8 / (3 - 8/3)"], ["4*6*1*1", "8*3+3/8", "8*3+3//8"]),
+        ("fraction_simplification", "$2/3$", {}, [r"\dfrac{2}{3}"], ["4/6", "-2/3", "2/3 or 1/2"]),
+        ("polynomial_equations", "-3.625, 0.0", {}, ["0, -3.6251"], ["0", "0, 3.625", "0, -3.625, 1 or 2", "nan, 0"]),
+        ("spell_backward", "talps", {}, ["Talps"], ["talp", "talps or splat"]),
+        ("time_intervals", "5 days", {}, ["5"], ["0", "4 days", "5 or 6 days"]),
+        ("time_intervals", "00:34:28", {}, ["0:34:28"], ["-00:34:28", "00:34:29", "00:34"]),
+        ("ab", "", {}, ["", " "], ["A#"]),
         ("leg_counting", "4", {}, [r"\boxed{4}"], ["-4", "14", "3 or 4"]),
         ("rush_hour", None, {"board_config": "o" * 12 + "AAoooo" + "o" * 18}, ["A+4"], ["A+1"]),
         (
