@@ -1,9 +1,11 @@
 """Grading an answer against a rubric: a judge says Yes or No to each criterion, in a call of its own."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
+from verl_arena.data.golds import by_plain_key
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns.qa import from_json_text
 from verl_arena.samplers.endpoint import ChatEndpoint
@@ -12,6 +14,7 @@ from verl_arena.settings import EndpointSettings
 from verl_arena.text.prompts import fill
 from verl_arena.text.reasoning import after_reasoning, last_block
 from verl_arena.text.verdicts import YES_OR_NO, read_verdict
+from verl_arena.utils.secrets import remember
 
 PROMPT = (
     "Task: {task}\n\nAnswer: {answer}\n\nRequirement: {criterion}\n\n"
@@ -47,6 +50,7 @@ async def compute_score(
 
     Plain verl needs a number, so an answer without a score gets 0 and `unscored`. verl-arena leaves it out.
     """
+    _refuse_a_key(unused)
     criteria, weights, task = read_gold(ground_truth)
     task = task or str((extra_info or {}).get("question", ""))
     answer = last_block(solution_str, "answer") or (after_reasoning(solution_str) or "").strip()
@@ -69,21 +73,30 @@ async def compute_score(
 
 
 def check(url: str | None = None, model: str | None = None, api_key_env: str | None = None, **rest: Any) -> None:
+    _refuse_a_key(rest)
     unknown = [name for name in rest if name not in ("prompt", "max_tokens")]
     if unknown:
         raise ArenaError(f"The rubric reward has no option {unknown[0]!r}.")
     _endpoint(url, model, api_key_env)
 
 
+def _refuse_a_key(options: dict[str, Any]) -> None:
+    if options.get("api_key"):
+        remember(str(options["api_key"]))
+        raise ArenaError("The rubric reward has no option 'api_key'. Name the variable that holds it in `api_key_env`.")
+
+
 def _endpoint(url: str | None, model: str | None, api_key_env: str | None) -> ChatEndpoint:
     if not url or not model:
         raise ArenaError("The rubric reward needs the options `url` and `model` of an OpenAI-compatible judge.")
+    remember(os.environ.get(api_key_env or ""))
     return ChatEndpoint(EndpointSettings(url, model, api_key_env), "rubric")
 
 
 def read_gold(gold: Any) -> tuple[list[str], list[float] | None, str]:
     """A rubric's criteria, their weights if it has any, and its task or else no text."""
-    fields = parsed if isinstance(parsed := from_json_text(gold), dict) else {"criteria": parsed}
+    parsed = from_json_text(gold)
+    fields = by_plain_key(parsed) if isinstance(parsed, dict) else {"criteria": parsed}
     criteria = fields.get("criteria")
     weights = None if fields.get("weights") is None else list(fields["weights"])
     if isinstance(criteria, str):
