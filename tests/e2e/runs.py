@@ -66,8 +66,8 @@ def check_stayed_on_its_machine(folder):
     on_loopback = re.compile(r"\w+ (127\.0\.0\.1|\[::1]|\[::ffff:127\.0\.0\.1]):\d+")
     assert {name: process for name, process in network["listening"].items() if not on_loopback.fullmatch(name)} == {}
     assert network["sent"] == []
-    # torch asks for the name of 127.0.0.1 in its IPv6 form, and gloo for the machine's own address.
-    about_itself = ("1.0.0.0.0.0.f.7.f.f.f.f.0.", socket.gethostname())
+    # torch asks for the name of 127.0.0.1, and gloo for the machine's own address.
+    about_itself = ("1.0.0.127.in-addr.arpa", socket.gethostname())
     assert [name for name in network["asked"] if not name.startswith(about_itself)] == []
 
 
