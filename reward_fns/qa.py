@@ -4,12 +4,14 @@ import json
 from collections import Counter
 from typing import Any
 
+from verl_arena.data.golds import by_plain_key
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns.answers.options import options_in, picks_right
-from verl_arena.reward_fns.answers.words import words_of
+from verl_arena.reward_fns.answers.words import signs_differ, words_of
 from verl_arena.text.reasoning import after_reasoning, last_block
 
-_GOLD_FIELDS = ("target", "text", "value", "aliases", "normalized_value", "normalized_aliases")
+_GOLD_FIELDS = ("target", "text", "value", "aliases")
+_NORMALIZED_FIELDS = ("normalizedvalue", "normalizedaliases")
 
 
 def compute_score(
@@ -56,10 +58,22 @@ def _golds(gold: Any) -> list[str]:
 def _flattened(gold: Any) -> list[str]:
     parsed = from_json_text(gold.tolist() if hasattr(gold, "tolist") else gold)
     if isinstance(parsed, dict):
-        parsed = [parsed.get(field) for field in _GOLD_FIELDS]
+        return _in_fields(by_plain_key(parsed))
     if isinstance(parsed, list | tuple):
         return [text for item in parsed for text in _flattened(item)]
     return [] if parsed is None or not str(parsed).strip() else [str(parsed)]
+
+
+def _in_fields(fields: dict[str, Any]) -> list[str]:
+    written = _flattened([fields.get(name) for name in _GOLD_FIELDS])
+    normalized = _flattened([fields.get(name) for name in _NORMALIZED_FIELDS])
+    # TriviaQA's own normalization makes "ab" of "AB+", which is another answer.
+    signless = {_letters(gold) for gold in written if not "".join(words_of(gold)).isalnum()}
+    return written + [gold for gold in normalized if _letters(gold) not in signless]
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, "".join(words_of(text))))
 
 
 def _match(gold: str, answer: str, options: dict[str, str]) -> tuple[float, float]:
@@ -68,6 +82,8 @@ def _match(gold: str, answer: str, options: dict[str, str]) -> tuple[float, floa
         right = picks_right(gold, answer.strip(), options, lambda a, b: words_of(a) == words_of(b))
         if right is not None:
             return float(right), float(right)
+    if signs_differ(gold, answer):
+        return 0.0, 0.0
     words, wanted = words_of(answer), words_of(gold)
     return float(bool(words) and words == wanted), _f1(words, wanted)
 

@@ -16,6 +16,7 @@ from verl_arena.errors import ArenaError
 from verl_arena.reward_fns import math as math_reward
 from verl_arena.reward_fns.answers import pool as math_pool
 from verl_arena.reward_fns.answers.find import find_answers
+from verl_arena.reward_fns.answers.values import number
 
 ENDLESS = "9^{9^{9^9}}"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -105,6 +106,11 @@ def test_degenerate_text_is_read_in_linear_time(unit):
             find_answers(response)
 
     assert_linear(read, 50_000)
+
+
+def test_a_row_of_units_is_not_tried_in_every_grouping():
+    # With two ways to read each space, this would take 2^40 steps.
+    assert number("1" + r" \text{a}" * 40 + "!") is None
 
 
 @pytest.mark.parametrize(

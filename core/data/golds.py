@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from verl_arena.errors import ArenaError
@@ -26,7 +27,12 @@ def source_of(gold: Any) -> str:
             return "default"
     if _is_tests(gold):
         return "code"
-    return "qa" if isinstance(gold, dict) and "aliases" in gold else "default"
+    return "qa" if isinstance(gold, dict) and "aliases" in by_plain_key(gold) else "default"
+
+
+def by_plain_key(gold: Mapping[Any, Any]) -> dict[str, Any]:
+    """Return a gold's fields under keys in lower case with no separators, so that `NormalizedValue` is found too."""
+    return {re.sub(r"[ _-]", "", str(key).lower()): value for key, value in gold.items()}
 
 
 def _is_tests(gold: Any) -> bool:

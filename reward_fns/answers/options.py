@@ -50,6 +50,8 @@ def picks_right(gold: str, answer: str, options: Mapping[str, str], same: Callab
     if not wanted or (wanted.text and not gold.lstrip().startswith(("(", "\\"))):
         return None  # Also for a name such as `J. Smith`.
     given = pick_in(answer)
+    if not given and answer.upper() in options and not any(same(text, answer) for text in options.values()):
+        given = pick_in(answer.upper())
     if given and not (given.text and options):
         return given.letters == wanted.letters
     if not options:

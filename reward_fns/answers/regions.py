@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import sympy
@@ -20,19 +21,32 @@ _INTERVAL = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")
 Parse = Callable[[str], Any]
 
 
+@dataclass(frozen=True)
+class Region:
+    numbers: Any
+    """A sympy set."""
+    variable: str | None
+    """The name in a condition such as `x > 1`. An interval has none."""
+
+    def matches(self, other: "Region") -> bool:
+        return self.numbers == other.numbers and len({self.variable, other.variable} - {None}) <= 1
+
+
 def describes_region(latex: str) -> bool:
     return bool(_RELATION.search(latex) or _WITHOUT.search(latex) or _REALS.search(latex) or "\\cup" in latex)
 
 
-def region_of(latex: str, parse: Parse) -> Any:
-    """A sympy set, or None for anything but a set of numbers or a condition on one variable."""
+def region_of(latex: str, parse: Parse) -> Region | None:
+    """Return None for anything but a set of numbers or a condition on one variable."""
     latex = _SPACING.sub(" ", latex).strip()
     if (builder := _BUILDER.fullmatch(latex)) and "\\cup" not in latex:
         latex = builder["condition"]
     variables: set[Any] = set()
     try:
         alternatives = [_all_of(part, parse, variables) for part in _OR.split(latex)]
-        return sympy.Union(*alternatives) if len(variables) <= 1 else None
+        return (
+            Region(sympy.Union(*alternatives), min(map(str, variables), default=None)) if len(variables) <= 1 else None
+        )
     except (ValueError, TypeError, NotImplementedError):
         return None
 
@@ -61,14 +75,15 @@ def _piece(latex: str, parse: Parse, variables: set[Any]) -> Any:
     if not isinstance(value, Boolean) or len(value.free_symbols) != 1 or value.is_Symbol:
         raise ValueError("no condition on one variable")
     variables |= value.free_symbols
-    if not all(_is_solved(relation) for relation in value.atoms(sympy.core.relational.Relational)):
+    if not all(is_solved(relation) for relation in value.atoms(sympy.core.relational.Relational)):
         # Or else the question itself, written out again, would pass for its solution.
         raise ValueError("not solved for the variable")
     exact = value.xreplace({number: _number(number) for number in value.atoms(sympy.Float)})
     return sympy.Intersection(*(relation.as_set() for relation in sympy.And.make_args(exact)))
 
 
-def _is_solved(relation: Any) -> bool:
+def is_solved(relation: Any) -> bool:
+    """Tell whether a relation has a variable alone on one side, and a number on the other."""
     return any(side.is_Symbol and not other.free_symbols for side, other in (relation.args, relation.args[::-1]))
 
 

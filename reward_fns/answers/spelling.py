@@ -23,6 +23,7 @@ _WIDE_OR_FRACTION = re.compile("[\uff01-\uff5e]|(?P<fraction>[¼-¾⅐-⅞])")
 _MIXED = re.compile(
     r"(?<![\w.^/}])(\d+)(?: (\d+)/(\d+)(?![\d.])| ?\\[dt]?frac ?(?:\{(\d+)\}|(\d)) ?(?:\{(\d+)\}|(\d)))"
 )
+_REPEATING = re.compile(r"(?<![\d.])(\d*)\.(\d*)\\overline ?\{(\d+)\}")
 _TO_LATEX = [
     (r"\*\*", "^"),
     (r"<=", r"\\le "),
@@ -52,12 +53,18 @@ def plain_symbols(text: str) -> str:
 
 
 def as_latex(text: str) -> str:
-    text = _MIXED.sub(_sum_of_parts, text)
+    text = _MIXED.sub(_sum_of_parts, _REPEATING.sub(_as_fraction, text))
     for pattern, replacement in _TO_LATEX:
         text = re.sub(pattern, replacement, text)
     for opening in reversed(list(_BEFORE_BRACKET.finditer(text))):
         text = _with_braces(text, opening)
     return text
+
+
+def _as_fraction(decimal: re.Match[str]) -> str:
+    whole, fixed, period = decimal.groups()
+    top = int(whole + fixed + period) - int(whole + fixed or 0)
+    return f"(\\frac{{{top}}}{{{'9' * len(period)}{'0' * len(fixed)}}})"
 
 
 def _sum_of_parts(mixed: re.Match[str]) -> str:
