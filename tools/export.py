@@ -11,6 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.compose import saved_config
+from verl_arena.models.settings import ModelSettings
 from verl_arena.storage.run_folder import Manifest, RunFolder, is_whole_model
 from verl_arena.tools.new import require_new
 from verl_arena.tools.verl_recipe import export_recipe
@@ -20,7 +22,7 @@ from verl_arena.utils.progress import doing
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="a run or a checkpoint, then a new folder")
-    parser.add_argument("--policy", help="only this policy")
+    parser.add_argument("--policy", action="append", help="only this policy; repeat it for several")
     parser.add_argument("--merge", action="store_true", help="write a whole model and its tokenizer to OUT")
     parser.add_argument(
         "--dtype",
@@ -35,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    _refuse_idle_options(args)
     if args.verl_recipe and len(args.paths) < 2:
         (output,) = args.paths or [Path("verl-recipe", args.verl_recipe)]
         require_new(output)
@@ -47,16 +50,31 @@ def run(args: argparse.Namespace) -> None:
         raise ArenaError("Give RUN and OUT, or --verl-recipe NAME and at most OUT.")
 
 
+def _refuse_idle_options(args: argparse.Namespace) -> None:
+    has_dtype = args.dtype != "float32"
+    for flag, value in {"--policy": args.policy, "--merge": args.merge, "--dtype": has_dtype}.items():
+        if value and args.verl_recipe:
+            raise ArenaError(f"{flag} is for a run's policies, and does not go with --verl-recipe.")
+    for_recipes = {"--config-dir": args.config_dir, "--verl-commit": args.verl_commit, "--verl-tag": args.verl_tag}
+    for flag, value in for_recipes.items():
+        if value and not args.verl_recipe:
+            raise ArenaError(f"{flag} goes with --verl-recipe only.")
+    if has_dtype and not args.merge:
+        raise ArenaError("--dtype needs --merge. Without it, the policies are copied as they are stored.")
+
+
 def _export_policies(args: argparse.Namespace) -> None:
     folder, checkpoint = RunFolder.locate(args.run_folder)
     manifest = Manifest.read(checkpoint)
-    policies = [args.policy] if args.policy else list(manifest.updates)
-    if args.policy and args.policy not in manifest.updates:
-        raise ArenaError(f"{checkpoint} has no policy {args.policy!r}, only {', '.join(manifest.updates)}.")
+    policies = list(dict.fromkeys(args.policy or manifest.updates))
+    for policy in policies:
+        if policy not in manifest.updates:
+            raise ArenaError(f"{checkpoint} has no policy {policy!r}, only {', '.join(manifest.updates)}.")
     if args.merge and len(policies) > 1:
         raise ArenaError(f"A merged model holds one policy. Choose among {', '.join(policies)} with --policy.")
     require_new(args.output)
     with written_aside(args.output, merge=True) as aside:
+        aside.mkdir()
         if args.merge:
             _merge(folder, checkpoint / "policies" / policies[0], args.dtype, aside)
         else:
@@ -76,15 +94,22 @@ def _merge(folder: RunFolder, policy: Path, dtype: str, output: Path) -> None:
     import torch
     from peft import PeftModel
 
-    from verl_arena.hydra_config.compose import saved_config
-    from verl_arena.hydra_config.settings import settings_of
     from verl_arena.models.families import load_model
-    from verl_arena.models.settings import load_tokenizer
+    from verl_arena.models.saving import save_model
 
-    base = settings_of(saved_config(folder)).model_of(policy.name)
-    load_tokenizer(base).save_pretrained(output)
+    base = _base_of(policy.name, folder)
     if is_whole_model(policy):
         model = load_model(replace(base, path=str(policy)), dtype=torch.float32)
     else:
         model = PeftModel.from_pretrained(load_model(base, dtype=torch.float32), policy).merge_and_unload()
-    model.to(getattr(torch, dtype)).save_pretrained(output)
+    save_model(model.to(getattr(torch, dtype)), base, output)
+
+
+def _base_of(policy: str, folder: RunFolder) -> ModelSettings:
+    """Read only the run's model keys, so that a merge needs none of the variables that its other settings do."""
+    config = saved_config(folder)
+    keys = config.actor_rollout_ref.model
+    named = (config.arena.policies.get(policy) or {}).get("model")
+    if named and named != keys.path:
+        return ModelSettings(named, trust_remote_code=keys.trust_remote_code)
+    return ModelSettings(keys.path, keys.tokenizer_path, keys.trust_remote_code, keys.custom_chat_template)

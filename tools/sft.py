@@ -4,7 +4,7 @@
   verl-arena sft +recipe=agon --episodes runs/teacher --output warm
 
 A policy learns the examples of every role that it fills, under that role's own prompt. It prints the overrides that
-start a run from the result.
+start a run from the result. --examples and --episodes may be repeated.
 """
 
 import argparse
@@ -18,7 +18,8 @@ from verl_arena.errors import ArenaError
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools import targets
 from verl_arena.tools.new import require_new
-from verl_arena.tools.warm_start.examples import Example, from_file, from_run
+from verl_arena.tools.warm_start.example_files import from_file
+from verl_arena.tools.warm_start.examples import Example, from_run
 from verl_arena.tools.warm_start.rows import Row, row_of
 from verl_arena.utils.files import written_aside
 from verl_arena.utils.progress import doing
@@ -29,9 +30,15 @@ MAX_EXAMPLES = 200_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="RECIPE", help="+recipe=NAME, or a run folder for its config")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--examples", metavar="FILE", help="rows with a role, and a chat or a question and an answer")
     parser.add_argument(
-        "--episodes", type=Path, metavar="RUN", help="a run whose successes to learn (default: RECIPE's)"
+        "--examples", action="append", metavar="FILE", help="rows with a role, and a chat or a question and an answer"
+    )
+    parser.add_argument(
+        "--episodes",
+        action="append",
+        type=Path,
+        metavar="RUN",
+        help="a run whose successes to learn (default: RECIPE's)",
     )
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new folder, for DIR/POLICY")
     parser.add_argument("--epochs", type=targets.positive, default=3, metavar="N", help="default: %(default)s")
@@ -69,6 +76,8 @@ def run(args: argparse.Namespace) -> None:
             overrides += [] if policy in settings.arena.policies else [f"{key}.init_std=0"]
             continue
         with written_aside(folder) as aside:
+            # A folder that cannot be written fails here, and not after the training.
+            aside.mkdir()
             first, last = fit(policy, rows[policy], settings, target.config, lessons, aside)
         print(f"{policy}: {len(rows[policy])} examples, loss {first:.3f} at the first step and {last:.3f} at the last")
         value = str(folder) if shlex.quote(str(folder)) == str(folder) else f'"{folder}"'
@@ -77,13 +86,15 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _examples(args: argparse.Namespace, target: targets.Target, arena: Arena, left_out: Counter[str]) -> list[Example]:
-    examples = list(from_file(args.examples, arena.settings)) if args.examples else []
-    source = RunFolder(args.episodes) if args.episodes else None if args.examples else target.run
-    if not (source or args.examples):
-        raise ArenaError("Name what to learn from, with --examples FILE or --episodes RUN.")
-    if source:
-        # A group's samples often agree, and would weigh several times.
-        examples += {repr(example): example for example in from_run(source, arena.settings, left_out)}.values()
+    runs = [RunFolder(path) for path in args.episodes or ()]
+    if not (runs or args.examples):
+        if not target.run:
+            raise ArenaError("Name what to learn from, with --examples FILE or --episodes RUN.")
+        runs = [target.run]
+    examples = [example for spec in args.examples or () for example in from_file(spec, arena.settings)]
+    successes = (example for run in runs for example in from_run(run, arena.settings, left_out))
+    # A group's samples often agree, and would weigh several times.
+    examples += {repr(example): example for example in successes}.values()
     if len(examples) > MAX_EXAMPLES:
         raise ArenaError(f"{len(examples):,} examples are over the limit of {MAX_EXAMPLES:,}.")
     return examples

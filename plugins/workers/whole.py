@@ -10,6 +10,7 @@ from safetensors.torch import save
 from transformers.core_model_loading import revert_weight_conversion
 
 from verl_arena.models.families import load_model
+from verl_arena.models.saving import save_weights
 from verl_arena.models.settings import ModelSettings
 from verl_arena.plugins.workers.shards import require_whole_shards, settle, shard_of, state_device, whole_of
 
@@ -70,7 +71,7 @@ class WholePolicy:
         self._settle()
         weights = self._gathered({name: own for name, own in module.state_dict().items() if name not in tied})
         if self._is_first:
-            module.save_pretrained(folder, state_dict=weights)
+            save_weights(module, folder, weights)
             self._engine.model_config.get_processor().save_pretrained(folder)
 
     @torch.no_grad()

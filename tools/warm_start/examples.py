@@ -1,22 +1,17 @@
-"""What each role should say to which prompt, from a file of chats or from a run's successful episodes."""
+"""What each role should say to which prompt, and such examples from a run's successful episodes."""
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from verl_arena.data.cells import cell
-from verl_arena.data.columns import expected_names, fold
-from verl_arena.data.folders import local_tables
-from verl_arena.data.rows import to_problems
 from verl_arena.errors import ArenaError
 from verl_arena.problem import Message
-from verl_arena.settings import Columns, Settings
+from verl_arena.settings import Settings
 from verl_arena.storage.run_folder import RunFolder
-from verl_arena.text.prompts import fill, messages_for, template_fields
+from verl_arena.text.prompts import fill
 from verl_arena.toolkit.tags import RESULT
 from verl_arena.utils.json_lines import readable_rows
-from verl_arena.utils.validation import suggest
 
 
 @dataclass(frozen=True)
@@ -27,36 +22,6 @@ class Example:
     """With any tool's result between its tags."""
     has_tools_shown: bool = False
     """Whether the messages explain the role's tools already."""
-
-
-def from_file(spec: str, settings: Settings) -> Iterator[Example]:
-    """A row's question goes into its role's template, and other columns fill the template's other fields."""
-    roles = list(settings.roles)
-    for table in local_tables(spec, expected_names(Columns()) | {"role"}):
-        rows = {f"{table.name}, {place}": row for place, row in table.rows}
-        again = replace(table, rows=[(place.rpartition(", ")[2], row) for place, row in rows.items()])
-        names = set(map(fold, table.columns))
-        if "role" not in names and len(roles) > 1:
-            raise ArenaError(f"{table.name} needs a column `role`, with one of {', '.join(roles)} in each row.")
-        text = "input" if "input" in names else None
-        for problem in to_problems(again, Columns(text, options="none")):
-            row = rows[problem.place]
-            role = str(cell(row, "role") or "").strip() if "role" in names else roles[0]
-            if role not in roles:
-                raise ArenaError(
-                    f"{problem.place}: the role {role!r} is not one of {', '.join(roles)}.{suggest(role, roles)}"
-                )
-            wanted = template_fields(settings.roles[role].prompt) - {"input", "problem"}
-            fields = {name: str(cell(row, name)) for name in wanted if cell(row, name) is not None}
-            if missing := sorted(
-                name for name in wanted - fields.keys() if f"\\boxed{{{name}}}" not in settings.roles[role].prompt
-            ):
-                raise ArenaError(
-                    f"{problem.place}: the {role}'s prompt has {{{missing[0]}}}. Add a column of that name."
-                )
-            if text and cell(row, "problem") and "problem" in template_fields(settings.roles[role].prompt):
-                fields["problem"] = str(cell(row, "problem"))
-            yield Example(role, messages_for(role, settings.roles[role], problem, None, fields), str(problem.answer))
 
 
 def from_run(run: RunFolder, settings: Settings, left_out: Counter[str]) -> Iterator[Example]:

@@ -14,6 +14,7 @@ from transformers.utils.logging import disable_progress_bar
 
 from verl_arena.models.families import load_model, load_shape, needs_eager
 from verl_arena.models.lora import ALL_LINEAR, default_targets
+from verl_arena.models.saving import save_model
 from verl_arena.models.settings import load_tokenizer
 from verl_arena.settings import Settings
 from verl_arena.tools.warm_start.rows import Row
@@ -69,9 +70,11 @@ def fit(
         trainer = Trainer(model, arguments, DataCollatorForSeq2Seq(tokenizer), list(rows), callbacks=[_Counter(task)])
         trainer.remove_callback(PrinterCallback)
         trainer.train()
-        model.save_pretrained(folder)
         if is_whole:
-            load_tokenizer(settings.model_of(policy)).save_pretrained(folder)
+            save_model(model, settings.model_of(policy), folder)
+        else:
+            # By default, peft would ask the hub whether the vocabulary has changed.
+            model.save_pretrained(folder, save_embedding_layers=False)
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     return float(losses[0]), float(losses[-1])
 
