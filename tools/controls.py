@@ -28,24 +28,30 @@ def add_control_arguments(parser: argparse.ArgumentParser) -> None:
         "--mute", action="append", default=[], metavar="ROLE", help="also score the team with ROLE at its baseline"
     )
     parser.add_argument(
-        "--swap", nargs=2, metavar="ROLE", help="also score the team with these two roles' policies exchanged"
+        "--swap",
+        action="append",
+        nargs=2,
+        metavar="ROLE",
+        help="also score the team with these two roles' policies exchanged",
     )
-    parser.add_argument("--vote", metavar="ROLE", help="also score ROLE's own majority vote, at the team's tokens")
+    parser.add_argument(
+        "--vote", action="append", metavar="ROLE", help="also score ROLE's own majority vote, at the team's tokens"
+    )
 
 
 def check_controls(settings: Settings, args: argparse.Namespace) -> None:
-    for role in filter(None, [*args.mute, *(args.swap or ()), args.vote]):
+    swapped = [role for pair in args.swap or () for role in pair]
+    for role in [*args.mute, *swapped, *(args.vote or ())]:
         if role not in settings.roles:
             raise ArenaError(f"{role!r} is not one of {', '.join(settings.roles)}.{suggest(role, settings.roles)}")
-    for role in args.swap or ():
+    for role in swapped:
         if settings.roles[role].endpoint:
             raise ArenaError(f"--swap: the {role} is an endpoint, and has no policy to exchange.")
-    if args.vote:
-        needed = _fields_of_teammates(settings.roles[args.vote].prompt)
-        if needed:
+    for role in args.vote or ():
+        if needed := _fields_of_teammates(settings.roles[role].prompt):
             raise ArenaError(
-                f"--vote: the {args.vote}'s prompt has {{{min(needed)}}}, which a teammate fills. Choose a role that "
-                f"answers the problem alone, or override arena.roles.{args.vote}.prompt."
+                f"--vote: the {role}'s prompt has {{{min(needed)}}}, which a teammate fills. Choose a role that "
+                f"answers the problem alone, or override arena.roles.{role}.prompt."
             )
 
 
@@ -56,14 +62,13 @@ async def play_controls(
     results = []
     for role in args.mute:
         results.append(team_result(f"{role} muted", await _play(arena, seatings, problems, samples, muted=[role])))
-    if args.swap:
-        first, second = args.swap
+    for first, second in args.swap or ():
         swapped = [{**seating, first: seating[second], second: seating[first]} for seating in seatings]
         if all(seating in seatings for seating in swapped):
             print("note: --swap gives seatings that the team has already, so only their rows above can differ")
         results.append(team_result(f"{first} and {second} swapped", await _play(arena, swapped, problems, samples)))
-    if args.vote:
-        results.append(await _vote(arena, args.vote, seatings, problems, samples, sum(team.tokens.values())))
+    for role in args.vote or ():
+        results.append(await _vote(arena, role, seatings, problems, samples, sum(team.tokens.values())))
     return results
 
 

@@ -35,8 +35,13 @@ from verl_arena.tools.targets import (
     warm_policies,
     with_progress,
 )
+from verl_arena.utils.files import require_own
+from verl_arena.utils.notices import notice
 
 START = "start"
+_SAMPLING = "actor_rollout_ref.rollout.val_kwargs.do_sample=true actor_rollout_ref.rollout.val_kwargs.temperature=1"
+_OPENING = r'\{\s*"runs": \[\s*\{\s*"name":'
+"""How the results of a team and of a game both begin."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,12 +52,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.output:
+        require_own(args.output, "eval", _OPENING)
     targets = [find_target(args)]
     if args.against:
         targets.append(_rival(targets[0], args))
     arenas = [target.arena() for target in targets]
     check_controls(arenas[0].settings, args)
     problems = find_problems(targets[0], arenas[0], args)
+
+    if (args.samples or 1) > 1 and not arenas[0].game and not arenas[0].settings.val_sampling.temperature:
+        notice(f"validation is greedy, so a problem's {args.samples} samples are alike. Add: {_SAMPLING}")
 
     if bool(arenas[0].game) != bool(arenas[-1].game):
         raise ArenaError("--against: only one of the two is a game.")

@@ -7,11 +7,13 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
 from verl_arena.errors import ArenaError
 from verl_arena.utils.notices import listening
+from verl_arena.utils.secrets import masked
 
 VERBS = (
     "doctor",
@@ -36,6 +38,17 @@ _MODULES = {"try": "trying"}
 """For a verb that Python keeps for itself."""
 
 
+class _StoreOnce(argparse.Action):
+    """Store an option's one value. argparse's own action would let a second replace the first without a word."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
+        given = vars(namespace).setdefault("_given", set())
+        if self.dest in given and getattr(namespace, self.dest) != values:
+            raise argparse.ArgumentError(self, "was given twice, and takes one value")
+        given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="verl-arena", description="To train, run: python -m verl.trainer.main_ppo +recipe=agon"
@@ -49,6 +62,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         verb = verbs.add_parser(
             name, help=summary, description=text, formatter_class=argparse.RawDescriptionHelpFormatter
         )
+        verb.register("action", None, _StoreOnce)
         module.add_arguments(verb)
         verb.set_defaults(run=module.run)
     # argparse stops collecting a list of positional arguments at the first flag, and more may follow one.
@@ -59,6 +73,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         args.paths += map(Path, rest)
     elif rest and hasattr(args, "words") and all(item[:1] != "-" for item in rest):
         args.words += rest
+    elif rest and hasattr(args, "files") and all(item[:1] != "-" for item in rest):
+        args.files += rest
     elif rest:
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     return args
@@ -78,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     def say_once(line: str) -> None:
         if line not in said:
             said.add(line)
-            tqdm.write(line, file=sys.stderr)
+            tqdm.write(masked(line), file=sys.stderr)
 
     try:
         with listening(say_once):
@@ -87,6 +103,6 @@ def main(argv: Sequence[str] | None = None) -> None:
         # The reader left, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ArenaError, OSError) as error:
-        sys.exit(f"verl-arena: {error}")
+        sys.exit(f"verl-arena: {masked(str(error))}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import os
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +17,12 @@ from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose, saved_config
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.paths import make_paths_absolute
-from verl_arena.hydra_config.problems import deals, read_splits
+from verl_arena.hydra_config.problems import deals, read_splits, validation_deals
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.problem import Problem
 from verl_arena.recipe import load_recipe
 from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder, is_whole_model
+from verl_arena.utils.notices import notice
 from verl_arena.utils.progress import doing
 
 
@@ -95,7 +97,12 @@ def add_target_arguments(parser: argparse.ArgumentParser, rest: str = "KEY=VALUE
 
 
 def add_problem_arguments(parser: argparse.ArgumentParser, output: str) -> None:
-    parser.add_argument("--data", metavar="FILE", help="problems to use instead of the validation problems")
+    parser.add_argument(
+        "--data",
+        action="append",
+        metavar="FILE",
+        help="problems to use instead of the validation problems; repeat it for several files",
+    )
     parser.add_argument("--limit", type=positive, metavar="N", help="only the first N problems")
     parser.add_argument("--samples", type=positive, metavar="N", help="episodes a problem (default: val_kwargs.n)")
     parser.add_argument("--output", type=_writable, metavar="FILE", help=output)
@@ -104,6 +111,7 @@ def add_problem_arguments(parser: argparse.ArgumentParser, output: str) -> None:
 def find_target(args: argparse.Namespace, name: str | None = None) -> Target:
     """The command's own target, or another run under the same overrides."""
     untrained = args.base and not name
+    _refuse_idle_options(args)
     name = name or args.target
     if name.startswith("+recipe="):
         config = compose([name, *args.overrides], args.config_dir)
@@ -119,21 +127,73 @@ def find_target(args: argparse.Namespace, name: str | None = None) -> Target:
 
 
 def find_problems(target: Target, arena: Arena, args: argparse.Namespace) -> list[Problem]:
-    named = args.data or "data.val_files" in overridden_keys(args.overrides)
-    if target.run and not named:
-        problems = target.run.read_problems("val")
-    elif not named and (course := arena.recipe.course()):
+    """Return the named problems, or else the validation problems. What the user asks for wins over a scale's limit."""
+    data, given = target.config.data, overridden_keys(args.overrides)
+    is_named = bool(getattr(args, "data", None)) or "data.val_files" in given
+    has_cap = "data.val_max_samples" in given
+    limit = args.limit or (data.val_max_samples if has_cap else None)
+    if (is_named or args.limit) and not has_cap:
+        data.val_max_samples = -1
+
+    if target.run and not is_named:
+        problems = _of_run(target.run, target.config, arena, limit)
+    elif not is_named and (course := arena.recipe.course()):
         problems = course.val
-    elif arena.game and not (named or target.config.data.train_files or target.config.data.val_files):
-        problems = deals(target.config, arena.settings)[1]
     else:
-        problems = read_splits(target.config, arena.settings, training=False)[1]
+        problems = _of_config(target.config, arena, limit)
     if not problems:
         raise ArenaError("There are no validation problems. Name some with --data.")
-    drop = target.config.data.filter_overlong_prompts
-    if not (problems := fitting(at_most(problems, args.limit or -1, None), arena.settings, arena.chats, drop)):
-        raise ArenaError("Every problem is longer than data.max_prompt_length.")
+    problems = _first_that_fit(problems, limit or -1, arena, data.filter_overlong_prompts)
+    if args.limit and len(problems) < args.limit:
+        notice(f"--limit is {args.limit}, and there are only {len(problems)} problems.")
     return problems
+
+
+def _of_config(config: DictConfig, arena: Arena, limit: int | None) -> list[Problem]:
+    if not arena.game or config.data.train_files or config.data.val_files:
+        return read_splits(config, arena.settings, training=False)[1]
+    return validation_deals(limit) if limit and limit > 0 else deals(config, arena.settings)[1]
+
+
+def _of_run(run: RunFolder, config: DictConfig, arena: Arena, limit: int | None) -> list[Problem]:
+    """Return those that the run has stored, and for a higher limit the ones that `data.val_max_samples` cut off."""
+    _refuse_other_split(saved_config(run), config)
+    stored = run.read_problems("val")
+    if limit is None or 0 < limit <= len(stored):
+        return stored
+    try:
+        read_again = _of_config(config, arena, limit)
+    except ArenaError as error:
+        notice(f"the run has stored {len(stored)} problems, and no more can be read: {error}")
+        return stored
+    taken = {problem.id for problem in stored}
+    if not taken <= {problem.id for problem in read_again}:
+        # The file has changed, or the recipe has made the problems.
+        return stored
+    if not config.data.val_files:
+        # A file that has grown is split in another place.
+        taken |= {problem.id for problem in run.read_problems("train")}
+    return [*stored, *(problem for problem in read_again if problem.id not in taken)]
+
+
+def _refuse_other_split(saved: DictConfig, now: DictConfig) -> None:
+    has_other_file = os.path.abspath(str(saved.data.train_files)) != os.path.abspath(str(now.data.train_files))
+    if has_other_file or saved.arena.data != now.arena.data:
+        raise ArenaError(
+            "A run keeps its validation problems, so data.train_files and arena.data do not change them. "
+            "Name other problems with --data, or more of them with --limit."
+        )
+
+
+def _first_that_fit(problems: list[Problem], limit: int, arena: Arena, drop: bool) -> list[Problem]:
+    # A problem beyond the limit is not refused for its length, and one that is dropped does not count towards it.
+    candidates = problems if drop else at_most(problems, limit, None)
+    kept = fitting(candidates, arena.settings, arena.chats, drop)
+    if not kept:
+        raise ArenaError("Every problem is longer than data.max_prompt_length.")
+    if len(kept) < len(candidates):
+        notice(f"left out {len(candidates) - len(kept)} problems that are longer than data.max_prompt_length.")
+    return at_most(kept, limit, None)
 
 
 async def with_progress(groups: Sequence[Awaitable[list[Episode]]]) -> list[Episode]:
@@ -153,12 +213,26 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def _refuse_idle_options(args: argparse.Namespace) -> None:
+    """Refuse options that another would override, or that would have no effect."""
+    served = [item.partition("=")[0] for item in getattr(args, "served", ())]
+    if len(set(served)) < len(served):
+        raise ArenaError(f"--served names the policy {max(served, key=served.count)} twice.")
+    if (served or getattr(args, "api_key_env", None)) and not args.endpoint:
+        raise ArenaError(f"{'--served' if served else '--api-key-env'} is for a server. Name one with --endpoint.")
+    if getattr(args, "data", None) and "data.val_files" in overridden_keys(args.overrides):
+        raise ArenaError("--data and data.val_files both name the problems. Repeat --data to use several files.")
+
+
 def _name_data(config: DictConfig, args: argparse.Namespace) -> None:
     if data := getattr(args, "data", None):
         config.data.val_files = data
 
 
 def _writable(text: str) -> Path:
-    if not Path(text).parent.is_dir():
-        raise argparse.ArgumentTypeError(f"there is no folder {Path(text).parent}")
-    return Path(text)
+    path = Path(text).expanduser()
+    if not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder {path.parent}")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{path} cannot be written")
+    return path

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.data import hold_out, read_problems
 from verl_arena.data.selection import at_most
 from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.problem import Problem
 from verl_arena.settings import Settings
+from verl_arena.utils.notices import notice
 
 _DEALS, _VAL_DEALS = 1024, 100
 
@@ -39,16 +41,35 @@ def read_splits(config: DictConfig, settings: Settings, training: bool = True) -
         train, val = hold_out(train, count, _data_seed(config, settings))
 
     train = at_most(train, data.train_max_samples, shuffle_seed(config, settings))
-    val = at_most(val, data.val_max_samples, None)
-    return train, val
+    kept = at_most(val, _most_to_validate(config), None)
+    is_users = not str(val_files).startswith("preset:")
+    if len(kept) < len(val) and is_users and "data.val_max_samples" not in _given_keys(config):
+        notice(f"validation uses the first {len(kept)} of {len(val)} problems. data.val_max_samples=-1 uses all.")
+    return train, kept
 
 
 def deals(config: DictConfig, settings: Settings) -> tuple[list[Problem], list[Problem]]:
     """For a game without data. They are names alone: what is dealt comes from `team.rng`, anew in each step."""
     held_out = settings.arena.data.held_out
     train = [Problem("", id=f"deal-{n}", source="game") for n in range(max(_DEALS, config.data.train_batch_size))]
-    val = [Problem("", id=f"val-{n}", source="game") for n in range(_VAL_DEALS if held_out is None else held_out)]
-    return train, at_most(val, config.data.val_max_samples, None)
+    val = validation_deals(_VAL_DEALS if held_out is None else held_out)
+    return train, at_most(val, _most_to_validate(config), None)
+
+
+def validation_deals(count: int) -> list[Problem]:
+    return [Problem("", id=f"val-{n}", source="game") for n in range(count)]
+
+
+def _most_to_validate(config: DictConfig) -> int:
+    """A number of held-out problems on the command line wins over the limit that a scale sets."""
+    given = _given_keys(config)
+    is_lifted = "arena.data.held_out" in given and "data.val_max_samples" not in given and not config.data.val_files
+    return -1 if is_lifted else config.data.val_max_samples
+
+
+def _given_keys(config: DictConfig) -> set[str]:
+    """Return the keys on the command line. A run's saved config has none."""
+    return overridden_keys(OmegaConf.select(config, "hydra.overrides.task", default=()))
 
 
 def _data_seed(config: DictConfig, settings: Settings) -> int:
