@@ -1,97 +1,148 @@
-"""verl's loggers, so that a resumed run has one TensorBoard curve and one wandb run, with no step twice."""
+"""verl's loggers, so that a run has one curve of its own in each, with no step twice, however often it resumes."""
 
-import json
+import itertools
 import os
+import shutil
 import sys
-import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from verl.utils.tracking import Tracking
 
+from verl_arena.plugins.trainer.logger_state import LoggerState
 from verl_arena.storage.run_folder import RunFolder
-from verl_arena.utils.files import written_aside
 
-_REWRITTEN = ("tensorboard", "file")
+_REPLAYED = ["wandb", "tensorboard", "file"]
 """These get all of `metrics.jsonl` again, which has exactly the steps that count."""
+_EVENTS = "events.out.tfevents.*"
 
 
 class Loggers(Tracking):
     """wandb takes no step back, so it keeps the first values of a step that is trained again."""
 
     def __init__(self, config: Mapping[str, Any], run: RunFolder) -> None:
+        self._variables = ExitStack()
         trainer = config["trainer"]
         backends = [trainer["logger"]] if isinstance(trainer["logger"], str) else list(trainer["logger"])
-        self._path = run.loggers
-        self._state: dict[str, Any] = json.loads(self._path.read_text()) if self._path.exists() else {}
+        project, experiment = trainer["project_name"], trainer["experiment_name"]
+        self._run = run
+        self._state = LoggerState.of(run)
         rows = run.read_metrics()
         if not rows:
-            self._set_curves_aside(run)
-            self._state = {}
-        self._state.setdefault("wandb_id", os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:8])
+            self._start_afresh()
 
-        if "wandb" in backends and "wandb" in sys.modules:
-            # It reads the environment once, and a study trains several runs in this process.
-            sys.modules["wandb"].teardown()
-        with _environment(WANDB_RUN_ID=self._state["wandb_id"], WANDB_RESUME="allow"):
-            super().__init__(trainer["project_name"], trainer["experiment_name"], backends, config)
+        # verl's loggers take their ids and paths from the environment alone.
+        variables = self._wandb_variables() if "wandb" in backends else {}
+        if "file" in backends:
+            self._state.file = variables["VERL_FILE_LOGGER_PATH"] = str(self._log_file(project, experiment))
+        if "tensorboard" in backends:
+            self._choose_tensorboard_folder(project, experiment)
+        with _environment(variables):
+            super().__init__(project, experiment, backends, config)
+
         if "wandb" in self.logger and self.logger["wandb"].run.resumed:
-            self._state["wandb_step"] = self.logger["wandb"].run.step - 1
-        again = self._replace_curves()
+            self._state.wandb_step = self.logger["wandb"].run.step - 1
         for row in rows:
-            self.log(
-                {name: value for name, value in row.items() if name != "step" and value is not None}, row["step"], again
-            )
-        self._save()
+            metrics = {name: value for name, value in row.items() if name != "step" and value is not None}
+            self.log(metrics, row["step"], _REPLAYED)
+        if "tensorboard" in self.logger:
+            self._replace_events()
+        if run.loggers.exists() or self.logger.keys() & set(_REPLAYED):
+            self._state.save(run)
 
     def log(self, data: dict[str, Any], step: int, backend: list[str] | None = None) -> None:
         asked = list(self.logger) if backend is None else backend
         super().log(data, step, [name for name in asked if name != "wandb"])
         if "tensorboard" in self.logger and backend is None:
             self.logger["tensorboard"].writer.flush()
-        if "wandb" in asked and "wandb" in self.logger and step > self._state.get("wandb_step", -1):
+        if "wandb" in asked and "wandb" in self.logger and step > self._state.wandb_step:
             # Or else it would wait for the next step, and a crash would lose it.
             self.logger["wandb"].log(data, step=step, commit=True)
-            self._state["wandb_step"] = step
-            self._save()
+            self._state.wandb_step = step
+            self._state.save(self._run)
 
-    def _replace_curves(self) -> list[str]:
-        """Remove the event file of the start before. Returns the loggers that may lack earlier steps."""
-        if "tensorboard" not in self.logger:
-            return ["wandb", "file"]
-        folder = Path(self.logger["tensorboard"].writer.get_logdir()).absolute()
-        own = max(folder.glob(f"events.out.tfevents.*.{os.getpid()}.*"), key=lambda path: path.stat().st_mtime_ns)
-        earlier = self._state.get("events")
-        self._state["events"] = str(own)
-        if earlier:
-            Path(earlier).unlink(missing_ok=True)
-        # A run of release 0.1.0 has a file that we do not know, and its steps are there already.
-        is_complete = not earlier and len(list(folder.glob("events.out.tfevents.*"))) > 1
-        return ["wandb", "file"] if is_complete else ["wandb", *_REWRITTEN]
+    def finish(self, exit_code: int = 0) -> None:
+        with self._variables:
+            super().finish(exit_code)
 
-    def _set_curves_aside(self, run: RunFolder) -> None:
-        """Those of an earlier run in this folder, which TensorBoard would join to the new one's."""
-        earlier = Path(self._state.get("events", ""))
-        if earlier.is_file():
-            (run.path / "previous").mkdir(exist_ok=True)
-            (run.path / "previous" / earlier.name).write_bytes(earlier.read_bytes())
-            earlier.unlink()
+    def _start_afresh(self) -> None:
+        """Move the logs of an earlier run in this folder to `previous/`, so that they are not joined to the new."""
+        for name in filter(None, (self._state.events, self._state.file)):
+            if Path(name).is_file():
+                previous = self._run.path / "previous"
+                previous.mkdir(exist_ok=True)
+                shutil.move(name, next(path for path in _numbered(previous / Path(name).name) if not path.exists()))
+        self._state = LoggerState()
 
-    def _save(self) -> None:
-        if self.logger.keys() & {"wandb", "tensorboard"}:
-            with written_aside(self._path) as aside:
-                aside.write_text(json.dumps(self._state))
+    def _wandb_variables(self) -> dict[str, str]:
+        if "wandb" in sys.modules:
+            # It reads the environment once, and a study trains several runs in this process.
+            sys.modules["wandb"].teardown()
+        named = os.environ.get("WANDB_RUN_ID")
+        if named and named != self._state.wandb_id:
+            self._state.wandb_id, self._state.wandb_step = named, -1
+        return {"WANDB_RUN_ID": self._state.wandb_id, "WANDB_RESUME": os.environ.get("WANDB_RESUME", "allow")}
+
+    def _choose_tensorboard_folder(self, project: str, experiment: str) -> None:
+        """Keep verl's folder, unless another run's curves are in it."""
+        named = os.environ.get("TENSORBOARD_DIR")
+        usual = Path(named or f"tensorboard_log/{project}/{experiment}").absolute()
+        name = self._run.path.resolve().name
+        other = usual / name if named else usual.with_name(f"{usual.name}-{name}")
+        events = Path(self._state.events or "")
+        own = events.parent if events.is_file() else None
+        candidates = itertools.chain([usual], _numbered(other))
+        folder = next(path for path in candidates if path == own or not any(path.glob(_EVENTS)))
+        if folder != usual:
+            self._run.announce(f"note: TensorBoard's curves are in {folder}, since {usual} has another run's.")
+            # It stays set until the end, since validation samples get a writer of their own later.
+            self._variables.enter_context(_environment({"TENSORBOARD_DIR": str(folder)}))
+
+    def _log_file(self, project: str, experiment: str) -> Path:
+        """Return verl's file, which it empties on opening, unless that has something of another run's."""
+        root = Path(os.environ.get("VERL_FILE_LOGGER_ROOT", ".")).expanduser()
+        usual = Path(os.environ.get("VERL_FILE_LOGGER_PATH") or root / project / f"{experiment}.jsonl").absolute()
+        other = usual.with_stem(f"{usual.stem}-{self._run.path.resolve().name}")
+        candidates = itertools.chain([usual], _numbered(other))
+        file = next(path for path in candidates if str(path) == self._state.file or not _has_content(path))
+        if file != usual:
+            self._run.announce(f"note: the file logger writes {file}, since {usual} is not this run's.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        return file
+
+    def _replace_events(self) -> None:
+        """Remove the event file of the start before, now that the new one has its steps."""
+        writer = self.logger["tensorboard"].writer
+        writer.flush()
+        folder = Path(writer.get_logdir()).absolute()
+        earlier = Path(self._state.events or "")
+        if earlier.parent == folder:
+            earlier.unlink(missing_ok=True)
+        newest = max(folder.glob(f"{_EVENTS}.{os.getpid()}.*"), key=lambda path: path.stat().st_mtime_ns)
+        self._state.events = str(newest)
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def _numbered(path: Path) -> Iterator[Path]:
+    """Yield the path, and then the same with -2, -3 and so on."""
+    yield path
+    ending = ".jsonl" if path.suffix == ".jsonl" else ""
+    for number in itertools.count(2):
+        yield path.with_name(f"{path.name.removesuffix(ending)}-{number}{ending}")
 
 
 @contextmanager
-def _environment(**values: str) -> Iterator[None]:
-    """verl's call of `wandb.init` takes no id, and wandb reads these. A user's own values stay."""
-    added = values.keys() - os.environ.keys()
-    os.environ.update({name: values[name] for name in added})
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
     try:
         yield
     finally:
-        for name in added:
+        for name in values:
             os.environ.pop(name, None)
+        os.environ.update(before)
