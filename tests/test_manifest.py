@@ -15,6 +15,7 @@ from tests.test_loop import Run
 from tests.test_preflight import config  # noqa: F401
 from verl_arena import ArenaError
 from verl_arena.plugins.launch.preflight import prepare
+from verl_arena.recipes.scope.pool import Pool
 from verl_arena.storage.checkpoint import add_played, save_checkpoint
 from verl_arena.storage.damage import Needs, damage_in
 from verl_arena.storage.manifest import Manifest
@@ -145,6 +146,13 @@ def test_cut_validation_problems_are_not_read_as_fewer(tmp_path):
     cut(tmp_path / "problems/val.jsonl")
     with pytest.raises(ArenaError, match="val.jsonl is missing or cut short"):
         run.read_problems("val")
+
+
+def test_a_cut_task_pool_is_not_read_as_a_smaller_one(tmp_path):
+    Pool(2, [{"row": row} for row in range(9)], done=True).write(tmp_path)
+    cut(tmp_path / "tasks_000002.jsonl")
+    with pytest.raises(ArenaError, match="cut short, with 4 of 9 tasks"):
+        Pool.read(tmp_path, 2)
 
 
 def test_an_edited_config_and_an_added_file_are_no_damage(tmp_path):

@@ -13,10 +13,12 @@ import pytest
 from matplotlib.figure import Figure
 
 from tests.support import json_server
-from verl_arena import ArenaError
+from verl_arena import ArenaError, Problem
 from verl_arena.rollout_workers.retrieval import DenseIndex, Index, Passage, RetrieverClient, dense
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
 from verl_arena.rollout_workers.retrieval.passages import WORDS, split
+from verl_arena.rollout_workers.retrieval.run_index import existing_index, index_at, updated_index
+from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.main import main
 from verl_arena.utils import retry
 
@@ -116,6 +118,53 @@ def test_an_index_is_built_once_and_again_when_the_corpus_changes(lines, tmp_pat
 def test_a_folder_of_other_things_is_never_written_over(lines, tmp_path):
     with pytest.raises(ArenaError, match="is no index"):
         Index.of(Corpus(str(lines)), tmp_path)
+
+
+def documents(folder, text):
+    folder.mkdir(parents=True)
+    (folder / "notes.txt").write_text(text)
+    return str(folder)
+
+
+def test_another_corpus_is_refused_even_under_the_same_relative_name(tmp_path, monkeypatch):
+    index = str(tmp_path / "index")
+    documents(tmp_path / "one/docs", "Bees make honey.")
+    documents(tmp_path / "two/docs", "Ants dig.")
+    monkeypatch.chdir(tmp_path / "one")
+    main(["index", "docs", index])
+    monkeypatch.chdir(tmp_path / "two")
+    with pytest.raises(SystemExit, match="holds the index of another corpus, .*one/docs. Name another"):
+        main(["index", "docs", index])
+    assert Index(Path(index)).passage(0).text == "Bees make honey."
+
+
+def test_a_corpus_that_has_moved_or_gained_or_lost_a_file_keeps_its_index_folder(tmp_path):
+    folder = tmp_path / "index"
+    Index.of(Corpus(documents(tmp_path / "docs", "Bees make honey.")), folder)
+    moved = (tmp_path / "docs").rename(tmp_path / "moved")
+    assert Index.of(Corpus(str(moved)), folder).about.corpus == [str(moved)]
+
+    (moved / "more.txt").write_text("Ants dig.")
+    wildcard, folder = f"{moved}/*.txt", tmp_path / "by wildcard"
+    assert len(Index.of(Corpus(wildcard), folder)) == 2
+    (moved / "more.txt").rename(moved / "other.txt")
+    assert Index.of(Corpus(wildcard), folder).about.corpus == [str(moved / "notes.txt"), str(moved / "other.txt")]
+
+
+def test_a_run_folder_keeps_an_index_for_each_corpus_and_a_shared_folder_refuses_a_second(tmp_path):
+    bees, ants = documents(tmp_path / "bees", "Bees make honey."), documents(tmp_path / "ants", "Ants dig.")
+    run = RunFolder(tmp_path / "run")
+    updated_index(bees, run.path / "index")
+    second = existing_index(ants, run.path / "index")
+    assert second.passage(0).text == "Ants dig."
+    assert updated_index(ants, run.path / "index").folder == second.folder
+    assert existing_index(bees, run.path / "index").passage(0).text == "Bees make honey."
+    run.write_problems("train", [Problem("", id=second.about.digest)])
+    assert index_at(run.path).folder == second.folder
+
+    updated_index(bees, tmp_path / "index")
+    with pytest.raises(ArenaError, match="another corpus"):
+        updated_index(ants, tmp_path / "index")
 
 
 def index_of(rows, folder):

@@ -24,11 +24,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from verl_arena.rollout_workers.retrieval import DenseIndex, Index
+    from verl_arena.rollout_workers.retrieval import DenseIndex, index_at
 
     if bool(args.words) == bool(args.queries):
         raise ArenaError("Give either a query or --queries FILE.")
-    by_words = Index(args.folder / "index" if (args.folder / "index").is_dir() else args.folder)
+    by_words = index_at(args.folder)
     index = DenseIndex(by_words, args.dense) if args.dense else by_words
     if args.words:
         found = index.search(" ".join(args.words), args.top_k)

@@ -16,7 +16,7 @@ def header(options: Options, settings: Settings, index: Index, passages: Passage
     ]
     skipped = [f"{printable(name)}: {why}" for name, why in about.skipped.items()]
     if len(skipped) > _SKIPPED_SHOWN:
-        skipped[_SKIPPED_SHOWN:] = [f"and {len(skipped) - _SKIPPED_SHOWN} more, listed in {options.index}/index.json"]
+        skipped[_SKIPPED_SHOWN:] = [f"and {len(skipped) - _SKIPPED_SHOWN} more, listed in {index.folder}/index.json"]
     lines += [f"skipped     {line}" for line in skipped]
     lines += [f"note: {printable(note)}" for note in about.notes]
     if options.retrieval.dense:

@@ -44,9 +44,14 @@ class Pool:
         try:
             state = json.loads(progress.read_text())
             # The tasks are written first, so there may be more of them than the progress knows.
-            return cls(**state | {"tasks": read_lines(tasks)[: state["tasks"]]})
+            rows = read_lines(tasks)[: state["tasks"]]
+            if len(rows) < state["tasks"]:
+                raise ValueError(f"it is cut short, with {len(rows)} of {state['tasks']} tasks")
+            return cls(**state | {"tasks": rows})
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise ArenaError(f"Cannot read the task pool {tasks}: {error}") from None
+            raise ArenaError(
+                f"Cannot read the task pool {tasks}: {error}. Without {progress.name}, it is filled anew."
+            ) from None
 
     def write(self, folder: Path) -> None:
         tasks, progress = _paths(folder, self.step)

@@ -31,7 +31,14 @@ from verl_arena.recipes.scope.pool import FOLDER, Pool
 from verl_arena.recipes.scope.problems import HELD_OUT, PASSAGE, TASK, task_problem
 from verl_arena.recipes.scope.rewards import challenger_reward, format_score, solver_reward
 from verl_arena.recipes.scope.settings import Options
-from verl_arena.rollout_workers.retrieval import Corpus, DenseIndex, Index, Passage, RetrieverClient
+from verl_arena.rollout_workers.retrieval import (
+    DenseIndex,
+    Index,
+    Passage,
+    RetrieverClient,
+    existing_index,
+    updated_index,
+)
 from verl_arena.rollout_workers.searching import search_then_answer
 
 JUDGES = ("gate", "rubric_writer", "grader")
@@ -70,7 +77,7 @@ class Scope(Options, Recipe):
         self._client = RetrieverClient(url, self.retrieval.timeout, key) if url else None
 
     def course(self) -> Course:
-        self._index = Index.of(Corpus(self.corpus or ()), Path(self.index or ""))
+        self._index = updated_index(self.corpus or (), Path(self.index or "").expanduser())
         if self.retrieval.dense:
             DenseIndex(self._index, self.retrieval.dense)  # Built here once, for all workers to share.
         # One problem stands for the corpus, so that a checkpoint of another is refused.
@@ -163,8 +170,7 @@ class Scope(Options, Recipe):
 
     @cached_property
     def _index(self) -> Index:
-        folder = Path(self.index or "").expanduser()
-        return Index(folder) if folder.exists() else Index.of(Corpus(self.corpus or ()), folder)
+        return existing_index(self.corpus or (), Path(self.index or "").expanduser())
 
     @cached_property
     def _passages(self) -> Passages:

@@ -34,6 +34,17 @@ class Corpus:
             if spec != PRESET and not _path(spec).exists() and not _on_hub(spec):
                 raise ArenaError(f"The corpus {spec} is no file, folder or hub data set, nor {PRESET}.")
 
+    def sources(self) -> list[str]:
+        """Return its parts, with each local path made absolute."""
+        return [str(_path(spec)) if _path(spec).exists() else spec for spec in self.specs]
+
+    def continues(self, earlier: Sequence[str]) -> bool:
+        """Tell whether this is the corpus that had those parts. It may have gained some, and lost deleted files."""
+        own = set(map(_resolved, self.specs))
+        dropped = [spec for spec in earlier if _resolved(spec) not in own]
+        is_deleted = all(os.path.isabs(spec) and not os.path.exists(spec) for spec in dropped)
+        return len(dropped) < len(earlier) and is_deleted
+
     def stamp(self) -> str:
         """Changes when a file is added, removed or written to."""
         stats = ((str(path), path.stat()) for spec in self.specs for path in _files(_path(spec)))
@@ -83,6 +94,10 @@ class Corpus:
 
 def _path(spec: str) -> Path:
     return Path(os.path.abspath(os.path.expanduser(spec)))
+
+
+def _resolved(spec: str) -> str:
+    return str(_path(spec).resolve()) if _path(spec).exists() else spec
 
 
 def _expanded(spec: str) -> list[str]:

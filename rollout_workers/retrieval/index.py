@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import textwrap
 import unicodedata
 from array import array
 from collections.abc import Sequence
@@ -41,6 +42,20 @@ class About:
     format: int = FORMAT
     notes: list[str] = field(default_factory=list)
 
+    def is_of(self, corpus: Corpus) -> bool:
+        """Tell whether the corpus is the indexed one: at the same place, or with the same passages at another."""
+        if corpus.continues(self.corpus):
+            return True
+        digest = hashlib.blake2b(digest_size=8)
+        # One passage too many settles it, however large the corpus is.
+        for passage in itertools.islice(corpus, self.passages + 1):
+            digest.update(_as_stored(_fields(passage)))
+        return digest.hexdigest() == self.digest
+
+
+class OtherCorpus(ArenaError):
+    """A folder holds the index of another corpus than the one to be indexed."""
+
 
 class Index:
     def __init__(self, folder: Path) -> None:
@@ -59,13 +74,19 @@ class Index:
 
     @classmethod
     def of(cls, corpus: Corpus, folder: Path) -> "Index":
-        """The corpus's index, built first if the folder has none or the corpus has changed."""
+        """The corpus's index, built first if the folder has none or the corpus has changed or moved."""
         folder = folder.expanduser().resolve()
         if folder.exists() and not (folder / _MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
             raise ArenaError(f"{folder} exists and is no index. Name a new or an empty folder.")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{folder.name}.lock")):
-            if not (folder / _MANIFEST).exists() or _read_about(folder).stamp != corpus.stamp():
+            about = _read_about(folder) if (folder / _MANIFEST).exists() else None
+            if not about or about.stamp != corpus.stamp():
+                if about and not about.is_of(corpus):
+                    other = textwrap.shorten(", ".join(about.corpus), 400)
+                    raise OtherCorpus(
+                        f"{folder} holds the index of another corpus, {other}. Name another folder, or delete that one."
+                    )
                 # The manifest's name sorts last, so it is replaced last. Other files in the folder stay.
                 with written_aside(folder, merge=True) as aside:
                     _build(corpus, aside)
@@ -141,8 +162,8 @@ def _build(corpus: Corpus, folder: Path) -> None:
     # One thread keeps the passages in order, and with it the order of equal scores.
     with index.writer(num_threads=1) as writer, doing("indexing", unit="passages") as task:
         for row, passage in enumerate(counting(corpus, task)):
-            fields = [encodable(part) for part in vars(passage).values()]
-            stored = json.dumps(fields, ensure_ascii=False).encode()
+            fields = _fields(passage)
+            stored = _as_stored(fields)
             entry = tantivy.Document()
             entry.add_text("words", _spaced(f"{fields[1]}\n{fields[2]}"))
             entry.add_integer("row", row)
@@ -157,8 +178,16 @@ def _build(corpus: Corpus, folder: Path) -> None:
     distinct, numbers = np.unique(names, return_inverse=True)
     np.save(folder / _DOCUMENTS, numbers.astype(np.uint32))
     notes = _repeats(ids, corpus)
-    about = About(corpus.specs, stamp, digest.hexdigest(), len(names), len(distinct), corpus.skipped, notes=notes)
+    about = About(corpus.sources(), stamp, digest.hexdigest(), len(names), len(distinct), corpus.skipped, notes=notes)
     (folder / _MANIFEST).write_text(json.dumps(asdict(about), indent=2))
+
+
+def _fields(passage: Passage) -> list[str]:
+    return [encodable(part) for part in vars(passage).values()]
+
+
+def _as_stored(fields: Sequence[str]) -> bytes:
+    return json.dumps(fields, ensure_ascii=False).encode()
 
 
 def _hashed(name: str) -> bytes:
