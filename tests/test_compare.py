@@ -10,6 +10,7 @@ from scipy import stats
 
 from verl_arena.hydra_config.compose import compose
 from verl_arena.results.change import change_line
+from verl_arena.results.comparison import Arm, Comparison
 from verl_arena.results.intervals import detectable_gap, limits_of, mean_of
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.main import main
@@ -120,6 +121,11 @@ def test_an_interval_stays_within_its_figures_range():
         values = [rng.uniform(low, min(high, 50)) for _ in range(rng.randint(1, 4))]
         estimate = mean_of(values, limits_of(values))
         assert low <= estimate.low <= estimate.mean <= estimate.high <= high
+
+
+def test_payoffs_that_happen_to_be_positive_do_not_pass_for_a_sure_win():
+    arm = Arm("league", {seed: [{"step": 1, "val/payoff": payoff}] for seed, payoff in enumerate([0.01, 0.02, 0.3])})
+    assert Comparison([arm], "val/payoff").mean(arm).low == pytest.approx(-0.299, abs=1e-3)
 
 
 def validated(run, step, right, problems=range(40)):

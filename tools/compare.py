@@ -9,7 +9,7 @@ from pathlib import Path
 
 from verl_arena.hydra_config.arms import arms_of
 from verl_arena.results.comparison import Comparison
-from verl_arena.results.comparison_page import comparison_text, write_comparison
+from verl_arena.results.comparison_page import comparison_files, comparison_text, write_comparison
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.storage.study_folder import StudyFolder
 
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    comparison_files(args.output)
     claim, metric = "", "val/acc"
     runs: list[RunFolder] = []
     for path in args.paths:

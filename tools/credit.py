@@ -16,7 +16,10 @@ from verl_arena.errors import ArenaError
 from verl_arena.results.credit_summary import describe_episode, summary
 from verl_arena.tools import targets
 from verl_arena.tools.samplers import sampling
-from verl_arena.utils.json_lines import write_lines
+from verl_arena.utils.files import require_own, write_output
+from verl_arena.utils.json_lines import as_line
+
+_OPENING = r'\{"problem": \{[^\n]*\}, "sample": \d+, '
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.output:
+        require_own(args.output, "credit", _OPENING)
     target = targets.find_target(args)
     if target.arena().game:
         raise ArenaError("A game has no right answers to give credit for. verl-arena eval shows each seat's payoff.")
@@ -42,7 +47,7 @@ def run(args: argparse.Namespace) -> None:
     for episode in [*kinds[0][:1], *kinds[1], *kinds[0][1:]][: max(0, args.show)]:
         print(f"\n{describe_episode(episode)}")
     if args.output:
-        write_lines(args.output, (episode.to_json() for episode in episodes))
+        write_output(args.output, "".join(as_line(episode.to_json()) for episode in episodes))
 
 
 async def _play(target: targets.Target, args: argparse.Namespace) -> list[Episode]:

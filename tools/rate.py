@@ -27,6 +27,7 @@ from verl_arena.results.report import write_report
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.samplers import embedded_sampler
 from verl_arena.tools.targets import Target, positive, read_weights
+from verl_arena.utils.files import replace_text
 from verl_arena.utils.progress import counting, doing
 
 MAX_VERSIONS = 32
@@ -73,12 +74,12 @@ def run(args: argparse.Namespace) -> None:
     arena.sampler = embedded_sampler(arena, target, weights, bases)
     ratings = asyncio.run(cross_play(arena, players, problems, args.samples))
 
-    folder.ratings.mkdir(exist_ok=True)
     output = folder.ratings / f"step_{max(versions)}.json"
     deals = len(problems) * args.samples
-    output.write_text(json.dumps(ratings.to_json() | {"deals": deals}, indent=2) + "\n")
+    replace_text(output, json.dumps(ratings.to_json() | {"deals": deals}, indent=2) + "\n")
     print(f"{args.folder}: {deals} deals a pair, in every seat. A cell has the share won, and the lead in payoff.")
-    print(f"{ratings.text()}\n\nresults in {output} and {write_report(folder)}")
+    print(ratings.text())
+    print(f"\nresults in {output} and {write_report(folder)}")
 
 
 def spread(versions: Mapping[int, Path], most: int) -> dict[int, Path]:

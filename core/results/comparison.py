@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.results.intervals import Estimate, Range, detectable_gap, limits_of, mean_of
+from verl_arena.results.intervals import UNBOUNDED, Estimate, Range, detectable_gap, limits_of, mean_of
 from verl_arena.results.metrics import means, tokens_spent
 from verl_arena.utils.validation import suggest
 
@@ -16,6 +16,8 @@ Rows = Sequence[Mapping[str, Any]]
 
 _UNEQUAL_TOKENS = 1.1
 """Arms that spent more than this times another's tokens are remarked on."""
+_SIGNED = {"payoff", "reward", "credit"}
+"""A metric with one of these in its name can be of any size and sign, whatever a few seeds happened to score."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,8 @@ def _measured(rows: Rows, metric: str) -> Rows:
 
 
 def _limits(arms: Sequence[Arm], metric: str) -> Range:
+    if _SIGNED & set(metric.split("/")):
+        return UNBOUNDED
     return limits_of(row[metric] for arm in arms for rows in arm.rows.values() for row in _measured(rows, metric))
 
 

@@ -10,10 +10,13 @@ from pathlib import Path
 from verl_arena.results.comparison import Arm, Comparison, Difference
 from verl_arena.results.console import printable, table
 from verl_arena.results.intervals import Estimate
+from verl_arena.utils.files import require_own, write_output
 
 Table = list[list[str]]
 
 _TRAINING_METRIC = "train/score"
+_DATA_OPENING = r'\{\n  "claim": [^\n]*\n  "metric": [^\n]*\n  "arms": '
+_PAGE_OPENING = r"<!doctype html>.{0,200}default-src 'none'.{0,200}<title>Comparison</title>"
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -40,19 +43,27 @@ def comparison_text(comparison: Comparison) -> str:
     return "\n\n".join(parts)
 
 
+def comparison_files(output: Path) -> tuple[Path, Path]:
+    """Return the paths of the JSON and of the page, and refuse either if it holds something else."""
+    # Any other ending, as in `lr0.1`, is a part of the name.
+    stem = output.with_suffix("") if output.suffix.lower() in (".json", ".html") else output
+    data, page = Path(f"{stem}.json"), Path(f"{stem}.html")
+    require_own(data, "compare", _DATA_OPENING)
+    require_own(page, "compare", _PAGE_OPENING)
+    return data, page
+
+
 def write_comparison(comparison: Comparison, output: Path) -> tuple[Path, Path]:
     """As JSON and as a page, under the name of `output`."""
-    data = output.with_suffix(".json")
-    page = output.with_suffix(".html")
-    output.parent.mkdir(parents=True, exist_ok=True)
-    data.write_text(json.dumps(comparison.to_json(), indent=2) + "\n", encoding="utf-8")
+    data, page = comparison_files(output)
+    write_output(data, json.dumps(comparison.to_json(), indent=2) + "\n")
 
     body = [_html_table(rows) for rows in _tables(comparison)]
     body += [f"<p>{html.escape(note)}</p>" for note in comparison.notes]
     second = "val/payoff" if any(arm.seats for arm in comparison.arms) else _TRAINING_METRIC
     body += [_chart(comparison, metric) for metric in dict.fromkeys([comparison.metric, second])]
     title = html.escape(f"Claim: {comparison.claim}" if comparison.claim else f"Comparison by {comparison.metric}")
-    page.write_text(_PAGE.format(title=title, body="\n".join(body)), encoding="utf-8")
+    write_output(page, _PAGE.format(title=title, body="\n".join(body)))
     return data, page
 
 

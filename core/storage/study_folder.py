@@ -6,9 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.storage.run_folder import RunFolder
-from verl_arena.utils.files import written_aside
+from verl_arena.storage.run_folder import RunFolder, new_previous
+from verl_arena.utils.files import replace_text, require_own
 from verl_arena.utils.json_lines import append_line, read_lines
+from verl_arena.utils.notices import notice
+
+_OPENING = r'\{\n  "claim": [^\n]*\n  "metric": [^\n]*\n  "runs": '
 
 
 class StudyFolder:
@@ -22,9 +25,27 @@ class StudyFolder:
         self._journal = self.path / ".journal.jsonl"
 
     def write_manifest(self, claim: str, metric: str, runs: Sequence[RunFolder]) -> None:
+        """Make the folder this study's. An earlier study's comparison is kept in `previous/` if it has other runs."""
+        require_own(self.manifest, "study", _OPENING)
+        results = [path for path in map(self.comparison.with_suffix, (".json", ".html")) if path.exists()]
+        if results and not self.manifest.exists():
+            raise ArenaError(f"{results[0]} exists, and no study wrote it. Move it, or name another folder.")
+        if results and not self._has_only(runs):
+            aside = new_previous(self.path)
+            aside.mkdir(parents=True)
+            for path in results:
+                path.rename(aside / path.name)
+            notice(f"The comparison of the earlier study in this folder moved to {aside}.")
         names = [str(run.path.relative_to(self.path)) for run in runs]
-        with written_aside(self.manifest) as aside:
-            aside.write_text(json.dumps({"claim": claim, "metric": metric, "runs": names}, indent=2))
+        replace_text(self.manifest, json.dumps({"claim": claim, "metric": metric, "runs": names}, indent=2))
+
+    def _has_only(self, runs: Sequence[RunFolder]) -> bool:
+        """Tell whether all runs of the folder's earlier study are among these."""
+        try:
+            _, _, earlier = self.read_manifest()
+        except ArenaError:
+            return False
+        return {run.path for run in earlier} <= {run.path for run in runs}
 
     def read_manifest(self) -> tuple[str, str, list[RunFolder]]:
         """The claim, the metric and the runs."""
@@ -37,7 +58,7 @@ class StudyFolder:
     # The trainer tells the driver through a journal which run it has reached.
 
     def clear_journal(self) -> None:
-        self._journal.write_text("")
+        replace_text(self._journal, "")
 
     def record(self, event: str, run: RunFolder) -> None:
         append_line(self._journal, {event: str(run.path)})

@@ -15,14 +15,17 @@ from verl_arena.results.report.charts import charts
 from verl_arena.results.report.episodes import sample_episodes
 from verl_arena.results.report.headline import headline
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.files import replace_text, require_own, write_output
 from verl_arena.utils.notices import listening, notice
 
 _SCRIPTS = ("common.js", "curves.js", "browser.js", "page.js")
+_OPENING = r"<!doctype html>.{0,200}default-src 'none'.{0,200}<title>verl-arena</title>"
 
 
 def write_report(run: RunFolder, output: Path | None = None) -> Path:
     if not run.metrics.is_file():
         raise ArenaError(f"{run.path} is not a run folder: it has no {run.metrics.name}.")
+    require_own(output or run.report, "report", _OPENING)
     heard: list[str] = []
     try:
         with listening(heard.append):
@@ -32,9 +35,11 @@ def write_report(run: RunFolder, output: Path | None = None) -> Path:
     data["notes"] = [line.removeprefix("note: ") for line in dict.fromkeys(heard)]
     for text in data["notes"]:
         notice(text)
-    output = output or run.report
-    output.write_text(_page(data), encoding="utf-8")
-    return output
+    if output:
+        write_output(output, _page(data))
+    else:
+        replace_text(run.report, _page(data))
+    return output or run.report
 
 
 def _data(run: RunFolder) -> dict[str, Any]:
