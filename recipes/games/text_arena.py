@@ -1,17 +1,23 @@
 """Any of TextArena's games. A seat answers in free text, or is held to the moves that the game lists."""
 
 import difflib
+import io
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
+
+import numpy
 
 from verl_arena import ArenaError, Count, Outcome, Problem, Recipe, Team, after_reasoning
 from verl_arena.recipes.games.extras import library, seat
+from verl_arena.recipes.games.text_arena_faults import REFUSED, folder_of, make, repair, unwrapped
 
 _LIKELY_PLAYERS = (2, 1, *range(3, 16))
+_DOWNLOAD = "python -m nltk.downloader words averaged_perceptron_tagger_eng"
 
 
 @dataclass
@@ -61,10 +67,20 @@ class TextArena(Recipe):
         if self.game not in registry.ENV_REGISTRY:
             near = ", ".join(difflib.get_close_matches(self.game, registry.ENV_REGISTRY)) or "none"
             raise ArenaError(f"arena.recipe.game: TextArena has no {self.game!r}. Similar names: {near}.")
+        if reason := REFUSED.get(folder_of(registry.ENV_REGISTRY[self.game].entry_point) or ""):
+            raise ArenaError(f"arena.recipe.game: {self.game} cannot be played, because {reason}.")
         try:
-            return registry.make(self.game)
-        except (ImportError, SyntaxError) as error:
-            raise ArenaError(f"TextArena cannot load {self.game} in this Python: {error}") from None
+            # Word games would ask NLTK's server for their lists in every game, also when they are on the disk.
+            with patch.object(library("nltk", "textarena"), "download"):
+                return make(self.game)
+        except SyntaxError as error:
+            raise ArenaError(f"arena.recipe.game: {self.game} needs Python 3.12 ({error}).") from None
+        except ImportError as error:
+            raise ArenaError(f"arena.recipe.game: TextArena cannot load {self.game}: {error}") from None
+        except LookupError as error:
+            if "nltk" not in str(error).lower():
+                raise
+            raise ArenaError(f"arena.recipe.game: {self.game} needs NLTK's word lists. Run: {_DOWNLOAD}") from None
 
     def _usual_players(self) -> int:
         for players in _LIKELY_PLAYERS:
@@ -75,16 +91,18 @@ class TextArena(Recipe):
 
 
 class _Table:
-    """One game. TextArena draws from Python's global generator, so each game keeps a state of its own for that."""
+    """One game. TextArena draws from Python's and NumPy's global generators, so each game keeps their states."""
 
-    def __init__(self, make: Callable[[], Any], players: int, seed: int) -> None:
+    def __init__(self, build: Callable[[], Any], players: int, seed: int) -> None:
         self._players = players
+        self._last_news: dict[int, list[str]] = {}
         self._random_state = random.Random(seed).getstate()
-        with self._own_chance():
-            self._env = self._bare = make()
+        self._numpy_state = numpy.random.RandomState(seed).get_state()
+        with self._isolated():
+            self._env = build()
             self._env.reset(num_players=players, seed=seed)
-        while "env" in vars(self._bare):
-            self._bare = self._bare.env
+        self._bare = unwrapped(self._env)
+        repair(self._bare)
 
     @property
     def to_move(self) -> int:
@@ -92,24 +110,29 @@ class _Table:
 
     def whole_view(self) -> str:
         """As the game's own wrappers write it."""
-        with self._own_chance():
+        with self._isolated():
             _, view = self._env.get_observation()
         return view.strip() if isinstance(view, str) else "\n".join(text for _, text, _ in view)
 
     def news(self) -> list[str]:
-        """For the seat to move, since its last turn: without its own actions, and with only the latest board."""
-        with self._own_chance():
+        """Return what is new for the seat to move, without its own actions, and with only the latest board.
+
+        A seat that is asked again without a word is told the same as before.
+        """
+        with self._isolated():
             player, seen = self._bare.get_observation()
         boards = [place for place, (_, _, kind) in enumerate(seen) if kind.name == "GAME_BOARD"]
-        return [
+        news = [
             text if sender < 0 else f"[Player {sender}] {text}"
             for place, (sender, text, kind) in enumerate(seen)
             if place not in boards[:-1] and (sender, kind.name) != (player, "PLAYER_ACTION")
         ]
+        self._last_news[player] = news or self._last_news.get(player, [])
+        return self._last_news[player]
 
     def act(self, action: str) -> bool:
         """Whether the game is over."""
-        with self._own_chance():
+        with self._isolated():
             return self._env.step(action)[0]
 
     def outcome(self) -> Outcome:
@@ -120,11 +143,15 @@ class _Table:
         )
 
     @contextmanager
-    def _own_chance(self) -> Iterator[None]:
-        others = random.getstate()
+    def _isolated(self) -> Iterator[None]:
+        """Run the game's code on its own generators, and without the lines that some games print for debugging."""
+        others, others_numpy = random.getstate(), numpy.random.get_state()
         random.setstate(self._random_state)
+        numpy.random.set_state(self._numpy_state)
         try:
-            yield
+            with redirect_stdout(io.StringIO()):
+                yield
         finally:
-            self._random_state = random.getstate()
+            self._random_state, self._numpy_state = random.getstate(), numpy.random.get_state()
             random.setstate(others)
+            numpy.random.set_state(others_numpy)
