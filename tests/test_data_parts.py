@@ -3,6 +3,7 @@
 import json
 
 import datasets
+import openpyxl
 import pandas
 import pyarrow
 import pyarrow.feather
@@ -76,6 +77,16 @@ def test_a_system_prompt_and_earlier_turns_become_the_context(read, row, context
     for problem in in_each_format(read, row | {"answer": "2"}):
         assert problem.text == "Q"
         assert list(problem.context) == context
+
+
+def test_a_passage_in_merged_cells_belongs_to_each_of_their_questions(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Question", "Answer", "Passage"], ["Legs?", 8, STORY], ["Tails?", 2], [], ["1 + 1?", 2]):
+        book.active.append(row)
+    book.active.merge_cells("C2:C4")
+    book.save(tmp_path / "a.xlsx")
+    texts = [problem.text for problem in read_problems(str(tmp_path / "a.xlsx"))]
+    assert texts == [f"{STORY}\nLegs?", f"{STORY}\nTails?", "1 + 1?"]
 
 
 def test_the_system_prompt_can_be_named_or_left_out(read):

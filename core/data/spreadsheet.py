@@ -2,9 +2,10 @@
 
 import itertools
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 from verl_arena.data.columns import check_header, fold
 from verl_arena.data.delimited import HEADER_WITHIN
@@ -57,13 +58,43 @@ def _table(name: str, sheet: Any, known: Collection[str]) -> Table:
     lines = enumerate(sheet.iter_rows(min_row=start, values_only=True), start)
     header = ["" if cell is None else str(cell).strip() for cell in next(lines, (0, ()))[1]]
     check_header(f"{name}, row {start}", header)
-    filled = ((number, cells) for number, cells in lines if any(cell is not None for cell in cells))
+    filled = _with_merged_cells(lines, _merged_ranges(sheet))
     rows = (
         (f"row {number}", {column: _value(cell) for column, cell in zip(header, cells, strict=False) if column})
         for number, cells in filled
-        if list(cells) != header
+        if cells != header
     )
     return Table(name, list(filter(None, header)), within_limit(name, rows), separator="")
+
+
+def _merged_ranges(sheet: Any) -> list[tuple[int, int, int, int]]:
+    """Return each one's left, top, right and bottom. openpyxl does not read them of a sheet that it streams."""
+    from openpyxl.utils import range_boundaries
+
+    ranges = []
+    with sheet._get_source() as source:
+        for _, element in ElementTree.iterparse(source):
+            if element.tag.endswith("}mergeCell"):
+                ranges.append(range_boundaries(element.get("ref")))
+            element.clear()
+    return ranges
+
+
+def _with_merged_cells(
+    lines: Iterator[tuple[int, tuple[Any, ...]]], ranges: list[tuple[int, int, int, int]]
+) -> Iterator[tuple[int, list[Any]]]:
+    """Yield the rows that are not empty. A cell that is merged down, such as a passage, counts in each of its rows."""
+    bottoms: dict[int, dict[int, int]] = {}
+    for left, top, _, bottom in ranges:
+        bottoms.setdefault(top, {})[left - 1] = bottom
+    carried: dict[int, tuple[int, Any]] = {}
+    for number, own in lines:
+        if all(cell is None for cell in own):
+            continue
+        cells = dict(enumerate(own))
+        cells |= {column: value for column, (bottom, value) in carried.items() if number <= bottom}
+        carried |= {column: (bottom, cells.get(column)) for column, bottom in bottoms.get(number, {}).items()}
+        yield number, [cells.get(column) for column in range(max(cells) + 1)]
 
 
 def _value(cell: Any) -> Any:
