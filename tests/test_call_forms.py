@@ -164,6 +164,12 @@ def test_a_broken_call_beside_a_good_one_is_reported_and_not_made(form):
     assert Reader(tokenizer_for(form), install)(good + broken) == [{"version": "1"}, MALFORMED]
 
 
+def test_a_gemma_call_that_is_never_closed_does_not_swallow_the_next():
+    good = call_of("gemma", "install", version="1")
+    read = Reader(tokenizer_for("gemma"), install)
+    assert read("<|tool_call>call:install{ver" + good) == [MALFORMED, {"version": "1"}]
+
+
 def test_a_tool_is_not_guessed_from_a_part_of_its_name():
     (parser,) = find_parsers(tokenizer_for("kimi"), "kimi")
     (call,) = asyncio.run(parser.parse(written("kimi", "uninstall", version="1"), [offer(install)]))

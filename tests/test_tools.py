@@ -72,6 +72,13 @@ def test_a_result_is_cut_and_the_token_limit_covers_it():
     assert episode.final.truncated and episode.final.mask == [1] * len(exchanges[0])
 
 
+def test_a_reasoning_marker_in_an_argument_reaches_the_tool_and_hides_no_answer():
+    (episode,) = train(user_of([lookup], ["<think>Hm.</think><lookup><think></lookup>", "#### 7"]))
+    assert episode.final.calls[0].result.startswith("<think> means")
+    assert episode.final.text == "<think>Hm.</think><lookup>&lt;think&gt;</lookup>#### 7"
+    assert episode.grade.correct
+
+
 def test_a_replay_makes_no_call_twice():
     made = []
 

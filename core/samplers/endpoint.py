@@ -127,7 +127,7 @@ class ChatEndpoint:
         while True:
             renamed = {self._renamed.get(name, name): value for name, value in usual.items() if value != ()}
             body = {name: value for name, value in renamed.items() if name}
-            read = functools.partial(read_reply, stops=body.get("stop", ()))
+            read = functools.partial(read_reply, stops=sampling.stop if "stop" in body else ())
             try:
                 with masking_errors():
                     reply = await self._client.request(self._url, read, body)

@@ -48,7 +48,8 @@ class JsonParser:
     async def parse(self, text: str, tools: Sequence[Offered]) -> list[Asked]:
         starts = re.compile(r'\{\s*"(?:name|type|arguments|parameters)"')
         named = re.compile(r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([^"]*)"')
-        calls, position, misses = [], 0, 0
+        calls: list[Asked] = []
+        position, misses = 0, 0
         while misses < _MOST_MISSES and (start := starts.search(text, position)):
             position = start.end()
             try:

@@ -11,10 +11,10 @@ _GEMMA_TOKEN = re.compile(
     r"(?P<mark>[{}\[\],:])"
     r'|<\|"\|>(?P<text>.*?)<\|"\|>'
     r'|(?P<json>"(?:[^"\\]|\\.)*")'
-    r'|(?P<bare>(?:(?!<\|"\|>)[^{}\[\],])+))',
+    r"|(?P<bare>(?:(?!<\|)[^{}\[\],])+))",
     re.DOTALL,
 )
-_GEMMA_KEY = re.compile(r'\s*(?!<\|"\|>|")([^{}\[\],:]+):')
+_GEMMA_KEY = re.compile(r'((?:(?!<\|)[^{}\[\],:"])+):')
 _JSON_WORD = re.compile(r"true|false|null|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
 

@@ -1,5 +1,6 @@
 """Calls as `<NAME>argument</NAME>`. That form needs nothing from a chat template, so it works for any model."""
 
+import html
 import json
 import re
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from verl_arena.episode import ToolCall, Turn
 from verl_arena.problem import Message
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import fill
+from verl_arena.text.reasoning import CLOSE, OPEN
 from verl_arena.toolkit.tool import Asked, Offered
 from verl_arena.toolkit.values import JSON, from_text
 
@@ -55,7 +57,17 @@ class Tags:
         return self._chat.encode_text(fill(RESULT, {"text": calls[0].result}))
 
     def text_of(self, turn: Turn) -> str:
-        return self._chat.decode([index for index, own in zip(turn.ids, turn.mask, strict=True) if own])
+        text = self._chat.decode([index for index, own in zip(turn.ids, turn.mask, strict=True) if own])
+        # A marker in an argument would hide the answer after it from every reward, as if it were reasoning.
+        for call in turn.calls:
+            if OPEN in call.argument or CLOSE in call.argument:
+                name = re.escape(call.name)
+                text = re.sub(rf"<{name}>\s*{re.escape(call.argument)}\s*</{name}>", _with_markers_escaped, text)
+        return text
+
+
+def _with_markers_escaped(call: re.Match[str]) -> str:
+    return call[0].replace(OPEN, html.escape(OPEN)).replace(CLOSE, html.escape(CLOSE))
 
 
 def _description(tool: Offered) -> str:
