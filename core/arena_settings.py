@@ -95,7 +95,7 @@ class RoleSettings(Strict):
     prompt: str = "{input}"
     """Template of the user message: `{problem}`, `{input}` (the text given to `say`) and `say`'s keywords."""
     system: str | None = None
-    """Replaces the data's and the chat template's system prompt."""
+    """Replaces the chat template's system prompt. The data's system text follows it."""
     examples: tuple[tuple[str, str], ...] = ()
     """Pairs of a user message and an answer, shown as earlier exchanges."""
     train: bool = True

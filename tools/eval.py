@@ -35,7 +35,7 @@ from verl_arena.tools.targets import (
     warm_policies,
     with_progress,
 )
-from verl_arena.utils.files import require_own
+from verl_arena.utils.files import require_own, write_output
 from verl_arena.utils.notices import notice
 
 START = "start"
@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
     if args.against == BASE and warm_policies(targets[0].config):
         print("note: this run began from trained adapters. For what it learned itself, use --against start.")
     if args.output:
-        args.output.write_text(json.dumps(report, indent=2) + "\n")
+        write_output(args.output, json.dumps(report, indent=2) + "\n")
 
 
 def _rival(target: Target, args: argparse.Namespace) -> Target:

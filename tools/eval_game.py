@@ -20,6 +20,7 @@ from verl_arena.results.metrics import means
 from verl_arena.results.payoffs import payoff_figures, verdict
 from verl_arena.tools.samplers import sampling
 from verl_arena.tools.targets import Target, with_progress
+from verl_arena.utils.files import write_output
 
 
 def evaluate_game(
@@ -45,7 +46,7 @@ def evaluate_game(
         noise = ", within noise" if gap.within_noise else ""
         print(f"{targets[0].name} minus {targets[1].name}: {gap.mean:+.3f} in payoff {_interval(gap)} (paired){noise}")
     if args.output:
-        args.output.write_text(json.dumps(report, indent=2) + "\n")
+        write_output(args.output, json.dumps(report, indent=2) + "\n")
 
 
 async def _play(

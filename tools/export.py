@@ -12,7 +12,7 @@ from pathlib import Path
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import saved_config
-from verl_arena.models.settings import ModelSettings
+from verl_arena.hydra_config.settings import sealed_settings_of
 from verl_arena.storage.run_folder import Manifest, RunFolder, is_whole_model
 from verl_arena.tools.new import require_new
 from verl_arena.tools.verl_recipe import export_recipe
@@ -97,19 +97,9 @@ def _merge(folder: RunFolder, policy: Path, dtype: str, output: Path) -> None:
     from verl_arena.models.families import load_model
     from verl_arena.models.saving import save_model
 
-    base = _base_of(policy.name, folder)
+    base = sealed_settings_of(saved_config(folder)).model_of(policy.name)
     if is_whole_model(policy):
         model = load_model(replace(base, path=str(policy)), dtype=torch.float32)
     else:
         model = PeftModel.from_pretrained(load_model(base, dtype=torch.float32), policy).merge_and_unload()
     save_model(model.to(getattr(torch, dtype)), base, output)
-
-
-def _base_of(policy: str, folder: RunFolder) -> ModelSettings:
-    """Read only the run's model keys, so that a merge needs none of the variables that its other settings do."""
-    config = saved_config(folder)
-    keys = config.actor_rollout_ref.model
-    named = (config.arena.policies.get(policy) or {}).get("model")
-    if named and named != keys.path:
-        return ModelSettings(named, trust_remote_code=keys.trust_remote_code)
-    return ModelSettings(keys.path, keys.tokenizer_path, keys.trust_remote_code, keys.custom_chat_template)

@@ -13,7 +13,7 @@ from verl_arena.hosts import needed_hosts
 from verl_arena.hydra_config.compose import compose_recipe
 from verl_arena.hydra_config.paths import make_paths_absolute
 from verl_arena.hydra_config.problems import read_splits
-from verl_arena.hydra_config.settings import settings_of
+from verl_arena.hydra_config.settings import sealed_settings_of
 from verl_arena.recipe import load_recipe
 
 # Repositories often hold the same weights in other formats too.
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
 
     config = compose_recipe(args.overrides, args.config_dir)
     make_paths_absolute(config)
-    settings = settings_of(config)
+    settings = sealed_settings_of(config)
     recipe = load_recipe(settings)
     print(f"scale={config.hydra.runtime.choices.scale}")
     models = [host.model for host in needed_hosts(settings, settings.arena.game)]
