@@ -14,9 +14,9 @@ from verl_arena.settings import EndpointSettings
 from verl_arena.text.chat import Chat
 from verl_arena.utils.json_client import JsonClient, Refused
 from verl_arena.utils.notices import notice
-from verl_arena.utils.outside import masking_errors, remember_in_url, route
+from verl_arena.utils.outside import remember_in_url, route
 from verl_arena.utils.retry import AT_THE_START, waiting
-from verl_arena.utils.secrets import remember
+from verl_arena.utils.secrets import masked
 
 _TIMEOUT_SECONDS = 1800
 # vLLM takes whatever is left out from the model's generation_config.json, and training does not.
@@ -36,16 +36,18 @@ class EndpointSampler:
         self._url = url
         self._models = models
         self._chat_of = chat_of
-        self._client = _client(url, "--endpoint", _TIMEOUT_SECONDS, api_key)
+        remember_in_url(url)
+        self._client = JsonClient(url, "--endpoint", _TIMEOUT_SECONDS, api_key)
 
     async def check(self) -> None:
         """Some servers answer for any model name, which would pass the base off as a policy."""
-        with waiting(AT_THE_START), masking_errors():
-            url = route(self._url, "/models")
+        url = route(self._url, "/models")
+        with waiting(AT_THE_START):
             served = await self._client.request(url, lambda reply: [model["id"] for model in reply["data"]])
-            for policy, name in self._models.items():
-                if name not in served:
-                    raise ArenaError(f"{url} lists {served}, and the policy {policy!r} should be there as {name!r}.")
+        for policy, name in self._models.items():
+            if name not in served:
+                shown = masked(self._url)
+                raise ArenaError(f"{shown} serves {served}, and the policy {policy!r} should be there as {name!r}.")
 
     async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
         body: dict[str, Any] = {
@@ -73,10 +75,9 @@ class EndpointSampler:
             ids = choice.get("token_ids") or self._encoded(policy, choice["text"], choice, sampling)
             return Completion(ids, [], truncated=choice.get("finish_reason") == "length")
 
-        with masking_errors():
-            if listener := token_listener.get():
-                return await self._streamed(policy, body | {"stream": True}, sampling, listener)
-            return await self._client.request(route(self._url, "/completions"), read, body)
+        if listener := token_listener.get():
+            return await self._streamed(policy, body | {"stream": True}, sampling, listener)
+        return await self._client.request(route(self._url, "/completions"), read, body)
 
     def _encoded(self, policy: str, text: str, choice: Mapping[str, Any], sampling: Sampling) -> list[int]:
         """Return the ids of an answer that came as text, with its control tokens and the stop string that ended it."""
@@ -98,7 +99,7 @@ class EndpointSampler:
                 finish = choice.get("finish_reason") or finish
                 listener(ids)
         if finish is None:
-            raise ArenaError(f"The stream from {self._url} ended before its answer did.")
+            raise ArenaError(f"The stream from {masked(self._url)} ended before its answer did.")
         return Completion(ids, [], truncated=finish == "length")
 
     async def close(self) -> None:
@@ -112,7 +113,8 @@ class ChatEndpoint:
         api_key = os.environ.get(settings.api_key_env or "")
         if settings.api_key_env and not api_key:
             raise ArenaError(f"{key}.api_key_env: {settings.api_key_env} is not set.")
-        self._client = _client(settings.url, f"{key}.url", settings.timeout, api_key)
+        remember_in_url(settings.url)
+        self._client = JsonClient(settings.url, f"{key}.url", settings.timeout, api_key)
         self._url, self._model = route(settings.url, "/chat/completions"), settings.model
         self._renamed = _renamed_for.setdefault((self._url, self._model), {})
 
@@ -129,8 +131,7 @@ class ChatEndpoint:
             body = {name: value for name, value in renamed.items() if name}
             read = functools.partial(read_reply, stops=sampling.stop if "stop" in body else ())
             try:
-                with masking_errors():
-                    reply = await self._client.request(self._url, read, body)
+                reply = await self._client.request(self._url, read, body)
             except Refused as refusal:
                 if self._learn_from(refusal, body):
                     continue
@@ -157,10 +158,3 @@ class ChatEndpoint:
 
     async def close(self) -> None:
         await self._client.close()
-
-
-def _client(url: str, key: str, timeout: float, api_key: str | None) -> JsonClient:
-    remember(api_key)
-    remember_in_url(url)
-    with masking_errors():
-        return JsonClient(url, key, timeout, api_key)

@@ -13,9 +13,9 @@ from typing import Any
 from verl_arena.arena_settings import ToolSettings
 from verl_arena.errors import ArenaError
 from verl_arena.toolkit.tool import Offered, Tool, offer
-from verl_arena.utils.outside import masked_stderr, masking_errors, remember_in_url, remember_named
+from verl_arena.utils.outside import masked_stderr, remember_in_url, remember_named
 from verl_arena.utils.retry import PassingFault, retried
-from verl_arena.utils.secrets import masked, remember
+from verl_arena.utils.secrets import remember
 from verl_arena.utils.validation import suggest
 
 MAX_TOOLS = 512
@@ -102,15 +102,14 @@ class Server:
                 raise
             if is_lost and self._holder is holder:
                 await self.close()
-            raise PassingFault(masked(str(error))) from None
+            raise PassingFault(str(error)) from None
         text = _text_of(result)
         if result.is_error:
             raise RuntimeError(text)
         return text
 
     async def _connection(self) -> tuple[Any, list[Any]]:
-        with masking_errors():
-            return await retried(self._service)(self._attempt)()
+        return await retried(self._service)(self._attempt)()
 
     async def _attempt(self) -> tuple[Any, list[Any]]:
         if self._opened is None or self._holder is None or self._holder.done():
@@ -134,7 +133,7 @@ class Server:
         except Exception as error:
             while inner := getattr(error, "exceptions", None):
                 error = inner[0]
-            fault = error if isinstance(error, ArenaError) else PassingFault(masked(repr(error)))
+            fault = error if isinstance(error, ArenaError) else PassingFault(repr(error))
         finally:
             if not opened.done():
                 opened.set_exception(fault)

@@ -4,14 +4,13 @@ from typing import Any
 
 from verl_arena.rollout_workers.retrieval.passages import Passage
 from verl_arena.utils.json_client import JsonClient
-from verl_arena.utils.outside import masking_errors, remember_in_url, route
+from verl_arena.utils.outside import remember_in_url, route
 
 
 class RetrieverClient:
     def __init__(self, url: str, timeout: float = 30.0, key: str = "the retriever") -> None:
         remember_in_url(url)
-        with masking_errors():
-            self._client = JsonClient(url, key, timeout)
+        self._client = JsonClient(url, key, timeout)
         self._url = route(url, "/retrieve")
 
     async def search(self, query: str, count: int = 3) -> list[Passage]:
@@ -22,8 +21,7 @@ class RetrieverClient:
             return [_passage(hit.get("document", hit)) for hit in hits[:count]]
 
         body = {"queries": [query], "topk": count, "return_scores": True}
-        with masking_errors():
-            return await self._client.request(self._url, read, body)
+        return await self._client.request(self._url, read, body)
 
     async def close(self) -> None:
         await self._client.close()
