@@ -183,8 +183,7 @@ def test_the_budget_is_kept_when_the_metrics_are_lost(tmp_path):
 @pytest.mark.parametrize("is_earlier", [False, True])
 def test_removing_an_old_checkpoint_leaves_what_a_user_put_there(tmp_path, is_earlier):
     run = Run(tmp_path, total_steps=1, save_every=1).train().folder
-    (run.checkpoint(1) / "rest").rename(run.checkpoint(1) / "eval.json")
-    (run.checkpoint(1) / "rest").write_text("1")
+    (run.checkpoint(1) / "eval.json").write_text("{}")
     if is_earlier:
         as_format_2(run.checkpoint(1))
     resumed = Run(tmp_path, save_every=1, keep_checkpoints=1, resume_from=run.checkpoint(1)).train()

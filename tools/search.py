@@ -24,7 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from verl_arena.rollout_workers.retrieval import DenseIndex, index_at
+    from verl_arena.rollout_workers.retrieval import DenseIndex
+    from verl_arena.rollout_workers.retrieval.run_index import index_at
 
     if bool(args.words) == bool(args.queries):
         raise ArenaError("Give either a query or --queries FILE.")
