@@ -9,6 +9,7 @@ from pathlib import Path
 from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
+from verl_arena.plugins import rendezvous
 from verl_arena.plugins.launch.variables import with_variables
 
 NO_USAGE_REPORTS = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -16,9 +17,7 @@ _ON_LOOPBACK = {
     # Despite its name, this switch makes Ray use 127.0.0.1 on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-    "VLLM_HOST_IP": "127.0.0.1",
+    **rendezvous.ON_LOOPBACK,
 }
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import os
 import uuid
 from collections.abc import Collection
 from typing import Any
@@ -16,6 +17,7 @@ from vllm.sampling_params import RequestOutputKind
 
 from verl_arena.episode import BASE, SNAPSHOT_MARK
 from verl_arena.errors import ArenaError
+from verl_arena.plugins.rendezvous import ON_LOOPBACK
 from verl_arena.plugins.rollout import closed_api
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.plugins.rollout.vllm_worker import IN_MEMORY
@@ -25,6 +27,9 @@ from verl_arena.sampling import Completion, Sampling
 class VllmServer(ServesRequests, vLLMHttpServer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        if self.nnodes == 1:
+            # The engine's processes inherit it.
+            os.environ.update(ON_LOOPBACK)
         self._policies: dict[str, LoRARequest | None] = {BASE: None}
         self._versions = itertools.count(1)
 

@@ -21,7 +21,7 @@ from verl_arena.plugins import startup
 from verl_arena.plugins.cpu import engine  # noqa: F401 - registers itself
 from verl_arena.plugins.moves import MovesEngine
 from verl_arena.plugins.names import TEMPERATURE
-from verl_arena.plugins.rendezvous import open_store
+from verl_arena.plugins.rendezvous import ON_LOOPBACK, open_store
 from verl_arena.plugins.workers import value_engine  # noqa: F401 - registers itself
 from verl_arena.plugins.workers.bank import PolicyBank
 from verl_arena.plugins.workers.loss import informed_loss
@@ -36,6 +36,8 @@ EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cu
 
 class AnyDeviceWorker(TrainingWorker):
     def __init__(self, config: Any) -> None:
+        if os.environ["WORLD_SIZE"] == os.environ["RAY_LOCAL_WORLD_SIZE"]:
+            os.environ.update(ON_LOOPBACK, MASTER_ADDR="127.0.0.1")
         if os.environ["RANK"] == "0":
             open_store(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
         if get_device_name() == "cpu":
