@@ -32,7 +32,7 @@ _POWER = r"(?:\^\{-?[123]\}|\^[23])"
 _GAP = r"(?:\\[,; ]|[ ~])"
 # Other short runs of letters may be products of variables.
 _SHORT = r"(?:[cdkmn]m|[km]g|m[lL]|ft|yds?|hrs?|lbs?|oz|[km]ph|sq|cc|k?Hz|k[JWN]|m(?=/s))"
-_WORD = r"(?=[a-zA-Z]*[aeiouAEIOU])[a-zA-Z]{3,}"
+_WORD = r"(?:(?=[a-zA-Z]*[aeiouAEIOU])[a-zA-Z]{3,}|[A-Z]{2,}s)"
 _PATTERNS = (
     re.compile(rf"(?:{_DEGREE}(?:\\[,; ]| )?(?:[CF]|{_IN_TEXT} ?[CF]\}})|{_IN_TEXT} ?°[CF]\}}|[℃℉])$"),
     # A label in brackets, as in `14 (pencils)`.

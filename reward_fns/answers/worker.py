@@ -28,7 +28,11 @@ def serve(lifeline: int) -> None:
     for line in sys.stdin:
         gold, pred, seconds = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, seconds)
-        verdict = equivalent(gold, pred)
+        try:
+            verdict = equivalent(gold, pred)
+        except (ArithmeticError, AttributeError, TypeError, ValueError):
+            # sympy refuses nonsense, such as a number that is less than a matrix.
+            verdict = False
         signal.setitimer(signal.ITIMER_PROF, 0)
         os.write(replies, b"1" if verdict else b"0")
 
