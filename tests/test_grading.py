@@ -12,7 +12,7 @@ from tests.support import scripted_arena, settings, train
 from verl_arena import ArenaError, Problem
 from verl_arena.arena import BUILT_IN_REWARDS
 from verl_arena.data import read_problems
-from verl_arena.play.grading import Grader
+from verl_arena.play.grading import Grader, RewardFunction
 from verl_arena.results.metrics import training_metrics, validation_metrics
 
 
@@ -127,3 +127,12 @@ def test_ours_work_through_plain_verls_loader(name, answer, gold, kwargs):
     spec = {"path": f"pkg://verl_arena.reward_fns.{name}", "name": "compute_score", "reward_kwargs": kwargs}
     function = get_custom_reward_fn(OmegaConf.create({"reward": {"custom_reward_function": spec}}))
     assert function(data_source="x", solution_str=answer, ground_truth=gold, extra_info={})["score"] == 1
+
+
+def test_a_reward_functions_error_does_not_show_a_key():
+    def unreachable(**_):
+        raise OSError("no reply from /grade?api_key=" + "q7" * 8)
+
+    with pytest.raises(ArenaError, match=r"no reply from /grade\?api_key=\*\*\*") as raised:
+        asyncio.run(RewardFunction(unreachable, "mine").grade(Problem("2+2?", "4"), "4"))
+    assert "q7q7" not in str(raised.value)

@@ -15,6 +15,7 @@ from verl_arena.problem import Problem
 from verl_arena.settings import Settings
 from verl_arena.utils.loading import bind_options, load_module, load_object, user_traceback
 from verl_arena.utils.retry import Patience, waiting
+from verl_arena.utils.secrets import masked
 from verl_arena.utils.threads import call_user
 from verl_arena.utils.validation import Strict, parse, suggest
 
@@ -65,7 +66,7 @@ class RewardFunction:
             return self._read(call.result())
         except Exception as error:
             reason = str(error) if isinstance(error, ArenaError) else "it raised.\n" + user_traceback()
-            raise ArenaError(f"Reward function {self.name}, on problem {problem.id}: {reason}") from None
+            raise ArenaError(f"Reward function {self.name}, on problem {problem.id}: {masked(reason)}") from None
         finally:
             call.cancel()
 
