@@ -1,5 +1,6 @@
 """What an answer's text stands for, as far as that can be told without a computer algebra system."""
 
+import functools
 import re
 from dataclasses import dataclass
 from fractions import Fraction
@@ -43,6 +44,7 @@ def bare(answer: str) -> str:
     return _value_and_unit(answer)[0]
 
 
+@functools.lru_cache(maxsize=256)
 def _value_and_unit(answer: str) -> tuple[str, str]:
     text = " ".join(answer.split())
     if len(text) > _LONGEST:
