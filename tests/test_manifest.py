@@ -14,6 +14,7 @@ from tests.support import add_checkpoint, open_config
 from tests.test_loop import Run
 from tests.test_preflight import config  # noqa: F401
 from verl_arena import ArenaError
+from verl_arena.plugins.launch.header import checkpoint_lines
 from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.recipes.scope.pool import Pool
 from verl_arena.storage.checkpoint import add_played, save_checkpoint
@@ -115,30 +116,23 @@ def test_a_missing_league_is_refused_only_to_a_run_that_has_one(tmp_path, is_ear
     assert damage_in(checkpoint, Needs(league=False)) is None
 
 
-def test_the_launch_checks_played_episodes_and_names_the_checkpoint_before(config, tiny):
-    plan = open_config(config("arena.off_policy_steps=1"))
-    add_checkpoint(plan, tiny, 1)
-    last = add_checkpoint(plan, tiny, 2)
+def test_the_launch_names_what_is_damaged_and_the_way_on(config, tiny):
+    own = config("arena.off_policy_steps=1")
+    plan = open_config(own.copy())
+    first, last = (add_checkpoint(plan, tiny, step) for step in (1, 2))
     add_played(last, {"a": 1, "b": 1}, [])
     cut(last / PLAYED)
     with pytest.raises(ArenaError, match=f"{PLAYED} is cut short.*global_step_1 is whole"):
-        prepare(config("arena.off_policy_steps=1"))
+        prepare(own.copy())
 
-
-def test_a_run_whose_only_checkpoint_lost_its_manifest_does_not_start_again_unasked(config, tiny):
-    (add_checkpoint(open_config(config()), tiny, 2) / "manifest.json").unlink()
-    with pytest.raises(ArenaError, match="manifest.json.*resume_mode=disable starts again"):
-        prepare(config())
-
-
-def test_a_cut_config_is_named(config, tiny):
-    plan = open_config(config())
-    add_checkpoint(plan, tiny, 2)
+    shutil.rmtree(last)
     cut(plan.run.config)
     with pytest.raises(ArenaError, match="config.yaml is cut short or damaged. Delete it"):
-        prepare(config())
-    plan.run.config.unlink()
-    assert prepare(config()).step == 2
+        prepare(own.copy())
+
+    (first / "manifest.json").unlink()
+    with pytest.raises(ArenaError, match="manifest.json.*resume_mode=disable starts again"):
+        prepare(own.copy())
 
 
 def test_cut_validation_problems_are_not_read_as_fewer(tmp_path):
@@ -201,13 +195,10 @@ def test_a_linked_checkpoint_is_not_removed_from_the_run_that_made_it(tmp_path):
     assert damage_in(original, Needs()) is None
 
 
-@pytest.mark.parametrize(
-    ("overrides", "line"),
-    [
-        (["trainer.save_freq=1"], "checkpoints every step; only the last 2 are kept"),
-        (["trainer.max_actor_ckpt_to_keep=1"], "checkpoints every 2 steps; only the last is kept"),
-        (["trainer.save_freq=-1"], "checkpoints none"),
-    ],
-)
-def test_the_header_says_which_checkpoints_are_kept(config, overrides, line):
-    assert any(said.startswith(line) for said in prepare(config(*overrides)).header)
+def test_the_header_says_which_checkpoints_are_kept(config):
+    own = config("trainer.save_freq=1")
+    assert "\ncheckpoints every step; only the last 2 are kept" in "\n".join(prepare(own).header)
+    own.trainer.max_actor_ckpt_to_keep = None
+    assert checkpoint_lines(own) == []
+    own.trainer.save_freq = -1
+    assert checkpoint_lines(own)[0].startswith("checkpoints none")

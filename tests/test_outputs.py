@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import add_checkpoint, open_config, scripted_arena, settings, train
+from tests.support import scripted_arena, settings, train
 from tests.test_compare import make, template  # noqa: F401
 from tests.test_loop import Run
 from tests.test_preflight import config  # noqa: F401
@@ -98,23 +98,29 @@ def test_credit_tells_its_own_episodes_from_a_file_of_problems(tmp_path):
 @pytest.mark.parametrize(
     "name", ["config.yaml", "metrics.jsonl", "report.html", "problems/train.jsonl", "global_step_5/actor/model.pt"]
 )
-def test_a_folder_that_no_run_made_is_refused_if_a_run_would_replace_anything(config, name):
-    Path("mine", name).parent.mkdir(parents=True)
-    Path("mine", name).write_text("mine")
+def test_a_folder_that_no_run_made_is_refused_if_a_run_would_replace_anything(tmp_path, name):
+    (tmp_path / "notes.txt").write_text("mine")
+    RunFolder(tmp_path).require_own()
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text("mine")
     with pytest.raises(ArenaError, match=f"no verl-arena run folder, .* replace its {name.partition('/')[0]}"):
-        prepare(config("trainer.default_local_dir=mine"))
+        RunFolder(tmp_path).require_own()
 
 
-def test_a_fresh_start_keeps_the_earlier_run_whole_and_leaves_a_users_files_where_they_are(config, tiny):
-    run = open_config(config("trainer.default_local_dir=.")).run
-    add_checkpoint(open_config(config("trainer.default_local_dir=.")), tiny, 2)
+def test_the_launch_refuses_such_a_folder(config):
+    Path("config.yaml").write_text("mine")
+    with pytest.raises(ArenaError, match="replace its config.yaml"):
+        prepare(config("trainer.default_local_dir=."))
+
+
+def test_a_fresh_start_keeps_the_earlier_run_whole_and_leaves_a_users_files_where_they_are(tmp_path):
+    run = Run(tmp_path, total_steps=2, save_every=2).train().folder
     run.report.write_text("the earlier report")
     mine = [run.path / "global_step_2_best/notes.txt", run.episodes / "notes_2024.txt"]
     for path in mine:
-        path.parent.mkdir()
+        path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
-    open_config(config("trainer.default_local_dir=.", "trainer.resume_mode=disable"))
-    earlier = RunFolder(run.path / "previous/1")
+    earlier = RunFolder(run.rewind(None))
     assert earlier.report.read_text() == "the earlier report"
     assert earlier.latest.read_text() == "2"
     assert not run.latest.exists()

@@ -57,13 +57,14 @@ def export_recipe(name: str, config_dir: Path | None, output: Path, commit: str 
         config_dir = Path(name)
     if config_dir and not config_dir.is_dir():
         raise ArenaError(f"--config-dir: there is no folder {config_dir}.")
-    compose([f"+recipe={name}", "hardware=cpu"], config_dir)
     if config_dir and (config_dir / "recipe" / f"{name}.yaml").is_file():
         files = used_files(name, config_dir)
         _list_unused([place for place in unused_files(config_dir, files) if place != "README.md"])
         own = config_dir / "README.md"
         about = own.read_text("utf-8-sig").removeprefix(f"# {name}\n") if own.is_file() else ""
     else:
+        # This refuses a name that is no recipe, and lists those that are.
+        compose([f"+recipe={name}", "hardware=cpu"], config_dir)
         files = {f"recipe/{name}.yaml": Path(str(resources.files("verl_arena.configs")), "recipe", f"{name}.yaml")}
         about = "\nverl-arena's `recipes/` folder describes the method, its inputs and its results.\n"
     readme = _README.format(name=name, version=installed("verl-arena")) + (f"\n## About\n{about}" if about else "")

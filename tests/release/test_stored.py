@@ -9,6 +9,9 @@ import torch
 from benchmarks import testbed
 from tests.e2e.runs import lines, peft_logprobs, relative_difference, start, steps, tensors
 from tests.release import stored
+from verl_arena import ArenaError
+from verl_arena.hydra_config.compose import compose
+from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.tools.main import main
 
 pytestmark = pytest.mark.release
@@ -80,6 +83,20 @@ def test_a_stored_policy_merges_into_its_base(root, tmp_path):
 def test_a_stored_index_finds_what_it_found_then(root, expected):
     assert stored.search(root / "index") == expected["search"]
     assert "Bo is red" in expected["search"]["Who is Bo?"]
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("ppo", "critic/optim_world_size_1_rank_0.pt"), ("routing", "recipe/router.safetensors")]
+)
+def test_a_stored_checkpoint_passes_the_checks_until_a_file_is_cut(name, file, tmp_path):
+    root = stored.unpack("0.1.0", tmp_path)
+    overrides = [*stored.commands(root)[name], f"trainer.default_local_dir={root / name / 'run'}"]
+    overrides.append("trainer.total_training_steps=4")
+    assert prepare(compose(overrides)).step == 3
+    path = root / name / "run/global_step_3" / file
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(ArenaError, match=f"{file} is cut short.*global_step_2 is whole"):
+        prepare(compose(overrides))
 
 
 @pytest.mark.e2e
