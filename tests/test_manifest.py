@@ -130,6 +130,7 @@ def test_the_launch_names_what_is_damaged_and_the_way_on(config, tiny):
     with pytest.raises(ArenaError, match="config.yaml is cut short or damaged. Delete it"):
         prepare(own.copy())
 
+    plan.run.config.unlink()
     (first / "manifest.json").unlink()
     with pytest.raises(ArenaError, match="manifest.json.*resume_mode=disable starts again"):
         prepare(own.copy())
