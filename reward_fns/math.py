@@ -11,6 +11,7 @@ from verl_arena.reward_fns.answers import pool
 from verl_arena.reward_fns.answers.find import find_answers
 from verl_arena.reward_fns.answers.options import options_in, pick_in, picks_right
 from verl_arena.reward_fns.answers.statement import readings
+from verl_arena.reward_fns.answers.unworked import is_unworked
 from verl_arena.reward_fns.answers.values import bare, equal
 from verl_arena.text.reasoning import after_reasoning
 
@@ -62,7 +63,7 @@ def _verdicts(golds: list[str], stated: list[str], options: dict[str, str]) -> l
         if verdict is None and not equal(gold, pred):
             gold, pred = _without_letter(gold), _without_letter(pred)
         if verdict is None:
-            verdict = equal(gold, pred)
+            verdict = False if is_unworked(gold, pred) else equal(gold, pred)
         if verdict is None:
             undecided.append((gold, pred))
         quick.append(verdict)

@@ -164,7 +164,7 @@ SAME = [
     ("C", "(c)"),
     ("f'(x)=2x", "2x"),
     ("x'+1", r"1+x^{\prime}"),
-    ("6", "2(3)"),
+    ("2(3)x", "6x"),
     ("52_8", "52"),
     ("52_8", "52_{8}"),
     (r"\frac{1}{2}", r"\sin 30^\circ"),
@@ -232,3 +232,23 @@ def test_notation_that_changes_the_meaning_is_not_dropped(first, second):
 def test_two_spellings_of_one_answer_match_both_ways(first, second):
     assert math_score(first, second) == 1
     assert math_score(second, first) == 1
+
+
+@pytest.mark.parametrize(
+    ("gold", "answer", "score"),
+    [
+        *(("42", copied, 0) for copied in ("17+25", "50 - 8", r"6 \times 7", "6(7)", "6 × 7", "x = 17+25")),
+        *(("42", copied, 0) for copied in ("84/2", r"\frac{84}{2}", r"84 \div 2", "(80+4)/2", "168/2/2")),
+        (r"\frac{5}{6}", r"\frac{1}{2}+\frac{1}{3}", 0),
+        ("42", "17+25=42", 1),
+        ("-42", "-42", 1),
+        ("0.5", "1/2", 1),
+        ("2.75", "2 3/4", 1),
+        ("1024", "2^{10}", 1),
+        ("0.125", "2^{-3}", 1),
+        ("4200", r"4.2 \times 10^3", 1),
+        (r"1+\sqrt{2}", r"\sqrt{2}+1", 1),
+    ],
+)
+def test_a_copy_of_a_calculation_is_not_its_result(gold, answer, score):
+    assert math_score(gold, answer) == score

@@ -274,5 +274,5 @@ def test_loads_by_path_as_verl_does():
     spec = importlib.util.spec_from_file_location("custom_module", math_reward.__file__)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    result = module.compute_score(data_source="test", solution_str=boxed("1+1"), ground_truth="2", extra_info={})
+    result = module.compute_score(data_source="test", solution_str=boxed("x+1"), ground_truth="1+x", extra_info={})
     assert result["score"] == 1
