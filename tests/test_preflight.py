@@ -285,3 +285,10 @@ def test_old_checkpoints_go_only_once_a_new_one_is_whole(config, tiny, monkeypat
         add_checkpoint(plan, tiny, 3, keep=1)
     assert [path.name for path in plan.run.path.glob("*global_step*")] == ["global_step_2"]
     assert plan.run.checkpoints() == [plan.run.checkpoint(2)]
+
+
+@pytest.mark.parametrize(("more", "steps"), [((), 15), (("trainer.total_training_steps=2",), 2)])
+def test_epochs_on_the_command_line_win_over_a_scales_steps(config, more, steps):
+    made = config("trainer.total_epochs=3", "arena.data.held_out=10", "data.train_batch_size=4", *more)
+    prepare(made)
+    assert made.trainer.total_training_steps == steps

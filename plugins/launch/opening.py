@@ -10,6 +10,7 @@ from verl_arena.hydra_config.paths import files_of
 from verl_arena.plugins.launch.cluster import Shipper
 from verl_arena.plugins.launch.preflight import Plan
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.files import replace_text
 from verl_arena.utils.notices import listening
 
 
@@ -60,4 +61,4 @@ def _save_config(run: RunFolder, config: DictConfig) -> None:
     del saved["hydra"]
     # Resolving this one would import the whole trainer here.
     saved.trainer.v1.trainer_mode = "arena"
-    run.config.write_text(OmegaConf.to_yaml(saved, resolve=True), encoding="utf-8")
+    replace_text(run.config, OmegaConf.to_yaml(saved, resolve=True))

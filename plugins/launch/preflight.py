@@ -177,6 +177,10 @@ def _with_named_validation(course: Course, config: DictConfig, arena: Arena) -> 
 
 def _settle_total_steps(config: DictConfig, course: Course) -> None:
     trainer = config.trainer
+    given = overridden_keys(config.hydra.overrides.task)
+    if "trainer.total_epochs" in given and "trainer.total_training_steps" not in given and not course.steps:
+        # A scale's number of steps must not overrule the command line.
+        trainer.total_training_steps = None
     trainer.total_training_steps = trainer.total_training_steps or course.steps
     if trainer.total_training_steps is None:
         steps_an_epoch = len(course.train) // config.data.train_batch_size

@@ -22,6 +22,7 @@ from verl_arena.results.collapse import CollapseWatch
 from verl_arena.results.report import write_report
 from verl_arena.results.time_left import TimeLeft
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.files import replace_text
 from verl_arena.utils.json_lines import scan_lines
 from verl_arena.utils.notices import listen
 from verl_arena.utils.progress import Display, Task, doing
@@ -67,7 +68,7 @@ class Terminal:
         self.out, self.err = divert_output(run.log)
         sys.excepthook = self._uncaught
         run.metrics.touch()
-        run.status.write_text("")
+        replace_text(run.status, "")
         run.activity.unlink(missing_ok=True)
         self._offsets = {run.status: 0, run.metrics: run.metrics.stat().st_size}
         self._display = Display(self._catch_up, self.err, self.out)

@@ -104,7 +104,8 @@ def open_job(
             _warned.add(line)
             print(f"{line} ({arm})")
     fork_workers_from(fork_server, config)
-    plan.run.log.write_text(f"This run is part of a study, whose log is {folder.log}\n", encoding="utf-8")
+    if not plan.run.log.exists():
+        plan.run.log.write_text(f"This run is part of a study, whose log is {folder.log}\n", encoding="utf-8")
     settings = plan.arena.settings
     return Job(
         arm, seed, config, plan.run, set(settings.policies), settings.snapshots_held, plan.finished, workers, lock
