@@ -47,13 +47,18 @@ def play(table, *moves):
     raise AssertionError("The game does not end.")
 
 
+def episode_of(game, move, *overrides):
+    usual = ["+recipe=textarena", "hardware=cpu", "data.max_prompt_length=9000"]
+    arena = Arena(
+        settings_of(compose([*usual, f"arena.recipe.game={game}", *overrides])), tokenizer := byte_tokenizer()
+    )
+    arena.sampler = Scripted(lambda *_: move, tokenizer)
+    return asyncio.run(arena.train(Problem("", id="p"), 1, 1))[0]
+
+
 @pytest.mark.parametrize("conversation", [True, False])
 def test_countdown_plays(conversation):
-    overrides = ["arena.recipe.game=Countdown-v0", f"arena.roles.player0.conversation={conversation}"]
-    config = compose(["+recipe=textarena", "hardware=cpu", "data.max_prompt_length=9000", *overrides])
-    arena = Arena(settings_of(config), tokenizer := byte_tokenizer())
-    arena.sampler = Scripted(lambda *_: "[0 1 +]", tokenizer)
-    (episode,) = asyncio.run(arena.train(Problem("", id="p"), 1, 1))
+    episode = episode_of("Countdown-v0", "[0 1 +]", f"arena.roles.player0.conversation={conversation}")
     assert (len(episode.turns), episode.ending) == (5, None)
     assert 0 < episode.outcomes["player0"] <= 1
 
@@ -66,7 +71,7 @@ def test_an_invalid_move_gets_its_reason_and_a_number(game):
     assert 0 <= table.outcome().scores["player0"] < 1
 
 
-@pytest.mark.parametrize("game", ["Poker-v0", "SantoriniBaseFixed-v0", "PublicGoodsGame-v0"])
+@pytest.mark.parametrize("game", ["Poker-v0", "SantoriniBaseFixed-v0", "PublicGoodsGame-v0", "MarketEntryGame-v0"])
 def test_a_seat_cannot_stall_with_invalid_moves(game):
     table = table_of(game)
     assert all(play(table, "Hm."))
@@ -90,6 +95,12 @@ def test_a_road_wins_at_tak():
     table = table_of("Tak-v0")
     play(table, *(f"[place () {{({row},{column}): [F{row}]}}]" for column in range(4) for row in (0, 1)))
     assert (table.outcome().scores, table.outcome().ending) == ({"player0": 1, "player1": -1}, None)
+
+
+def test_a_move_on_which_a_game_raises_forfeits():
+    episode = episode_of("Stratego-v0", "[E2 E1]")
+    assert (episode.outcomes, episode.ending) == ({"player0": -1, "player1": 1}, "illegal")
+    assert len(episode.turns) == 1
 
 
 class Dice(textarena.Env):

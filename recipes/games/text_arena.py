@@ -1,6 +1,7 @@
 """Any of TextArena's games. A seat answers in free text, or is held to the moves that the game lists."""
 
 import difflib
+import functools
 import io
 import random
 import re
@@ -12,12 +13,14 @@ from unittest.mock import patch
 
 import numpy
 
-from verl_arena import ArenaError, Count, Outcome, Problem, Recipe, Team, after_reasoning
+from verl_arena import ArenaError, Count, IllegalMove, Outcome, Problem, Recipe, Team, after_reasoning
 from verl_arena.recipes.games.extras import library, seat
 from verl_arena.recipes.games.text_arena_faults import REFUSED, folder_of, make, repair, unwrapped
+from verl_arena.utils.notices import notice
 
 _LIKELY_PLAYERS = (2, 1, *range(3, 16))
 _DOWNLOAD = "python -m nltk.downloader words averaged_perceptron_tagger_eng"
+_say_once = functools.cache(notice)
 
 
 @dataclass
@@ -50,8 +53,13 @@ class TextArena(Recipe):
             role = seat(table.to_move)
             messages = table.news() if self.settings.roles[role].conversation else [table.whole_view()]
             turn = await team[role].say("\n".join(messages), choices=self._legal(messages))
-            # Many games show an action to every seat, so the reasoning stays out of it.
-            done = table.act((after_reasoning(turn.text) or "").strip())
+            try:
+                # Many games show an action to every seat, so the reasoning stays out of it.
+                done = table.act((after_reasoning(turn.text) or "").strip())
+            except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+                # Games raise on moves that their authors did not foresee, such as one from a lake in Stratego.
+                _say_once(f"{self.game} raised {type(error).__name__} on a move. Such a move forfeits the game.")
+                raise IllegalMove(turn) from error
         return table.outcome()
 
     def _legal(self, messages: Sequence[str]) -> list[str] | None:

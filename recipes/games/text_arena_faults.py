@@ -74,12 +74,21 @@ class _OutSeatForfeits:
         return self.done, about
 
 
+class _NoTurnLimit:
+    """For games with a variant whose limit is None."""
+
+    def check_turn_limit(self: Any) -> bool:
+        return self.max_turns is not None and super().check_turn_limit()  # type: ignore[misc]
+
+
 _REPAIRS: dict[str, type] = {
     "CharacterConclave": _MessagesWithoutKind,
     "Checkers": _WinnerMisnamed,
     "Countdown": _ArgumentsSwapped,
     "Cryptarithm": _ArgumentsSwapped,
+    "DontSayIt": _NoTurnLimit,
     "FifteenPuzzle": _SolverWins,
+    "MarketEntryGame": _OutSeatForfeits,
     "Poker": _OutSeatForfeits,
     "PublicGoodsGame": _OutSeatForfeits,
     "Santorini": _OutSeatForfeits,
@@ -125,7 +134,7 @@ def _built_once(game: str) -> Any:
 def repair(env: Any) -> None:
     """Give a game that has been reset a subclass of its state, if it needs one."""
     if mixin := _REPAIRS.get(folder_of(env.entry_point) or ""):
-        env.state.__class__ = _with_mixin(mixin, type(env.state))
+        env.state.__class__ = _with_mixin(mixin, env.state.__class__)
 
 
 @functools.cache
