@@ -72,6 +72,38 @@ def test_an_example_of_use_does_not_stand_in_for_the_function():
     assert compute_score("code", answer, CALLS)["score"] == 1
 
 
+OWN_TESTS = [
+    "def test_add():\n    assert add(1, 2) == 3",
+    "import unittest\nclass TestAdd(unittest.TestCase):\n    def test_it(self):\n        self.assertTrue(add(1, 2))",
+    "assert add(1, 2) == 3\nprint('All passed')",
+]
+
+
+@pytest.mark.parametrize("own_tests", OWN_TESTS)
+def test_a_block_of_tests_does_not_stand_in_for_the_program(own_tests):
+    program = f"{ADD}\nif __name__ == '__main__':\n    print(add(int(input()), 1))"
+    answer = f"```python\n{program}\n```\nTo test it:\n```python\n{own_tests}\n```"
+    for gold in (GOLDS["asserts in an array"], CHECK, CALLS, {"inputs": ["1"], "outputs": ["2"]}):
+        assert compute_score("code", answer, gold)["score"] == 1
+
+
+def test_the_last_block_that_defines_the_function_is_the_program():
+    blocks = ["def add(a, b): return 0", ADD, "def show(x):\n    print(add(x, x))"]
+    answer = "\n".join(f"```python\n{block}\n```" for block in blocks)
+    assert find_program(answer, {"add"}) == f"{ADD}\n"
+
+
+def test_a_program_may_hold_its_own_tests():
+    assert score(f"import pytest\n{ADD}\n{OWN_TESTS[0]}", CHECK) == 1
+
+
+def test_a_result_is_unwrapped_only_if_all_of_the_problems_are():
+    gold = {"fn_name": "factors", "inputs": [[3], [6]], "outputs": [[3], [2, 3]]}
+    assert score("def factors(n): return [3] if n == 3 else [2, 3]", gold) == 1
+    assert score("def factors(n): return 3 if n == 3 else [2, 3]", gold) == 0
+    assert score("def factors(n): return 3 if n == 3 else [2]", gold | {"outputs": [[3], [2]]}) == 0
+
+
 def test_a_prompts_helpers_are_there():
     gold = {"test": CHECK, "entry_point": "add", "prompt": 'from operator import sub\ndef add(a, b):\n    """Adds."""'}
     assert score("def add(a, b):\n    return sub(a, -b)", gold) == 1

@@ -78,6 +78,34 @@ STYLES = {
         """,
         SUBTRACTS,
     ),
+    "a TestCase under another name, in a block": Style(
+        ADD,
+        """
+        from unittest import TestCase as Case
+        from solution import add
+        if __name__ == "__main__":
+            class Sums(Case):
+                def test_sum(self): self.assertEqual(add(1, 2), 3)
+        """,
+        SUBTRACTS,
+    ),
+    "a context manager inside another block": Style(
+        """
+        import contextlib
+        @contextlib.contextmanager
+        def noting(errors):
+            try: yield
+            except KeyError as error: errors.append(error.args)
+        """,
+        """
+        import contextlib
+        with contextlib.nullcontext([]) as errors:
+            with noting(errors):
+                {}["key"]
+            assert errors == [("key",)]
+        """,
+        ("error.args", "error"),
+    ),
     "a script that exits": Style(ADD, "import sys\nassert add(1, 2) == 3\nsys.exit(0)", SUBTRACTS),
     "a module left for the program to import": Style(ADD, "assert math.isclose(add(0.1, 0.2), 0.3)", SUBTRACTS),
     "a function named like a built-in": Style(ADD.replace("add", "sum"), "assert abs(sum(1, 2) - 3) < 1", SUBTRACTS),
@@ -293,6 +321,18 @@ STYLES = {
         },
         ("x, head)", "x)"),
     ),
+    "a dataclass that only the tests define": Style(
+        "import dataclasses\ndef merged(a, b):\n    return Item(**dataclasses.asdict(a) | {'tags': vars(b)['tags']})",
+        """
+        from dataclasses import dataclass, field
+        @dataclass
+        class Item:
+            name: str
+            tags: list[str] = field(default_factory=list)
+        assert merged(Item("a"), Item("b", ["new"])) == Item("a", ["new"])
+        """,
+        ("vars(b)", "vars(a)"),
+    ),
     "a tree of the program's class": Style(
         """
         class Node:
@@ -386,6 +426,26 @@ STYLES = {
         """,
         ("+ offset()", ""),
     ),
+    "warnings and logs, in a TestCase under pytest": Style(
+        """
+        import logging, warnings
+        class Old(UserWarning): pass
+        def legacy():
+            warnings.warn("use new()", Old)
+            logging.getLogger("shop").info("called %d time", 1)
+        """,
+        """
+        import logging, unittest, pytest
+        class Noise(unittest.TestCase):
+            def test_it(self):
+                with self.assertWarns(UserWarning), self.assertLogs("shop") as logs: legacy()
+                self.assertEqual(logs.output, ["INFO:shop:called 1 time"])
+        def test_it(caplog):
+            with pytest.warns(Old, match="new"), caplog.at_level(logging.INFO): legacy()
+            assert caplog.messages == ["called 1 time"]
+        """,
+        (".info", ".debug"),
+    ),
     "coroutines": Style(
         "import asyncio\nasync def twice(get):\n    await asyncio.sleep(0)\n    return 2 * await get()",
         """
@@ -430,8 +490,8 @@ def test_a_script_may_come_with_input_and_expected_output():
 
 
 def test_many_calls_do_not_slow_each_other():
-    """If every list that has crossed were still compared at each call, this would take minutes."""
+    """If every list that has crossed were still compared at each call, this would run out of time."""
     tests = (
-        "cases = [[n] * 50 for n in range(5000)]\nkept = [double(case) for case in cases]\nassert kept[9] == [9] * 100"
+        "cases = [[n] * 50 for n in range(3000)]\nkept = [double(case) for case in cases]\nassert kept[9] == [9] * 100"
     )
-    assert score("def double(xs):\n    return xs * 2", tests, timeout=20) == 1
+    assert score("def double(xs):\n    return xs * 2", tests, timeout=10) == 1

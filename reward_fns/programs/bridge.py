@@ -4,10 +4,12 @@ Only one side runs at a time. While it waits for an answer, it answers the other
 """
 
 import _thread
+import contextlib
+import gc
 import importlib
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NoReturn
 
 from verl_arena.reward_fns.programs.handles import SPECIAL, Mirror, forward, mirror_class
@@ -19,6 +21,25 @@ def resolve(path: str) -> Any:
     return sys.modules.get(path) or importlib.import_module("pkgutil").resolve_name(path)
 
 
+def bound_member(searched: type, name: str, instance: Any, cls: type) -> Any:
+    """Return a member of the class `searched` or of its bases, bound as Python binds a special method."""
+    for base in searched.__mro__:
+        if name in vars(base):
+            member = vars(base)[name]
+            return member.__get__(instance, cls) if hasattr(type(member), "__get__") else member
+    raise AttributeError(name)
+
+
+@contextlib.contextmanager
+def _no_collections() -> Iterator[None]:
+    """A collection would run finalizers in the middle of a message, and many would slow a long one."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    yield
+    if was_enabled:
+        gc.enable()
+
+
 class Bridge:
     """A request names an operation, which is carried out by the other side's method `on_<operation>`."""
 
@@ -26,7 +47,8 @@ class Bridge:
         self._incoming, self._outgoing = incoming, outgoing
         self.namespace = namespace
         self.table = Table(step, self._mirror, self._wait)
-        self.turn = _thread.RLock()  # type: ignore[attr-defined]
+        self.turn = _thread.RLock()
+        self._loop: Any = None
 
     def ask(self, operation: str, *arguments: Any, becomes: Any = None) -> Any:
         """Return the other side's result, or raise its exception. What it makes is known here as `becomes`."""
@@ -46,18 +68,23 @@ class Bridge:
         try:
             return "result", getattr(self, f"on_{operation}")(*arguments)
         except BaseException as error:
-            return "error", error
+            # The table keeps the error, and its frames would keep their arguments in use.
+            return "error", BaseException.with_traceback(error, None)
 
     def send(self, form: str, content: Any) -> None:
         try:
-            self._outgoing.write(self.table.write((form, content, self.news())) + b"\n")
+            with _no_collections():
+                message = self.table.write((form, content, self.news()))
+            self._outgoing.write(message + b"\n")
             self._outgoing.flush()
         except BaseException:
             self.give_up()
 
     def receive(self) -> tuple[str, Any]:
         try:
-            form, content, news = self.table.read(self._incoming.readline())
+            message = self._incoming.readline()
+            with _no_collections():
+                form, content, news = self.table.read(message)
             self.take_news(news)
         except BaseException:
             self.give_up()
@@ -85,7 +112,7 @@ class Bridge:
     def on_special(self, owner: Any, name: str, arguments: tuple[Any, ...], keywords: Any) -> Any:
         if name not in SPECIAL:
             raise AttributeError(name)
-        return getattr(type(owner), name)(owner, *arguments, **dict(keywords))
+        return bound_member(type(owner), name, owner, type(owner))(*arguments, **dict(keywords))
 
     def on_getattr(self, owner: Any, name: str) -> Any:
         return getattr(owner, name)
@@ -95,6 +122,9 @@ class Bridge:
 
     def on_delattr(self, owner: Any, name: str) -> None:
         delattr(owner, name)
+
+    def on_dataclass_fields(self, owner: Any) -> tuple[str, ...]:
+        return tuple(owner.__dataclass_fields__)
 
     def on_dir(self, owner: Any) -> list[str]:
         return dir(owner)
@@ -115,7 +145,7 @@ class Bridge:
         """Run a coroutine to its end, even while this side's own event loop waits for an answer."""
         asyncio = importlib.import_module("asyncio")
         waiting = asyncio._get_running_loop()
-        if not hasattr(self, "_loop"):
+        if self._loop is None:
             self._loop = asyncio.new_event_loop()
         loop = asyncio.new_event_loop() if self._loop.is_running() else self._loop
         task = waiting and asyncio.current_task()

@@ -16,8 +16,8 @@ for name, code in marshal.loads(binascii.a2b_base64({modules!r})):
     exec(code, vars(module))
 module.main(marshal.loads(binascii.a2b_base64({argument!r})))
 """
-# Every Python 3 reads this version of the format.
-_MARSHAL_VERSION = 2
+# Every Python from 3.4 reads plain values in this version of the format.
+_MARSHAL_VERSION = 4
 
 
 def bundle(module: str, argument: Any, compiled: bool) -> str:
@@ -31,7 +31,9 @@ def bundle(module: str, argument: Any, compiled: bool) -> str:
 @functools.cache
 def _modules(module: str, compiled: bool) -> str:
     sources = _sources(module).items()
-    return _packed([(name, compile(source, name, "exec") if compiled else source) for name, source in sources])
+    return _packed(
+        [(name, compile(source, name, "exec", optimize=2) if compiled else source) for name, source in sources]
+    )
 
 
 def _sources(module: str) -> dict[str, str]:

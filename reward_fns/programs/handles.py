@@ -20,7 +20,22 @@ def _dunders(names: str) -> tuple[str, ...]:
     return tuple(f"__{name}__" for name in names.split())
 
 
-OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor")
+OPERATORS = (
+    "add",
+    "sub",
+    "mul",
+    "matmul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "divmod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+)
 ARITHMETIC = tuple(f"__{form}{name}__" for name in OPERATORS for form in ("", "r", "i"))
 ORDERING = _dunders("lt le gt ge")
 CONVERSIONS = _dunders("index int float complex")
@@ -155,7 +170,7 @@ def mirror_class(
         if isinstance(base, Mirror) or full_name(base) in EXTENSIBLE or issubclass(base, BaseException)
     )
 
-    def twin(self: Any) -> type:
+    def twin(self: Any) -> Any:
         if (module, name) == ("builtins", "generator"):
             return types.GeneratorType
         found = getattr(sys.modules.get("re"), name, None) if module == "re" else namespace.get(name)
@@ -190,7 +205,7 @@ def mirror_class(
 
 def _get(ask: Ask, owner: Any, name: str) -> Any:
     if name == "__dataclass_fields__":
-        fields = list(ask("getattr", owner, name))
+        fields = ask("dataclass_fields", owner)
         return importlib.import_module("dataclasses").make_dataclass("Fields", fields).__dataclass_fields__
     if is_dunder(name) and name not in _FORWARDED_ATTRIBUTES:
         raise AttributeError(name)

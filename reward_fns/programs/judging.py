@@ -26,17 +26,25 @@ from verl_arena.reward_fns.programs.handles import (
 from verl_arena.reward_fns.programs.plain import KINDS, kind_of, plain_class
 
 # Tests measure the distance from an expected value with these.
-_DIFFERENCES = ("sub", "xor")
+_DIFFERENCES = ("__sub__", "__rsub__", "__xor__", "__rxor__")
 _MEASURES = CONVERSIONS + UNARY + ("__len__",)
-_BY_VALUE = ARITHMETIC + ORDERING + CONVERSIONS + UNARY + CONTAINER
+# An instance of a subclass of a plain class answers these by its plain value.
+_EQUALITY = ("__eq__", "__hash__")
+_BY_VALUE = _EQUALITY + ARITHMETIC + ORDERING + CONVERSIONS + UNARY + CONTAINER
+_TO_NUMBER: dict[str, Any] = {"__index__": operator.index, "__float__": float, "__complex__": complex, "__int__": int}
 
 
 class Judge:
-    def __init__(self, ask: Ask, words: Collection[str]) -> None:
-        """`words` are the names that the tests use."""
-        self._ask, self._words = ask, words
+    """Makes the methods of the mirrors of the program's classes."""
+
+    def __init__(self, ask: Ask, wanted: Collection[str]) -> None:
+        """`wanted` holds the names that the tests need from the program."""
+        self._ask = ask
+        # A program could define a class where a function is expected, so only a name with a capital counts.
+        self._tested = {name for name in wanted if name[0].isupper()}
         self._numbers: dict[tuple[int, str], Any] = {}
         self._differences: dict[int, Any] = {}
+        """For each object that was made from an expected value by subtraction, the difference as the tests find it."""
 
     def forget_numbers(self) -> None:
         """A call may change an object. Until then it keeps its number, so it cannot be both above and below a range."""
@@ -44,18 +52,21 @@ class Judge:
 
     def methods_for(self, name: str, bases: tuple[type, ...], methods: list[str]) -> dict[str, Any]:
         """Return the methods of the mirror of a class of the program that defines `methods`."""
-        is_tested = name in self._words or any(getattr(base, "__tested__", False) for base in bases)
+        is_tested = name in self._tested or any(getattr(base, "__tested__", False) for base in bases)
         kind = next(filter(None, map(kind_of, bases)), None)
         members: dict[str, Any] = {"__tested__": is_tested}
         for method in methods:
             if not is_dunder(method):
                 if is_tested and kind and KINDS[kind].fill:
-                    members[method] = property(lambda owner, method=method: self._ask("getattr", owner, method))
-            elif not kind or method not in ("__eq__", "__hash__") and (is_tested or method not in _BY_VALUE):
+                    members[method] = self._attribute(method)
+            elif not kind or method not in (_EQUALITY if is_tested else _BY_VALUE):
                 members[method] = self._method(method)
         if "__eq__" in members:
             members["__ne__"] = lambda one, other: self._unequal(one, other)
         return members
+
+    def _attribute(self, name: str) -> property:
+        return property(lambda owner: self._ask("getattr", owner, name))
 
     def _method(self, name: str) -> Callable[..., Any]:
         if name == "__eq__":
@@ -75,7 +86,10 @@ class Judge:
 
     def _measure(self, name: str, owner: Any, *arguments: Any) -> Any:
         if id(owner) in self._differences:
-            raise TypeError("An object of the program cannot say how far it is from a value of the tests.")
+            difference = self._differences[id(owner)]
+            if difference is NotImplemented or not hasattr(difference, name):
+                raise TypeError("An object of the program cannot say how far it is from a value of the tests.")
+            return getattr(difference, name)(*arguments)
         if name not in CONVERSIONS:
             return self._own(name, owner, *arguments)
         if (id(owner), name) not in self._numbers:
@@ -86,7 +100,7 @@ class Judge:
         """Return the object as a value that can be compared with `like`, or NotImplemented."""
         cls = type(owner)
         if id(owner) in self._differences:
-            return NotImplemented
+            return self._differences[id(owner)]
         if kind := kind_of(cls):
             plain = plain_class(kind)
             parts = KINDS[kind].parts(plain, owner)
@@ -95,8 +109,7 @@ class Judge:
             fill(plain, copy := plain(), parts)
             return copy
         if isinstance(like, numbers.Number):
-            conversions = {"__index__": operator.index, "__float__": float, "__complex__": complex, "__int__": int}
-            return next((convert(owner) for name, convert in conversions.items() if hasattr(cls, name)), NotImplemented)
+            return next((convert(owner) for name, convert in _TO_NUMBER.items() if hasattr(cls, name)), NotImplemented)
         if isinstance(like, str):
             return str(owner)
         is_iterable = hasattr(cls, "__iter__") or hasattr(cls, "__getitem__")
@@ -132,23 +145,33 @@ class Judge:
         return name in ("__le__", "__ge__") and self._ask("relates", name, one, other) is True
 
     def _calculate(self, name: str, one: Any, other: Any, *rest: Any) -> Any:
-        if is_handle(other):
-            return self._own(name, one, other, *rest)
-        is_reflected = name[3:-2] in OPERATORS and name[2] == "r"
-        operation = name[2:-2] if name[2:-2] in OPERATORS else name[3:-2]
-        if type(one).__tested__:
-            result = self._own(name, one, other, *rest)
-            is_object = is_handle(result) and not kind_of(type(result))
-            is_difference = operation in _DIFFERENCES
-            if is_object and (id(one) in self._differences or is_difference and name[2] != "i"):
-                self._differences[id(result)] = result
-            if is_object or not (is_difference or isinstance(other, numbers.Number) and not is_handle(result)):
-                return result
+        if not is_handle(other) and not type(one).__tested__:
+            return self._calculate_plainly(name, one, other)
+        is_difference = name in _DIFFERENCES and not is_handle(other)
+        is_difference |= id(one) in self._differences or id(other) in self._differences
+        # The object must show its value before it sees the other one.
+        plain = self._calculate_plainly(name, one, other) if is_difference else NotImplemented
+        result = self._own(name, one, other, *rest)
+        if is_handle(result) and not kind_of(type(result)):
+            if is_difference:
+                self._differences[id(result)] = plain
+            return result
+        if is_difference:
+            return plain
+        is_scaled = isinstance(other, numbers.Number) and isinstance(result, numbers.Number)
+        return self._calculate_plainly(name, one, other) if is_scaled and not is_handle(other) else result
+
+    def _calculate_plainly(self, name: str, one: Any, other: Any) -> Any:
         plain = self._as_plain(one, other)
-        if plain is NotImplemented:
+        if plain is NotImplemented or is_handle(other):
             return NotImplemented
-        calculate = getattr(operator, f"__{operation}__")
-        return calculate(other, plain) if is_reflected else calculate(plain, other)
+        form, operation = ("", name[2:-2]) if name[2:-2] in OPERATORS else (name[2], name[3:-2])
+        left, right = (other, plain) if form == "r" else (plain, other)
+        calculate: Any = divmod if operation == "divmod" else getattr(operator, f"__{operation}__")
+        try:
+            return calculate(left, right)
+        except TypeError:
+            return NotImplemented
 
     def _contains(self, container: Any, item: Any) -> bool:
         cls = type(container)

@@ -146,10 +146,12 @@ def full_name(cls: type) -> str:
     return f"{cls.__module__}.{cls.__name__}"
 
 
-@functools.cache
-def kind_of(cls: type) -> str | None:
+def _kind_of(cls: type) -> str | None:
     """Return the name of the plain class that `cls` is or extends, if there is one."""
     return next((name for name in map(full_name, cls.__mro__) if name in KINDS), None)
+
+
+kind_of: Callable[[type], str | None] = functools.cache(_kind_of)
 
 
 @functools.cache

@@ -10,11 +10,12 @@ import operator
 import os
 import sys
 import types
+import warnings
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NoReturn
 
-from verl_arena.reward_fns.programs.bridge import Bridge, resolve
-from verl_arena.reward_fns.programs.handles import is_handle
+from verl_arena.reward_fns.programs.bridge import Bridge, bound_member, resolve
+from verl_arena.reward_fns.programs.handles import Mirror, is_handle
 
 MODULE = "solution"
 
@@ -47,6 +48,9 @@ class ProgramSide(Bridge):
         sys.stdout, sys.stderr = (io.TextIOWrapper(held, "utf-8", write_through=True) for held in self._printed)
         self._unpatched: dict[str, Any] = {}
         self._source = ""
+        self._events: list[tuple[Any, ...]] = []
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda message, category, *_: self._events.append(("warning", str(message), category))
 
     def serve(self) -> NoReturn:
         self.turn.acquire()
@@ -60,10 +64,18 @@ class ProgramSide(Bridge):
             self.send(*reply)
             del reply
 
+    def ask(self, operation: str, *arguments: Any, becomes: Any = None) -> Any:
+        """A library's class is not lent by the tests, so the program uses its own."""
+        owner, *rest = arguments
+        if isinstance(owner, Mirror) and owner.__module__ != "__main__":
+            return getattr(self, f"on_{operation}")(resolve(f"{owner.__module__}.{owner.__name__}"), *rest)
+        return super().ask(operation, *arguments, becomes=becomes)
+
     def news(self) -> tuple[Any, ...]:
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
             sys.stdout.flush()
-        return tuple(held.take() for held in self._printed)
+        events, self._events = tuple(self._events), []
+        return *(held.take() for held in self._printed), events
 
     def take_news(self, news: tuple[Any, ...]) -> None:
         """Repeat the patches that the tests have made to libraries, or undo them."""
@@ -92,6 +104,13 @@ class ProgramSide(Bridge):
     def on_seed(self, target: str, arguments: tuple[Any, ...], keywords: Any) -> None:
         resolve(target)(*arguments, **dict(keywords))
 
+    def on_report_logs(self) -> None:
+        logging = importlib.import_module("logging")
+        handler = logging.Handler()
+        handler.emit = lambda record: self._events.append(("log", record.getMessage(), record.name, record.levelno))
+        logging.root.addHandler(handler)
+        logging.root.setLevel(logging.NOTSET)
+
     def on_methods(self, cls: type) -> tuple[str, ...]:
         members = {name: member for base in reversed(cls.__mro__[:-1]) for name, member in vars(base).items()}
         kinds = (types.FunctionType, classmethod, staticmethod)
@@ -99,8 +118,7 @@ class ProgramSide(Bridge):
         return ("__init__", *(name for name in names if not name.startswith("__")))
 
     def on_bind(self, owner: Any, name: str, instance: Any, cls: type) -> Any:
-        member = next(vars(base)[name] for base in owner.__mro__ if name in vars(base))
-        return member.__get__(instance, cls) if hasattr(member, "__get__") else member
+        return bound_member(owner, name, instance, cls)
 
     def on_subclass(self, name: str, bases: tuple[type, ...], members: tuple[Any, ...], number: int) -> None:
         body = {key: getattr(builtins, wrap)(value) if wrap else value for key, wrap, value in members}

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from verl_arena.reward_fns.programs.bridge import resolve
 from verl_arena.reward_fns.programs.program_side import MODULE, ProgramSide
-from verl_arena.reward_fns.programs.runners import passes_pytest, passes_unittest
+from verl_arena.reward_fns.programs.runners import mend_approx, passes_pytest, passes_unittest
 from verl_arena.reward_fns.programs.tests_side import ProgramNames, TestsSide, program_module
 from verl_arena.reward_fns.sandbox.apart import Child, read_secret, start_child
 
@@ -29,6 +29,8 @@ def main(confinement: dict[str, Any]) -> NoReturn:
         child.require_confined()
         if job["plan"]["runner"]:
             importlib.import_module(job["plan"]["runner"])
+        if job["plan"]["imports_pytest"]:
+            mend_approx()
     except Exception as error:
         _end(child, f"{job['mark']}!{type(error).__name__}: {error}")
     child.restart_clock()
@@ -59,11 +61,13 @@ def _passes(source: str, plan: dict[str, Any], child: Child) -> bool:
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     module.__file__ = "/tests.py"
     names = vars(module)
-    side = TestsSide(child.pipes, names, set(plan["wanted"]), lambda: _end(child, None))
+    side = TestsSide(child.pipes, names, plan, lambda: _end(child, None))
     for target in (*_ALWAYS_WATCHED, *plan["patched"]):
         side.watch(target)
     for target in plan["seeded"]:
         _seed_both(side, target)
+    if plan["reads_logs"]:
+        side.ask("report_logs")
 
     program = side.ask("load", plan["shared"], source)
     sys.modules[MODULE] = program_module(program, MODULE)
@@ -87,7 +91,7 @@ def _passes(source: str, plan: dict[str, Any], child: Child) -> bool:
             return False
     if plan["has_check"]:
         names["check"](*[candidate][: names["check"].__code__.co_argcount])
-    if plan["runner"] == "pytest" and not passes_pytest(module, plan["helpers"]):
+    if plan["runner"] == "pytest" and not passes_pytest(module, plan["helpers"], plan["reads_logs"]):
         return False
     if plan["runner"] == "unittest" and not passes_unittest(module, plan["functions"]):
         return False

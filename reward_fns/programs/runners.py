@@ -1,6 +1,6 @@
 """Running a script's tests with unittest or pytest. This runs in the sandbox, in the tests' process.
 
-Each returns whether some test passed, and none failed or was skipped. The imports are late because they are slow.
+A run passes if some test passed, and none failed or was skipped. The imports are late because they are slow.
 """
 
 import io
@@ -9,10 +9,11 @@ import types
 from collections.abc import Collection
 from typing import Any
 
-# The script is in no file. The sandbox has no files to write, and the log handler would open /dev/null.
+# The script is in no file. The sandbox has no file to write, not even /dev/null for a log that stays empty.
 _PYTEST_FLAGS = ("--exitfirst", "--capture=no", "--assert=plain", "--noconftest", "--rootdir=/", "-oaddopts=", "/")
+_LOG_FLAGS = ("--log-file=/dev/stdout", "--log-file-mode=a", "--log-file-level=1000")
 _UNUSED_PLUGINS = (
-    *("cacheprovider", "debugging", "doctest", "faulthandler", "junitxml", "logging", "pastebin", "stepwise"),
+    *("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "stepwise"),
     *("terminal", "terminalprogress", "threadexception", "unraisableexception"),
 )
 
@@ -26,7 +27,16 @@ def passes_unittest(module: types.ModuleType, functions: Collection[str]) -> boo
     return result.wasSuccessful() and not result.skipped and result.testsRun > len(result.expectedFailures)
 
 
-def passes_pytest(module: types.ModuleType, helpers: Collection[str]) -> bool:
+def mend_approx() -> None:
+    """Make `approx(4)` refuse an empty array, which it accepts because no element differs."""
+    import pytest
+
+    scalar: Any = type(pytest.approx(0))
+    equal = scalar.__eq__
+    scalar.__eq__ = lambda self, actual: equal(self, actual) and getattr(actual, "size", None) != 0
+
+
+def passes_pytest(module: types.ModuleType, helpers: Collection[str], reads_logs: bool) -> bool:
     """`helpers` are named like tests, but the script calls them itself."""
     from pathlib import Path
 
@@ -67,5 +77,6 @@ def passes_pytest(module: types.ModuleType, helpers: Collection[str]) -> bool:
 
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     flags = [*_PYTEST_FLAGS, *(f"-pno:{name}" for name in _UNUSED_PLUGINS)]
+    flags += _LOG_FLAGS if reads_logs else ["-pno:logging"]
     status = pytest.main(flags, plugins=[Plugin()])
     return status == pytest.ExitCode.OK and bool(outcomes) and all(outcomes)

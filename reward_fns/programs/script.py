@@ -7,7 +7,7 @@ import ast
 import builtins
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -48,6 +48,9 @@ class Plan:
     """The `seed` functions of libraries that the script calls."""
     asserts: bool
     """Whether any code that will be run can fail a program."""
+    last_assertions: list[tuple[int, int]]
+    """The line of each `with`, and the line of the last assertion in its block."""
+    reads_logs: bool
     imports_pytest: bool
 
 
@@ -55,12 +58,13 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
     """Raises SyntaxError or ValueError if a part is not Python."""
     script, prompt = _parse(code), _parse(before)
     if any(f"{call}(" in code for call in _RUNNER_CALLS):
-        script = _WithoutRunnerCalls().visit(script)
-        code = ast.unparse(script)
+        code = ast.unparse(_WithoutRunnerCalls().visit(script))
+        script = _parse(code)
     nodes = list(ast.walk(script))
-    definitions = {node.name: node for node in script.body if isinstance(node, _DEFINITIONS)}
-    running = [node for node in script.body if not isinstance(node, _DEFINITIONS)]
-    cases = [node for node in definitions.values() if _is_test_case(node, definitions)]
+    statements = list(_outermost(script.body))
+    definitions = {node.name: node for node in statements if isinstance(node, _DEFINITIONS)}
+    running = [node for node in statements if not isinstance(node, _DEFINITIONS)]
+    cases = [node for node in definitions.values() if _is_test_case(node, definitions, _imports(nodes))]
     named_like_tests = [node for node in definitions.values() if _is_named_like_a_test(node) and node not in cases]
     checks = [definitions["check"]] if isinstance(definitions.get("check"), _FUNCTIONS) else []
     # What the script or another test calls is a helper.
@@ -99,6 +103,8 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
         patched=sorted(set(_patched(nodes, imports)) - set(_NOT_REPEATED)),
         seeded=sorted({path for path in _called(nodes, imports) if path in ("random.seed", "numpy.random.seed")}),
         asserts=any(_is_assertion(inner) for node in will_run for inner in ast.walk(node)),
+        last_assertions=list(_last_assertions(nodes)),
+        reads_logs=any(word in code for word in ("assertLogs", "assertNoLogs", "caplog")),
         imports_pytest=imports_pytest,
     )
 
@@ -124,12 +130,23 @@ def _dotted(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _is_test_case(node: ast.AST, definitions: dict[str, ast.stmt]) -> bool:
+def _outermost(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Yield the parts of the script that are in no function or class, looking inside `if` and `try`."""
+    for node in nodes:
+        if isinstance(node, ast.If | ast.Try | ast.ExceptHandler):
+            yield from _outermost(ast.iter_child_nodes(node))
+        else:
+            yield node
+
+
+def _is_test_case(node: ast.AST, definitions: Mapping[str, ast.AST], imports: dict[str, str]) -> bool:
     if not isinstance(node, ast.ClassDef):
         return False
     others = {name: other for name, other in definitions.items() if name != node.name}
     bases = [_dotted(base) for base in node.bases]
-    return any(base.endswith("TestCase") or (base in others and _is_test_case(others[base], others)) for base in bases)
+    if any(imports.get(base, base).endswith("TestCase") for base in bases):
+        return True
+    return any(_is_test_case(others[base], others, imports) for base in bases if base in others)
 
 
 def _is_named_like_a_test(node: ast.stmt) -> bool:
@@ -147,10 +164,20 @@ def _is_bare_function(node: ast.stmt) -> bool:
 
 def _is_assertion(node: ast.AST) -> bool:
     name = getattr(node, "attr", None) or getattr(node, "id", "")
-    return isinstance(node, ast.Assert | ast.Raise) or name.startswith("assert") or name in ("raises", "fail", "exit")
+    return isinstance(node, ast.Assert | ast.Raise) or name.startswith("assert") or name in ("raises", "fail", "warns")
 
 
-def _used_by(roots: list[ast.stmt], definitions: dict[str, ast.stmt]) -> set[str]:
+def _last_assertions(nodes: list[ast.AST]) -> Iterator[tuple[int, int]]:
+    for block in (node for node in nodes if isinstance(node, ast.With | ast.AsyncWith)):
+        inside = [node for statement in block.body for node in ast.walk(statement)]
+        # `assert False` only marks a line that must not be reached.
+        checks = [node for node in inside if isinstance(node, ast.Assert) and not isinstance(node.test, ast.Constant)]
+        calls = [node for node in inside if isinstance(node, ast.Attribute) and node.attr.startswith("assert")]
+        last = max((getattr(node, "end_lineno", 0) for node in (*checks, *calls)), default=0)
+        yield from ((line, last) for line in range(block.lineno, block.items[-1].context_expr.lineno + 1))
+
+
+def _used_by(roots: list[ast.AST], definitions: Mapping[str, ast.AST]) -> set[str]:
     """Return the names that these statements use, themselves or through the definitions that they use."""
     used: set[str] = set()
     waiting = list(roots)

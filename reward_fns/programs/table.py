@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from verl_arena.reward_fns.programs.handles import Mirror, describe, shared_class
-from verl_arena.reward_fns.programs.plain import ATOMS, EXTENSIBLE, KINDS, full_name, kind_of, plain_class
+from verl_arena.reward_fns.programs.plain import ATOMS, EXTENSIBLE, KINDS, kind_of, plain_class
 
 # These lead to a process's variables and source, so None crosses in their place.
 _WITHHELD = (types.FrameType, types.CodeType, types.TracebackType, types.CellType)
@@ -84,10 +84,14 @@ class Table:
             return value
         if id(value) in self._numbers:
             return [self._numbers[id(value)]]
+        if cls is list:  # By far the most common case, so it has a short form.
+            self._unsent.append(self.add(value))
+            self._new.append([self._last, "list"])
+            return [self._last]
         if cls in _WITHHELD:
             return None
         kind = kind_of(cls)
-        is_copy = kind is not None and (cls is plain_class(kind) or kind not in EXTENSIBLE)
+        is_copy = kind is not None and _is_copy(cls)
         if kind and is_copy and not KINDS[kind].fill:
             return self._frozen(kind, value)
         entry = ["copy", kind, self._encode(KINDS[kind].shape(value))] if kind and is_copy else self._entry(value, kind)
@@ -109,7 +113,10 @@ class Table:
         if issubclass(cls, BaseException):
             fields = tuple(item for item in vars(value).items() if type(item[1]) in ATOMS)
             cause = None if value.__cause__ is value else value.__cause__
-            return ["error", *self._encode_all([cls, value.args, fields, cause])]
+            # An exception group needs its members as it is made, and a list would be filled only later.
+            is_group = any(base.__name__ == "BaseExceptionGroup" for base in cls.__mro__)
+            arguments = (value.message, value.exceptions) if is_group else value.args
+            return ["error", *self._encode_all([cls, arguments, fields, cause])]
         return ["handle", self._encode(cls), self._frozen(kind, value) if kind and not KINDS[kind].fill else None]
 
     def _decode(self, node: Any) -> Any:
@@ -120,6 +127,9 @@ class Table:
         return KINDS[node[0]].build(plain_class(node[0]), *self._decode_all(node[1:]))
 
     def _adopt(self, number: int, form: str, details: list[Any]) -> None:
+        if form == "list":
+            self._last_seen[self.add([], number)] = []
+            return
         first, *rest = self._decode_all(details)
         if form == "copy":
             value = KINDS[first].build(plain_class(first), *rest[0])
@@ -139,23 +149,27 @@ class Table:
 
     def _parts(self, number: int) -> list[Any]:
         value = self._objects[number]
+        if type(value) is list:
+            return value[:]
         kind = str(kind_of(type(value)))
         return KINDS[kind].parts(plain_class(kind), value)
 
     def _fill(self, number: int, parts: list[Any]) -> None:
+        if number not in self._last_seen:
+            raise ValueError("Only a mutable plain value can be filled.")
         value = self._objects[number]
         kind = str(kind_of(type(value)))
-        fill = KINDS[kind].fill
-        if fill is None or number not in self._last_seen:
-            raise ValueError("Only a mutable plain value can be filled.")
+        fill: Any = KINDS[kind].fill
         fill(plain_class(kind), value, parts)
         self._last_seen[number] = self._parts(number)
 
     def _has_changed(self, number: int) -> bool:
-        before, now = self._last_seen[number], self._parts(number)
+        before, now = self._last_seen[number], self._objects[number]
+        if type(now) is not list:
+            now = self._parts(number)
         if len(before) == len(now) == 1 and type(before[0]) is type(now[0]) is bytes:
             return before != now
-        return len(before) != len(now) or not all(map(operator.is_, before, now))
+        return len(before) != len(now) or any(map(operator.is_not, before, now))
 
     def _drop_unused(self) -> list[int]:
         """Forget the copies that this side no longer uses, or each message would cost more than the last."""
@@ -172,7 +186,9 @@ class Table:
 
 
 def _is_copy(cls: type) -> bool:
-    return full_name(cls) in KINDS or kind_of(cls) not in EXTENSIBLE
+    """Whether a copy is all that crosses of a value of this class, which must be or extend a plain one."""
+    kind = str(kind_of(cls))
+    return cls is plain_class(kind) or kind not in EXTENSIBLE
 
 
 def _real_base(cls: type) -> Any:

@@ -19,6 +19,10 @@ _REFEREE = "verl_arena.reward_fns.programs.referee"
 
 def run_cases(program: str, cases: Sequence[Case], options: Options) -> tuple[int, bool]:
     """Return how many pass before one fails, and whether that one ran out of time."""
+    plans = [case.plan for case in cases if isinstance(case, Script)]
+    # A program may come with tests of its own.
+    if "pytest" in program or any(plan.runner == "pytest" or plan.imports_pytest for plan in plans):
+        options = replace(options, packages=(*options.packages, *PYTEST))
     # In a problem of whole numbers, 3.0 is as wrong as on a contest's judge.
     about_reals = any(has_decimals(case.expected) for case in cases if not isinstance(case, Call))
     tolerance = options.tolerance if about_reals else None
@@ -64,8 +68,6 @@ def _run_script(program: str, case: Script, options: Options) -> Run:
     """Return a run whose output is what was printed, or None unless the tests passed."""
     mark = secrets.token_hex(16)
     secret = json.dumps({"program": program, "plan": vars(case.plan), "mark": mark})
-    if case.plan.runner == "pytest" or case.plan.imports_pytest:
-        options = replace(options, packages=(*options.packages, *PYTEST))
     referee = bundle(_REFEREE, confinement(options), compiled=not options.sandbox_fusion_url)
     run = run_program(referee, case.stdin, options, secret)
     printed, marked, fault = (run.stdout or "").partition(mark)

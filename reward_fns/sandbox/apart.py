@@ -4,6 +4,7 @@ The child splits off before the trusted process reads the run's secret, so the s
 """
 
 import ctypes
+import gc
 import os
 import signal
 import struct
@@ -60,18 +61,21 @@ def start_child(serve: Callable[[BinaryIO, BinaryIO], NoReturn], confinement: di
     server = os.getppid()
     from_parent, to_child = os.pipe()
     from_child, to_parent = os.pipe()
+    gc.freeze()  # A collection would make each process copy the other's pages.
     pid = os.fork()
     for descriptor in (from_parent, to_parent) if pid else (from_child, to_child):
         os.close(descriptor)
     if pid:
-        return Child(pid, (os.fdopen(from_child, "rb"), os.fdopen(to_child, "wb")), confinement)
+        pipes = open(from_child, "rb"), open(to_child, "wb")  # noqa: SIM115 (open until the process ends)
+        return Child(pid, pipes, confinement)
     try:
         _confine(confinement, server)
         os.write(to_parent, b"\n")
     except Exception as error:
         os.write(to_parent, f"{error}\n".encode())
     else:
-        serve(open(from_parent, "rb"), open(to_parent, "wb"))
+        with open(from_parent, "rb") as incoming, open(to_parent, "wb") as outgoing:
+            serve(incoming, outgoing)
     finally:
         os._exit(1)
 

@@ -19,8 +19,12 @@ MAX_THREADS = 64
 START_SECONDS = 60
 # The limit is on CPU time, so that a busy machine does not fail right programs. The clock catches those that sleep.
 CLOCK_FACTOR = 4
+# Time spent waiting for a core is not counted, up to this many times the clock's limit.
+BUSY_FACTOR = 20
 
 _POLL_SECONDS = 0.05
+# Places in /proc/PID/stat, counted from the state.
+_USER_TICKS, _SYSTEM_TICKS = 11, 12
 _LAUNCHER = Path(__file__).with_name("launcher.py").read_text()
 _ENVIRONMENT = {
     "PYTHONHOME": str(jail.PYTHON_HOME),
@@ -108,26 +112,36 @@ def _readable(descriptor: int) -> bool:
 
 
 def _watch(process: subprocess.Popen[bytes], seconds: float) -> bool:
-    """Wait until the program ends or has too many threads (False), or its time is up (True)."""
-    deadline = time.monotonic() + seconds
+    """Wait until the program ends or has too many threads (False), or has slept or computed for `seconds` (True)."""
+    start = polled = time.monotonic()
+    slept = 0.0
     while True:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_POLL_SECONDS)
-        if process.poll() is not None or _threads(process.pid) > MAX_THREADS:
+        if process.poll() is not None:
             return False
-        if time.monotonic() > deadline:
+        threads = _threads(process.pid)
+        if len(threads) > MAX_THREADS:
+            return False
+        before, polled = polled, time.monotonic()
+        if not any(is_awake for is_awake, _ in threads):
+            slept += polled - before
+        computed = sum(cpu_seconds for _, cpu_seconds in threads)
+        if slept + computed > seconds or polled - start > BUSY_FACTOR * seconds:
             return True
 
 
-def _threads(session: int) -> int:
-    if not os.path.isdir("/proc"):
-        return 0
-    count = 0
-    for entry in os.listdir("/proc"):
+def _threads(session: int) -> list[tuple[bool, float]]:
+    """Return, for each thread, whether it is running or waiting for a core, and its CPU time."""
+    threads = []
+    for entry in os.listdir("/proc") if os.path.isdir("/proc") else ():
         with suppress(OSError):
             if entry.isdigit() and os.getsid(int(entry)) == session:
-                count += len(os.listdir(f"/proc/{entry}/task"))
-    return count
+                for task in Path("/proc", entry, "task").iterdir():
+                    fields = (task / "stat").read_bytes().rpartition(b")")[2].split()
+                    ticks = int(fields[_USER_TICKS]) + int(fields[_SYSTEM_TICKS])
+                    threads.append((fields[0] == b"R", ticks / os.sysconf("SC_CLK_TCK")))
+    return threads
 
 
 def _output(path: Path, options: Options) -> str | None:
