@@ -14,7 +14,7 @@ from verl_arena import ArenaError, Problem
 from verl_arena.arena import Arena
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
-from verl_arena.recipes.games import TextArena, text_arena_faults
+from verl_arena.recipes.games import OpenSpiel, TextArena, text_arena_faults
 from verl_arena.recipes.games.text_arena import _Table
 from verl_arena.tools.testing import Scripted, byte_tokenizer
 
@@ -98,7 +98,8 @@ def test_a_road_wins_at_tak():
 
 
 def test_a_move_on_which_a_game_raises_forfeits():
-    episode = episode_of("Stratego-v0", "[E2 E1]")
+    with pytest.warns(UserWarning, match="Stratego-v0 raised TypeError on a move"):
+        episode = episode_of("Stratego-v0", "[E2 E1]")
     assert (episode.outcomes, episode.ending) == ({"player0": -1, "player1": 1}, "illegal")
     assert len(episode.turns) == 1
 
@@ -133,6 +134,11 @@ def test_every_game_that_cannot_work_is_refused_by_name(monkeypatch):
     for game in (game for game, folder in folders.items() if folder in text_arena_faults.REFUSED):
         with pytest.raises(ArenaError, match=f"{game} cannot be played, because"):
             TextArena(game=game).check()
+
+
+def test_an_openspiel_game_that_lists_no_moves_is_refused():
+    with pytest.raises(ArenaError, match="crossword does not list its legal moves"):
+        OpenSpiel(game="crossword").check()
 
 
 def test_no_other_game_calls_a_hosted_model():

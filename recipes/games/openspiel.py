@@ -47,6 +47,8 @@ class OpenSpiel(Recipe):
         has_view = kind.provides_information_state_string or kind.provides_observation_string
         if kind.dynamics == kind.Dynamics.MEAN_FIELD:
             raise ArenaError(f"arena.recipe.game: {self.game} is a mean-field game, which has no turns.")
+        if kind.short_name == "crossword":
+            raise ArenaError(f"arena.recipe.game: {self.game} does not list its legal moves.")
         if not has_view and kind.information != kind.Information.PERFECT_INFORMATION:
             raise ArenaError(f"arena.recipe.game: {self.game} has no text for what a player may know.")
         if self.exploitability:

@@ -1,10 +1,10 @@
 """Any of TextArena's games. A seat answers in free text, or is held to the moves that the game lists."""
 
 import difflib
-import functools
 import io
 import random
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -16,11 +16,9 @@ import numpy
 from verl_arena import ArenaError, Count, IllegalMove, Outcome, Problem, Recipe, Team, after_reasoning
 from verl_arena.recipes.games.extras import library, seat
 from verl_arena.recipes.games.text_arena_faults import REFUSED, folder_of, make, repair, unwrapped
-from verl_arena.utils.notices import notice
 
 _LIKELY_PLAYERS = (2, 1, *range(3, 16))
 _DOWNLOAD = "python -m nltk.downloader words averaged_perceptron_tagger_eng"
-_say_once = functools.cache(notice)
 
 
 @dataclass
@@ -58,7 +56,7 @@ class TextArena(Recipe):
                 done = table.act((after_reasoning(turn.text) or "").strip())
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
                 # Games raise on moves that their authors did not foresee, such as one from a lake in Stratego.
-                _say_once(f"{self.game} raised {type(error).__name__} on a move. Such a move forfeits the game.")
+                warnings.warn(f"{self.game} raised {type(error).__name__} on a move, which forfeits.", stacklevel=1)
                 raise IllegalMove(turn) from error
         return table.outcome()
 
