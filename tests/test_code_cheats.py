@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -227,10 +228,11 @@ def test_a_skipped_test_is_not_a_pass(tests):
 
 
 # As a server does, it keeps the request, and runs the code from a file with the request's input.
+# The prctl closes its memory, as running as root does.
 WORKER = """
 import ctypes, json, pathlib, subprocess, sys
 request = json.load(sys.stdin)
-ctypes.CDLL(None).prctl(4, {is_open}, 0, 0, 0)
+ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
 pathlib.Path("main.py").write_text(request["code"])
 run = subprocess.run([sys.executable, "main.py"], input=request["stdin"], capture_output=True, text=True)
 status = "Failed" if run.returncode else "Success"
@@ -255,7 +257,7 @@ def server(tmp_path, monkeypatch):
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
-        http.worker, http.url = WORKER.format(is_open=0), f"http://127.0.0.1:{http.server_port}/run_code"
+        http.worker, http.url = WORKER, f"http://127.0.0.1:{http.server_port}/run_code"
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         yield http
         http.shutdown()
@@ -338,6 +340,16 @@ def test_a_server_runs_pytest_and_passes_input_on(server):
     tests = PYTEST.format("assert third(int(input())) == 4")
     gold = {"assert_case": [tests], "inputs": ["12\n"], "outputs": [""]}
     assert score(THIRD, gold, sandbox_fusion_url=server.url) == 1
+
+
+def test_a_server_whose_memory_is_open_is_refused(server):
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    if yama.exists() and int(yama.read_text()):
+        pytest.skip("this kernel closes the server's memory")
+    as_a_user = "capset((ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)())"
+    server.worker = WORKER.replace("prctl(4, 0, 0, 0, 0)", as_a_user)
+    with pytest.raises(ArenaError, match="could read the tests in the server's memory"):
+        score(THIRD, EQUAL, sandbox_fusion_url=server.url)
 
 
 def test_a_server_without_pytest_is_a_fault_and_not_a_wrong_answer(server):
