@@ -104,6 +104,12 @@ def test_a_move_on_which_a_game_raises_forfeits():
     assert len(episode.turns) == 1
 
 
+def test_a_game_whose_wrappers_fail_is_refused_where_they_are_used():
+    assert episode_of("LightsOut-v0-train", "Hm.").ending == "illegal"
+    with pytest.raises(ArenaError, match="the wrappers of LightsOut-v0-train fail"):
+        episode_of("LightsOut-v0-train", "Hm.", "arena.roles.player0.conversation=false")
+
+
 class Dice(textarena.Env):
     def reset(self, num_players, seed=None):
         self.state = textarena.SinglePlayerState(num_players, seed)

@@ -38,11 +38,19 @@ class TextArena(Recipe):
         try:
             if self.moves and re.compile(self.moves).groups > 1:
                 raise ArenaError("arena.recipe.moves may have one group at most.")
-            _Table(self._make, len(self.seats()), seed=0)
+            table = _Table(self._make, len(self.seats()), seed=0)
         except re.error as error:
             raise ArenaError(f"arena.recipe.moves is no regular expression: {error}") from None
         except (AssertionError, ValueError) as error:
             raise ArenaError(f"arena.recipe.players: {self.game} refuses {self.players}: {error}") from None
+        try:
+            table.whole_view()
+        except ValueError as error:
+            if not all(role.conversation for role in self.settings.roles.values()):
+                raise ArenaError(
+                    f"arena.recipe.game: the wrappers of {self.game} fail ({error}). "
+                    "Give each role conversation=true, or take the game without -train."
+                ) from None
 
     async def workflow(self, problem: Problem, team: Team) -> Outcome:
         table = _Table(self._make, len(self.seats()), seed=team.rng.randrange(2**32))
