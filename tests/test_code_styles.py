@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import pytest
 
+from verl_arena import ArenaError
 from verl_arena.reward_fns.code import compute_score
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
@@ -495,3 +496,10 @@ def test_many_calls_do_not_slow_each_other():
         "cases = [[n] * 50 for n in range(3000)]\nkept = [double(case) for case in cases]\nassert kept[9] == [9] * 100"
     )
     assert score("def double(xs):\n    return xs * 2", tests, timeout=10) == 1
+
+
+def test_tests_that_import_a_missing_package_are_an_error_and_not_a_wrong_answer():
+    tests = "from yaml import safe_load\nassert add(safe_load('1'), 2) == 3"
+    assert score(ADD, tests, packages=["yaml"]) == 1
+    with pytest.raises(ArenaError, match="the tests import yaml, which the sandbox lacks"):
+        score(ADD, tests)

@@ -4,7 +4,7 @@ The script and a random mark arrive as the run's secret, after that process has 
 the tests have passed and the program has been ended, so the program can neither read the tests nor report for them.
 """
 
-import importlib
+import importlib.util
 import io
 import json
 import os
@@ -31,6 +31,7 @@ def main(confinement: dict[str, Any]) -> NoReturn:
             importlib.import_module(job["plan"]["runner"])
         if job["plan"]["imports_pytest"]:
             mend_approx()
+        _require_packages(job["plan"]["packages"])
     except Exception as error:
         _end(child, f"{job['mark']}!{type(error).__name__}: {error}")
     child.restart_clock()
@@ -44,6 +45,15 @@ def main(confinement: dict[str, Any]) -> NoReturn:
         passed = False
     shown = "" if stdout.closed else printed.getvalue().decode(errors="replace")
     _end(child, f"{shown}\n{job['mark']}" if passed else None)
+
+
+def _require_packages(names: list[str]) -> None:
+    """Fail before the program is loaded, since no program could pass tests that cannot be imported."""
+    for name in names:
+        if importlib.util.find_spec(name) is None:
+            raise ImportError(
+                f"the tests import {name}, which the sandbox lacks. A local one shows only its `packages`"
+            )
 
 
 def _end(child: Child, report: str | None) -> NoReturn:

@@ -52,6 +52,8 @@ class Plan:
     """The line of each `with`, and the line of the last assertion in its block."""
     reads_logs: bool
     imports_pytest: bool
+    packages: list[str]
+    """The packages outside the standard library that the script or its prompt imports come what may."""
 
 
 def plan_script(code: str, before: str = "", entry_point: str | None = None) -> Plan:
@@ -106,6 +108,7 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
         last_assertions=list(_last_assertions(nodes)),
         reads_logs=any(word in code for word in ("assertLogs", "assertNoLogs", "caplog")),
         imports_pytest=imports_pytest,
+        packages=_packages([*prompt.body, *script.body]),
     )
 
 
@@ -226,6 +229,11 @@ def _imports(nodes: Iterable[ast.AST]) -> dict[str, str]:
         elif isinstance(node, ast.ImportFrom):
             paths |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
     return paths
+
+
+def _packages(statements: Iterable[ast.stmt]) -> list[str]:
+    imported = {path.split(".")[0] for path in _imports(statements).values()}
+    return sorted(imported - {*sys.stdlib_module_names, "solution"})
 
 
 def _imported_from_solution(nodes: list[ast.AST]) -> set[str]:
