@@ -48,3 +48,4 @@ nav:
       - docs/performance.md
       - docs/architecture.md
       - CONTRIBUTING.md
+      - CHANGELOG.md

@@ -26,7 +26,7 @@ from verl_arena.results.ratings import Ratings
 from verl_arena.results.report import write_report
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.samplers import embedded_sampler
-from verl_arena.tools.targets import Target, positive, read_weights
+from verl_arena.tools.targets import Target, find_problems, positive, read_weights
 from verl_arena.utils.files import replace_text
 from verl_arena.utils.progress import counting, doing
 
@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--with", dest="players", action="append", default=[], metavar="PLAYER", help="beside those that the run names"
     )
-    parser.add_argument("--limit", type=positive, metavar="N", help="only the first N validation problems")
+    parser.add_argument("--limit", type=positive, metavar="N", help="so many validation problems")
     parser.add_argument("--samples", type=positive, default=1, metavar="N", help="deals a problem (default: 1)")
 
 
@@ -59,9 +59,7 @@ def run(args: argparse.Namespace) -> None:
     if args.versions > MAX_VERSIONS:
         raise ArenaError(f"--versions {args.versions} is over the limit of {MAX_VERSIONS}.")
     require_known(args.players, list(arena.players), "--with")
-    problems = folder.read_problems("val")[: args.limit]
-    if not problems:
-        raise ArenaError(f"{args.folder} has no validation problems to play.")
+    problems = find_problems(target, arena, args)
 
     versions = spread(folder.versions(), args.versions)
     players = [BASE, *dict.fromkeys([*_named_players(arena), *args.players]), *map(snapshot_name, versions)]

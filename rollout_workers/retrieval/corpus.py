@@ -19,7 +19,7 @@ from verl_arena.rollout_workers.retrieval.passages import Passage, split
 from verl_arena.utils.seeds import derive_seed
 
 PRESET = "preset:facts"
-_TABLES = (*files.JSON, ".csv", ".tsv", *files.PARQUET, *files.WORKBOOKS)
+_TABLES = (*files.JSON, ".csv", ".tsv", *files.PARQUET, *files.ARROW, *files.WORKBOOKS)
 _TEXT = ("contents", "text", "content", "passage")
 _MAX_CHARACTERS = 8000
 """A row is one passage, under its own id, unless it is longer than this."""
