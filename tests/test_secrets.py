@@ -97,6 +97,11 @@ def test_paths_and_verls_own_keys_hold_their_values():
     assert config.reward.custom_reward_function.path == "/data/mine/reward.py"
 
 
+def test_a_path_from_a_variable_that_is_not_set_is_refused_by_name():
+    with pytest.raises(ArenaError, match="data.train_files: .*'UNSET' not found"):
+        agon("data.train_files=${oc.env:UNSET}")
+
+
 @pytest.mark.parametrize("text", ["${oc.env:JUDGE_KEY}", f"${{{KWARGS}.api_key}}"])
 def test_a_credential_is_refused_where_verl_would_print_it(text):
     with pytest.raises(ArenaError, match="trainer.experiment_name comes from JUDGE_KEY, which looks like a credential"):

@@ -10,7 +10,6 @@ import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from verl_arena.errors import ArenaError
@@ -34,10 +33,10 @@ def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> D
                 )
                 loader.repository.initialize_sources(loader.get_search_path())
             config = hydra.compose("ppo_trainer", list(overrides), return_hydra_config=True)
-        if "arena" in config:
-            seal(config)
-    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+    except (HydraException, YAMLError) as error:
         raise ArenaError(str(error)) from None
+    if "arena" in config:
+        seal(config)
     return config
 
 

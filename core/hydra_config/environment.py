@@ -71,7 +71,10 @@ def seal(config: DictConfig) -> None:
     if not any(_in_sealed_form(leaf.text) != leaf.text for leaf in leaves):
         return
 
-    files = {(id(node), key) for node, key in file_entries(config) if not _is_option(node, key)}
+    try:
+        files = {(id(node), key) for node, key in file_entries(config) if not _is_option(node, key)}
+    except OmegaConfBaseException as error:
+        raise ArenaError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
     kept_open = []
     for leaf in leaves:
         if not _is_sealable(leaf.name) or (id(leaf.node), leaf.key) in files or not _seal(leaf):
