@@ -147,6 +147,13 @@ def test_a_config_that_would_fail_later_fails_here(check, one_small_gpu, overrid
         check("agon", f"{ROLLOUT}.name=embedded", override)
 
 
+def test_a_recipe_with_a_broken_interpolation_is_refused_by_its_key(tmp_path):
+    (tmp_path / "recipe").mkdir()
+    (tmp_path / "recipe/mine.yaml").write_text('data:\n  train_files: "${oc.env:DATA"\n')
+    with pytest.raises(SystemExit, match="data.train_files"):
+        main(["check", "--config-dir", str(tmp_path), "+recipe=mine"])
+
+
 def test_it_finds_the_checkpoint_and_a_run_that_holds_the_folder(check, overrides, tiny):
     small = ["hardware=cpu", f"{MODEL}.path={tiny}"]
     add_checkpoint(open_config(compose(overrides("agon", *small))), tiny, 2)

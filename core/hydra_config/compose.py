@@ -34,7 +34,8 @@ def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> D
                 loader.repository.initialize_sources(loader.get_search_path())
             config = hydra.compose("ppo_trainer", list(overrides), return_hydra_config=True)
     except (HydraException, YAMLError) as error:
-        raise ArenaError(str(error)) from None
+        # Hydra wraps OmegaConf's errors in one that has no text.
+        raise ArenaError(str(error) or str(error.__cause__)) from None
     if "arena" in config:
         seal(config)
     return config
