@@ -2,21 +2,21 @@
 
 from verl_arena.data.order import batch_at
 from verl_arena.data.read import read_problems
-from verl_arena.episode import Choice, Episode, Grade, Outcome, Pair, ToolCall, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.play.play import Play
-from verl_arena.play.routing import predicted_reward
-from verl_arena.play.team import IllegalMove, Role, Team
-from verl_arena.problem import Problem
 from verl_arena.recipe import Course, Recipe, Stage
 from verl_arena.results.console import printable
-from verl_arena.settings import Settings
+from verl_arena.rollout.play import Play
+from verl_arena.rollout.routing import predicted_reward
+from verl_arena.rollout.team import IllegalMove, Role, Team
+from verl_arena.settings.run import Settings
 from verl_arena.text.prompts import fill, template_fields
 from verl_arena.text.reasoning import CLOSE, after_reasoning, last_block
 from verl_arena.text.verdicts import YES_OR_NO
 from verl_arena.toolkit.tool import Tool
+from verl_arena.types.episode import Choice, Episode, Outcome, Pair
+from verl_arena.types.problem import Problem
+from verl_arena.types.turn import Grade, ToolCall, Turn
 from verl_arena.utils.json_lines import read_lines, write_lines
-from verl_arena.utils.old_paths import keep_old_paths as _keep_old_paths
 from verl_arena.utils.seeds import derive_seed
 from verl_arena.utils.threads import in_thread
 from verl_arena.utils.validation import Count, NonNegative, Positive, Share, Strict
@@ -65,21 +65,3 @@ __all__ = [
     "read_problems",
     "write_lines",
 ]
-
-_keep_old_paths(
-    __name__,
-    {
-        "chat": "verl_arena.text.chat",
-        "console": "verl_arena.results.console",
-        "credit.routing": "verl_arena.play.routing",
-        "json_lines": "verl_arena.utils.json_lines",
-        "parsing": "verl_arena.utils.validation",
-        "prompts": "verl_arena.text.prompts",
-        "reasoning": "verl_arena.text.reasoning",
-        "run_folder": "verl_arena.storage.run_folder",
-        "seeds": "verl_arena.utils.seeds",
-        "team": "verl_arena.play.team",
-        "threads": "verl_arena.utils.threads",
-        "verdicts": "verl_arena.text.verdicts",
-    },
-)

@@ -11,21 +11,23 @@ from typing import Any
 import yaml
 
 from verl_arena.credit.pipeline import Crediting
-from verl_arena.episode import Episode, Grade, Match, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.game_settings import GameSettings
-from verl_arena.play.game import check_game, game_of
-from verl_arena.play.grading import Grader
-from verl_arena.play.play import Play, Rules, Workflow
-from verl_arena.play.players import load_players
-from verl_arena.play.speaker import Listener, Models
-from verl_arena.problem import Problem
 from verl_arena.recipe import Recipe, load_recipe
+from verl_arena.rollout.game import check_game, game_of
+from verl_arena.rollout.grading import Grader
+from verl_arena.rollout.play import Play, Rules, Workflow
+from verl_arena.rollout.players import load_players
+from verl_arena.rollout.speaker import Listener, Models
 from verl_arena.samplers.endpoint import ChatEndpoint
-from verl_arena.sampling import Sampler
-from verl_arena.settings import Settings
+from verl_arena.settings.game import GameSettings
+from verl_arena.settings.run import Settings
 from verl_arena.text.chats import Chats
 from verl_arena.toolkit.kit import Toolkit
+from verl_arena.types.episode import Episode
+from verl_arena.types.match import Match
+from verl_arena.types.problem import Problem
+from verl_arena.types.sampling import Sampler
+from verl_arena.types.turn import Grade, Turn
 from verl_arena.utils.loading import load_async_function, user_traceback
 from verl_arena.utils.retry import waiting
 

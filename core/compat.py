@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from verl_arena.settings import FileSettings
+from verl_arena.settings.arena import FileSettings
 from verl_arena.storage.run_folder import RunFolder
 
 UNDECLARED_FILES = FileSettings(

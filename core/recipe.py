@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from verl_arena.credit import shared
-from verl_arena.episode import Episode, Grade, Outcome, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.play.play import Play
-from verl_arena.play.team import Team
-from verl_arena.problem import Problem
-from verl_arena.settings import Settings
+from verl_arena.rollout.play import Play
+from verl_arena.rollout.team import Team
+from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.text.chat import Chat
 from verl_arena.text.reasoning import after_reasoning
+from verl_arena.types.episode import Episode, Outcome
+from verl_arena.types.problem import Problem
+from verl_arena.types.turn import Grade, Turn
 from verl_arena.utils.loading import load_object, options_of
 from verl_arena.utils.validation import Strict, parse
 

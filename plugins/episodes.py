@@ -12,13 +12,14 @@ from ray.exceptions import GetTimeoutError
 from verl.workers.rollout.llm_server import LLMServerClient
 
 from verl_arena.arena import Arena
-from verl_arena.episode import Episode, Match
-from verl_arena.hosts import Router
-from verl_arena.interfaces import Pending
 from verl_arena.plugins.rollout.requests import ServerSampler
-from verl_arena.problem import Problem
-from verl_arena.settings import Settings
+from verl_arena.settings.hosts import Router
+from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.training.interfaces import Pending
+from verl_arena.types.episode import Episode
+from verl_arena.types.match import Match
+from verl_arena.types.problem import Problem
 from verl_arena.utils import secrets
 from verl_arena.utils.notices import listen
 from verl_arena.utils.progress import doing, show_elsewhere

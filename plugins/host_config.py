@@ -2,8 +2,8 @@
 
 from omegaconf import DictConfig, OmegaConf
 
-from verl_arena.hosts import Host, all_hosts
-from verl_arena.settings import Settings
+from verl_arena.settings.hosts import Host, all_hosts
+from verl_arena.settings.run import Settings
 
 HOSTS = "hosts"
 """The section in which the driver leaves what it has settled for each. A run with the one usual host has none."""

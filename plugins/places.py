@@ -10,8 +10,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from verl.single_controller.ray.base import RayResourcePool, ResourcePoolManager
 from verl.utils.device import get_device_name
 
-from verl_arena.hosts import Host
 from verl_arena.plugins.resources import Pool, pools_of, wait_for_nodes
+from verl_arena.settings.hosts import Host
 
 
 class Places:

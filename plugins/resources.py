@@ -8,10 +8,10 @@ import ray
 from omegaconf import DictConfig
 
 from verl_arena.errors import ArenaError
-from verl_arena.hosts import Host
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins.host_config import hosts_in
-from verl_arena.settings import Settings
+from verl_arena.settings.hosts import Host
+from verl_arena.settings.run import Settings
 
 CPUS_A_RANK = 3
 """verl's `max_colocate_count`. Ray's CPUs are counters, not cores."""

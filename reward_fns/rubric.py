@@ -9,11 +9,11 @@ from verl_arena.data.golds import by_plain_key
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns.qa import from_json_text
 from verl_arena.samplers.endpoint import ChatEndpoint
-from verl_arena.sampling import Sampling
-from verl_arena.settings import EndpointSettings
+from verl_arena.settings.arena import EndpointSettings
 from verl_arena.text.prompts import fill
 from verl_arena.text.reasoning import after_reasoning, last_block
 from verl_arena.text.verdicts import YES_OR_NO, read_verdict
+from verl_arena.types.sampling import Sampling
 from verl_arena.utils.secrets import remember
 
 PROMPT = (

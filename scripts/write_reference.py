@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import verl_arena
-from verl_arena.arena_settings import ArenaSettings
 from verl_arena.credit.pipeline import Steps
 from verl_arena.recipes.agon import Agon
 from verl_arena.recipes.cofi import Routing
 from verl_arena.recipes.scope import Scope
 from verl_arena.results.meanings import meanings
 from verl_arena.reward_fns.sandbox.options import Options
+from verl_arena.settings.arena import ArenaSettings
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"
 NOTICE = "<!-- Written by scripts/write_reference.py. Change the code, and run it. -->"

@@ -10,9 +10,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from tests.adapters import random_adapter
 from verl_arena import Problem
 from verl_arena.arena import Arena
-from verl_arena.sampling import Sampling
-from verl_arena.settings import ArenaSettings, ModelSettings, Settings
+from verl_arena.models.settings import ModelSettings
+from verl_arena.settings.arena import ArenaSettings
+from verl_arena.settings.run import Settings
 from verl_arena.tools.testing import Scripted, byte_tokenizer
+from verl_arena.types.sampling import Sampling
 from verl_arena.utils.validation import parse
 
 PROBLEM = Problem("What is 3 + 4?", "7", id="p")

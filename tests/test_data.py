@@ -14,8 +14,8 @@ import pytest
 
 from verl_arena.data import Columns, files, hold_out, read_problems, table
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
 from verl_arena.tools import data as verb
+from verl_arena.types.problem import Problem
 
 TESTS = {"inputs": ["1 2\n"], "outputs": ["3\n"]}
 PAIRS = [("Pad 25, please.", "025"), ('Zoë says "half".\nOf 7?', "3.5")]

@@ -15,11 +15,11 @@ from tests.adapters import random_adapter
 from tests.e2e.runs import peft_logprobs
 from tests.timing import within
 from verl_arena import ArenaError
+from verl_arena.models.settings import ModelSettings
 from verl_arena.samplers.embedded import EmbeddedSampler
 from verl_arena.samplers.embedded.choice import choose
 from verl_arena.samplers.embedded.packed import PackedLinear, pack_linear_layers
-from verl_arena.sampling import Sampling
-from verl_arena.settings import ModelSettings
+from verl_arena.types.sampling import Sampling
 
 SAMPLING = Sampling(12, temperature=0.6)
 

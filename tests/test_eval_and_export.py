@@ -14,8 +14,8 @@ from tests.support import add_checkpoint, json_server, open_config
 from verl_arena.hydra_config.compose import compose
 from verl_arena.results.intervals import paired_difference, pass_rate
 from verl_arena.samplers import endpoint
-from verl_arena.sampling import Completion
 from verl_arena.tools.main import main
+from verl_arena.types.sampling import Completion
 from verl_arena.utils import retry
 
 

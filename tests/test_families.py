@@ -24,8 +24,8 @@ from verl_arena.plugins.launch.models import lora_options
 from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler
-from verl_arena.sampling import Sampling
 from verl_arena.text.chat import Chat
+from verl_arena.types.sampling import Sampling
 
 TEMPERATURE = 0.7
 REQUESTS = [

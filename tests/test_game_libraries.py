@@ -17,8 +17,8 @@ from verl_arena.data.gym import SYMBOLIC
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.reward_fns import gym
-from verl_arena.sampling import Completion
 from verl_arena.tools.testing import Scripted, byte_tokenizer
+from verl_arena.types.sampling import Completion
 
 ROOM = ["hardware=cpu", "data.max_prompt_length=100000", "data.max_response_length=200", "arena.max_turns=1000"]
 

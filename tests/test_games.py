@@ -10,13 +10,13 @@ import pytest
 
 from tests.support import PROBLEM, json_server, scripted_arena, settings, train
 from verl_arena import ArenaError, IllegalMove, Outcome, Problem
-from verl_arena.episode import Match
-from verl_arena.play.moves import Moves
 from verl_arena.results import console
 from verl_arena.results.metrics import training_metrics, validation_metrics
+from verl_arena.rollout.moves import Moves
 from verl_arena.text.chat import Chat
 from verl_arena.text.verdicts import read_move
 from verl_arena.tools.testing import byte_tokenizer
+from verl_arena.types.match import Match
 
 ROLES = {"first": {"policy": "a"}, "second": {"policy": "b"}}
 TALKERS = {name: {**role, "conversation": True} for name, role in ROLES.items()}

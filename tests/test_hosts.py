@@ -10,12 +10,12 @@ from tests.support import PROBLEM, add_checkpoint, open_config, settings
 from tests.test_check import ON_A_GPU
 from verl_arena import ArenaError
 from verl_arena.arena import Arena
-from verl_arena.hosts import Router, needed_hosts
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins.host_config import host_config, hosts_in
 from verl_arena.plugins.launch.keys.paths import MODEL, ROLLOUT
 from verl_arena.plugins.resources import Needs
+from verl_arena.settings.hosts import Router, needed_hosts
 from verl_arena.storage.checkpoint import manifest_of
 from verl_arena.tools.main import main
 from verl_arena.tools.testing import Scripted, byte_tokenizer

@@ -11,10 +11,10 @@ import torch
 from tests.support import scripted_arena, settings
 from verl_arena import ArenaError, Problem, Recipe
 from verl_arena.errors import Stopped
-from verl_arena.loop import Loop, LoopSettings
 from verl_arena.policies.adapters import Adapter
 from verl_arena.policies.schedule import Schedule
 from verl_arena.storage.run_folder import Manifest, RunFolder
+from verl_arena.training.loop import Loop, LoopSettings
 
 A, B = "layer.lora_A.weight", "layer.lora_B.weight"
 PROBLEMS = [Problem(f"Question {n}", "7", id=str(n)) for n in range(6)]

@@ -14,8 +14,8 @@ from tests.tool_templates import tokenizer_for
 from verl_arena import ArenaError
 from verl_arena.rollout_workers.retrieval.client import RetrieverClient
 from verl_arena.samplers import endpoint
-from verl_arena.sampling import Sampling
 from verl_arena.text.chat import Chat
+from verl_arena.types.sampling import Sampling
 from verl_arena.utils import secrets
 
 URL = "https://shop.example/items?q=tea&api_key=hunter-two"

@@ -9,9 +9,9 @@ from tests import test_loop
 from tests.support import scripted_arena, settings
 from tests.test_loop import B, Counting
 from verl_arena import ArenaError, Choice, Episode, Grade, Pair, Problem, ToolCall, Turn
-from verl_arena.episode import Match
 from verl_arena.errors import Stopped
 from verl_arena.storage.played import PLAYED, read_played, write_played
+from verl_arena.types.match import Match
 
 
 class Run(test_loop.Run):

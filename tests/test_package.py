@@ -46,7 +46,7 @@ def test_the_imports_keep_their_layers(tmp_path):
 @pytest.mark.parametrize(
     ("path", "line", "complaint"),
     [
-        ("play/speaker.py", "if TYPE_CHECKING:\n    from verl_arena.play.play import Play", "in a circle"),
+        ("play/speaker.py", "if TYPE_CHECKING:\n    from verl_arena.rollout.play import Play", "in a circle"),
         ("episode.py", "from verl_arena import Problem", "in a circle"),
         ("play/grading.py", "NAME = f'pkg://verl_arena.reward_fns.{name}'", "The package's layers BROKEN"),
         ("loop.py", "def later():\n    import verl.utils", "Only the plugin imports verl, Ray and vLLM BROKEN"),

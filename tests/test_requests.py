@@ -6,7 +6,7 @@ import pytest
 
 from verl_arena import ArenaError
 from verl_arena.plugins.rollout.requests import SHORT_TOKENS, ServerSampler, ServesRequests
-from verl_arena.sampling import Completion, Sampling
+from verl_arena.types.sampling import Completion, Sampling
 
 
 class Echo(ServesRequests):

@@ -10,7 +10,6 @@ import pytest
 
 from tests.support import json_server, scripted_arena, train
 from verl_arena import ArenaError, Problem, Turn, read_lines, read_problems, write_lines
-from verl_arena.episode import ToolCall
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.paths import make_paths_absolute
 from verl_arena.hydra_config.settings import settings_of
@@ -20,6 +19,7 @@ from verl_arena.recipes.scope.settings import LengthSettings, SolverSettings
 from verl_arena.reward_fns import qa, rubric
 from verl_arena.rollout_workers.retrieval.facts import fact_passages
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.types.turn import ToolCall
 
 
 @pytest.mark.parametrize(("g", "value"), [(0, 0), (0.25, 0.5), (0.5, 1), (0.875, 0.25), (1, 0)])

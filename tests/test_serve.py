@@ -18,10 +18,10 @@ from tests.e2e.runs import write_problems
 from tests.support import add_checkpoint, open_config, scripted_arena, settings
 from tests.timing import within
 from verl_arena.hydra_config.compose import compose
+from verl_arena.models.settings import ModelSettings
 from verl_arena.samplers.embedded import EmbeddedSampler
-from verl_arena.sampling import Completion, token_listener
-from verl_arena.settings import ModelSettings
 from verl_arena.tools.chat_api import chat_app
+from verl_arena.types.sampling import Completion, token_listener
 
 HELLO = [{"role": "user", "content": "What is 3 + 4?"}]
 

@@ -13,7 +13,7 @@ from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.plugins.launch.trials import try_reward
 from verl_arena.results.metrics import training_metrics
 from verl_arena.samplers.endpoint import EndpointSampler
-from verl_arena.sampling import Sampling, token_listener
+from verl_arena.types.sampling import Sampling, token_listener
 from verl_arena.utils import retry
 
 # ruff: noqa: F811

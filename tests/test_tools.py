@@ -7,8 +7,8 @@ from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
 from tests.support import scripted_arena, settings, train
 from verl_arena import ArenaError
 from verl_arena.plugins.trainer.batches import turn_fields
-from verl_arena.sampling import Completion
 from verl_arena.tools.testing import byte_tokenizer
+from verl_arena.types.sampling import Completion
 
 
 def lookup(query):

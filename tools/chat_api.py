@@ -14,11 +14,11 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from verl_arena.arena import Arena
-from verl_arena.episode import Turn
 from verl_arena.errors import ArenaError
 from verl_arena.text import reasoning
 from verl_arena.text.prompts import PromptTooLong
 from verl_arena.tools.chat_request import ChatRequest, Refusal, is_far_too_long, read_request
+from verl_arena.types.turn import Turn
 from verl_arena.utils.retry import waiting
 from verl_arena.utils.secrets import masked, remember
 

@@ -7,9 +7,9 @@ from typing import Any, Literal
 from fastapi import Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from verl_arena.problem import Problem
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import INSTRUCTION
+from verl_arena.types.problem import Problem
 
 _PIECE = 4096
 """Characters that are counted between two turns of the event loop."""

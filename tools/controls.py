@@ -7,15 +7,16 @@ from dataclasses import replace
 from statistics import fmean
 
 from verl_arena.arena import Arena
-from verl_arena.episode import Episode, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.play.team import Team
-from verl_arena.problem import Problem
 from verl_arena.results.evaluation import Result, team_result
 from verl_arena.reward_fns.answers.values import equal
-from verl_arena.settings import Settings
+from verl_arena.rollout.team import Team
+from verl_arena.settings.run import Settings
 from verl_arena.text.reasoning import after_reasoning, last_block
 from verl_arena.tools.targets import with_progress
+from verl_arena.types.episode import Episode
+from verl_arena.types.problem import Problem
+from verl_arena.types.turn import Turn
 from verl_arena.utils.validation import suggest
 
 MAX_VOTES = 64

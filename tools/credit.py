@@ -11,11 +11,11 @@ import asyncio
 
 from omegaconf import OmegaConf
 
-from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError
 from verl_arena.results.credit_summary import describe_episode, summary
 from verl_arena.tools import targets
 from verl_arena.tools.samplers import sampling
+from verl_arena.types.episode import Episode
 from verl_arena.utils.files import require_own, write_output
 from verl_arena.utils.json_lines import as_line
 

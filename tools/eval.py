@@ -16,10 +16,8 @@ from dataclasses import replace
 from typing import Any
 
 from verl_arena.arena import Arena
-from verl_arena.episode import BASE
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.settings import settings_of
-from verl_arena.problem import Problem
 from verl_arena.results.console import table
 from verl_arena.results.evaluation import Result, compare, results_of
 from verl_arena.results.intervals import Estimate
@@ -35,6 +33,8 @@ from verl_arena.tools.targets import (
     warm_policies,
     with_progress,
 )
+from verl_arena.types.match import BASE
+from verl_arena.types.problem import Problem
 from verl_arena.utils.files import require_own, write_output
 from verl_arena.utils.notices import notice
 

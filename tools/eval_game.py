@@ -10,16 +10,16 @@ from statistics import fmean
 from typing import Any
 
 from verl_arena.arena import Arena
-from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError
-from verl_arena.game_settings import SELF
-from verl_arena.problem import Problem
 from verl_arena.results.console import table
 from verl_arena.results.intervals import UNBOUNDED, Estimate, mean_of
 from verl_arena.results.metrics import means
 from verl_arena.results.payoffs import payoff_figures, verdict
+from verl_arena.settings.game import SELF
 from verl_arena.tools.samplers import sampling
 from verl_arena.tools.targets import Target, with_progress
+from verl_arena.types.episode import Episode
+from verl_arena.types.problem import Problem
 from verl_arena.utils.files import write_output
 
 

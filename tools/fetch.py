@@ -9,12 +9,12 @@ import argparse
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
-from verl_arena.hosts import needed_hosts
 from verl_arena.hydra_config.compose import compose_recipe
 from verl_arena.hydra_config.paths import make_paths_absolute
 from verl_arena.hydra_config.problems import read_splits
 from verl_arena.hydra_config.settings import sealed_settings_of
 from verl_arena.recipe import load_recipe
+from verl_arena.settings.hosts import needed_hosts
 
 # Repositories often hold the same weights in other formats too.
 _UNUSED = ["original/*", "onnx/*", "runs/*", "*.onnx", "*.gguf", "*.h5", "*.msgpack", "*.ot", "*.pth", "*.tflite"]

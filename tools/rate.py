@@ -15,18 +15,18 @@ from pathlib import Path
 from statistics import fmean
 
 from verl_arena.arena import Arena
-from verl_arena.episode import BASE, Match, snapshot_name
 from verl_arena.errors import ArenaError
-from verl_arena.hosts import frozen_speakers
 from verl_arena.hydra_config.compose import saved_config
-from verl_arena.play.players import require_known
-from verl_arena.problem import Problem
 from verl_arena.results.payoffs import margin
 from verl_arena.results.ratings import Ratings
 from verl_arena.results.report import write_report
+from verl_arena.rollout.players import require_known
+from verl_arena.settings.hosts import frozen_speakers
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.samplers import embedded_sampler
 from verl_arena.tools.targets import Target, find_problems, positive, read_weights
+from verl_arena.types.match import BASE, Match, snapshot_name
+from verl_arena.types.problem import Problem
 from verl_arena.utils.files import replace_text
 from verl_arena.utils.progress import counting, doing
 

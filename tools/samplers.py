@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from verl_arena.arena import Arena
-from verl_arena.episode import is_base
 from verl_arena.errors import ArenaError
-from verl_arena.hosts import Router, frozen_speakers
 from verl_arena.samplers.endpoint import EndpointSampler
+from verl_arena.settings.hosts import Router, frozen_speakers
 from verl_arena.tools.targets import Target
+from verl_arena.types.match import is_base
 from verl_arena.utils.progress import doing
 
 

@@ -12,16 +12,16 @@ from omegaconf import DictConfig
 
 from verl_arena.arena import Arena
 from verl_arena.data.selection import at_most, fitting
-from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose, saved_config
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.paths import make_paths_absolute
 from verl_arena.hydra_config.problems import deals, read_splits, validation_deals
 from verl_arena.hydra_config.settings import settings_of
-from verl_arena.problem import Problem
 from verl_arena.recipe import load_recipe
 from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder, is_whole_model
+from verl_arena.types.episode import Episode
+from verl_arena.types.problem import Problem
 from verl_arena.utils.notices import notice
 from verl_arena.utils.progress import doing
 

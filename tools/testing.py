@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from verl_arena.arena import Arena
-from verl_arena.episode import Episode
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.paths import make_paths_absolute
 from verl_arena.hydra_config.settings import settings_of
-from verl_arena.problem import Problem
-from verl_arena.sampling import Completion, Sampling
 from verl_arena.tools.byte_tokens import byte_tokenizer
+from verl_arena.types.episode import Episode
+from verl_arena.types.problem import Problem
+from verl_arena.types.sampling import Completion, Sampling
 
 Script = Callable[[str, str, int], str]
 

@@ -16,14 +16,14 @@ from collections.abc import Sequence
 from omegaconf import OmegaConf
 
 from verl_arena.arena import Arena
-from verl_arena.episode import Turn
 from verl_arena.errors import ArenaError
-from verl_arena.play.players import Script
-from verl_arena.problem import Message, Problem
 from verl_arena.results import transcript
+from verl_arena.rollout.players import Script
 from verl_arena.text.verdicts import read_move
 from verl_arena.tools import targets
 from verl_arena.tools.samplers import sampling
+from verl_arena.types.problem import Message, Problem
+from verl_arena.types.turn import Turn
 from verl_arena.utils.progress import doing
 from verl_arena.utils.threads import in_thread
 from verl_arena.utils.validation import suggest

@@ -19,8 +19,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.speed import work
 from verl_arena.models.settings import ModelSettings
 from verl_arena.policies.adapters import Adapter
-from verl_arena.sampling import Sampling
 from verl_arena.text.chat import Chat
+from verl_arena.types.sampling import Sampling
 from verl_arena.utils.threads import in_passing_thread
 
 Request = tuple[str, list[int], int]

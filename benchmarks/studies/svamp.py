@@ -5,7 +5,7 @@ from pathlib import Path
 from benchmarks.studies.teaching import FOLDER
 from verl_arena import read_problems, write_lines
 from verl_arena.data import hold_out
-from verl_arena.settings import Columns
+from verl_arena.settings.arena import Columns
 
 NAME = "svamp"
 TEST, TUNING = 300, 100

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from verl_arena.credit import shared
 from verl_arena.errors import ArenaError
-from verl_arena.play.play import Play
-from verl_arena.play.routing import predicted_reward, routing_probabilities
+from verl_arena.rollout.play import Play
+from verl_arena.rollout.routing import predicted_reward, routing_probabilities
 
 
 def routing_credit(

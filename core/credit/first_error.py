@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from verl_arena.credit.judges import ERROR, REPAIR, Judge, Question
 from verl_arena.credit.shared import credit
-from verl_arena.episode import Pair, Turn
-from verl_arena.play.memo import OverBudget
-from verl_arena.play.play import Play
+from verl_arena.rollout.memo import OverBudget
+from verl_arena.rollout.play import Play
+from verl_arena.types.episode import Pair
+from verl_arena.types.turn import Turn
 from verl_arena.utils.validation import NonNegative, Strict
 
 __all__ = ["Blame", "credit", "find_first_error"]

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from verl_arena.episode import Episode, Grade, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.play.play import Play
-from verl_arena.settings import Settings
+from verl_arena.rollout.play import Play
+from verl_arena.settings.run import Settings
 from verl_arena.text.prompts import fill, template_fields
+from verl_arena.types.episode import Episode
+from verl_arena.types.turn import Grade, Turn
 from verl_arena.utils.loading import load_object
 from verl_arena.utils.threads import call_user
 from verl_arena.utils.validation import Count, Strict

@@ -3,7 +3,7 @@
 import asyncio
 
 from verl_arena.credit.roles import pay_roles, team_values
-from verl_arena.play.play import Play
+from verl_arena.rollout.play import Play
 
 
 async def credit(play: Play) -> None:

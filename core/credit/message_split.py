@@ -9,7 +9,7 @@ from annotated_types import Ge
 
 from verl_arena.credit.judges import LABEL, Judge
 from verl_arena.credit.roles import pay_roles
-from verl_arena.play.play import Play
+from verl_arena.rollout.play import Play
 from verl_arena.utils.validation import Strict
 
 

@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from verl_arena.episode import Episode, Turn
+from verl_arena.types.episode import Episode
+from verl_arena.types.turn import Turn
 
 
 class Payments:

@@ -12,8 +12,8 @@ from verl_arena.credit.first_error import Blame
 from verl_arena.credit.message_split import Split
 from verl_arena.credit.payments import Payments
 from verl_arena.errors import ArenaError
-from verl_arena.play.play import Play
-from verl_arena.settings import Settings
+from verl_arena.rollout.play import Play
+from verl_arena.settings.run import Settings
 from verl_arena.utils.loading import load_async_function, options_of, with_typed_options
 from verl_arena.utils.validation import Count, Strict, parse, suggest
 

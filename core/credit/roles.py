@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
-from verl_arena.episode import Episode
-from verl_arena.play.play import Play
+from verl_arena.rollout.play import Play
+from verl_arena.types.episode import Episode
 
 
 async def team_values(play: Play, teams: Iterable[frozenset[str]]) -> dict[frozenset[str], float] | None:

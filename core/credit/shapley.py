@@ -11,7 +11,7 @@ from typing import Annotated, TypeVar
 from annotated_types import Ge, Le
 
 from verl_arena.credit.roles import pay_roles, team_values
-from verl_arena.play.play import Play
+from verl_arena.rollout.play import Play
 
 P = TypeVar("P", bound=Hashable)
 MAX_EXACT = 20

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from verl_arena.play.play import Play
+from verl_arena.rollout.play import Play
 
 
 async def credit(play: Play) -> None:

@@ -1,6 +1,6 @@
 """The turn that the workflow returned gets the score, as does one that a router chose. The others get 0."""
 
-from verl_arena.play.play import Play
+from verl_arena.rollout.play import Play
 
 
 async def credit(play: Play) -> None:

@@ -2,6 +2,6 @@
 
 from verl_arena.data.read import read_problems
 from verl_arena.data.split import hold_out
-from verl_arena.settings import Columns
+from verl_arena.settings.arena import Columns
 
 __all__ = ["Columns", "hold_out", "read_problems"]

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from verl_arena.problem import Problem
+from verl_arena.types.problem import Problem
 
 _NAMES = ("Ana", "Ben", "Kim", "Leo", "Mia", "Sam")
 _THINGS = ("apples", "books", "cards", "coins", "eggs", "pens")

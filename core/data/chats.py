@@ -5,7 +5,7 @@ from typing import Any
 
 from verl_arena.data.cells import cell, is_blank
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Message
+from verl_arena.types.problem import Message
 
 _ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "ai", "bot"), "assistant")
 SYSTEM_ROLES = ("system", "developer")

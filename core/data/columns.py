@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from verl_arena.errors import ArenaError
-from verl_arena.settings import Columns
+from verl_arena.settings.arena import Columns
 
 TEXT = ("question", "problem", "prompt", "query", "description", "statement", "problem_statement")
 ANSWER = ("answer", "answers", "final_answer", "expected_answer", "correct_answer", "golden_answers", "gold")

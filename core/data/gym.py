@@ -11,7 +11,7 @@ import yaml
 
 from verl_arena.data.table import check_length
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
+from verl_arena.types.problem import Problem
 from verl_arena.utils.validation import suggest
 
 PREFIX = "gym:"

@@ -10,7 +10,7 @@ from verl_arena.data.cells import cell, decoded, is_blank
 from verl_arena.data.columns import Layout, fold, has_column, setting
 from verl_arena.data.table import Row
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
+from verl_arena.types.problem import Problem
 from verl_arena.utils.notices import notice
 
 Options = dict[str, str]

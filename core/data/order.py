@@ -3,7 +3,7 @@
 import random
 from collections.abc import Sequence
 
-from verl_arena.problem import Problem
+from verl_arena.types.problem import Problem
 from verl_arena.utils.seeds import derive_seed
 
 

@@ -13,7 +13,7 @@ from verl_arena.data.split import hold_out, text_key
 from verl_arena.data.table import Row
 from verl_arena.data.towns import town_problems
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
+from verl_arena.types.problem import Problem
 from verl_arena.utils.files import written_aside
 
 SEED = 0

@@ -13,8 +13,8 @@ from verl_arena.data.rows import to_problems
 from verl_arena.data.split import digest, text_key
 from verl_arena.data.table import check_length
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
-from verl_arena.settings import Columns
+from verl_arena.settings.arena import Columns
+from verl_arena.types.problem import Problem
 
 
 def read_problems(spec: str | Sequence[str], columns: Columns = Columns()) -> list[Problem]:  # noqa: B008

@@ -14,8 +14,8 @@ from verl_arena.data.options import option_columns, read_options, with_options
 from verl_arena.data.questions import chat_or_value, read_question
 from verl_arena.data.table import Row, Table
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
-from verl_arena.settings import Columns
+from verl_arena.settings.arena import Columns
+from verl_arena.types.problem import Problem
 from verl_arena.utils.notices import notice
 
 _MEDIA = ("image", "images", "decodedimage", "image1", "video", "videos", "audio", "audios")

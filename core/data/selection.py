@@ -4,10 +4,10 @@ import random
 from collections.abc import Mapping, Sequence
 
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 from verl_arena.text.chats import Chats
 from verl_arena.text.prompts import CUT_MARK, fill, opening, template_fields
+from verl_arena.types.problem import Problem
 from verl_arena.utils.seeds import derive_seed
 
 

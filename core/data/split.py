@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
+from verl_arena.types.problem import Problem
 
 
 def text_key(text: str) -> str:

@@ -4,7 +4,7 @@ import itertools
 import random
 from typing import NamedTuple
 
-from verl_arena.problem import Problem
+from verl_arena.types.problem import Problem
 
 _STARTS, _ENDS = ("Bram", "Dun", "Fen", "Hol", "Kel", "Mar", "Thorn", "Wex"), ("borth", "lowe", "mere", "stow", "wyke")
 _GOODS = ("cheese", "glass", "honey", "paper", "rope", "salt", "silk", "tea")

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from verl_arena.compat import UNDECLARED_FILES
 from verl_arena.data.folders import matches, split_spec
 from verl_arena.errors import ArenaError
-from verl_arena.settings import FileSettings
+from verl_arena.settings.arena import FileSettings
 from verl_arena.utils.validation import parse
 
 Entry = tuple[Any, Any]

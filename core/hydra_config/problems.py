@@ -8,8 +8,8 @@ from verl_arena.data import hold_out, read_problems
 from verl_arena.data.selection import at_most
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.overrides import overridden_keys
-from verl_arena.problem import Problem
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
+from verl_arena.types.problem import Problem
 from verl_arena.utils.notices import notice
 
 _DEALS, _VAL_DEALS = 1024, 100

@@ -6,7 +6,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.hydra_config.environment import revealed
 from verl_arena.policies.schedule import Schedule
-from verl_arena.settings import PolicySettings, Settings
+from verl_arena.settings.arena import PolicySettings
+from verl_arena.settings.run import Settings
 from verl_arena.utils.loading import load_module
 
 

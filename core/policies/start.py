@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from verl_arena.policies.adapters import Adapter
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 from verl_arena.utils.seeds import derive_seed
 
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from verl_arena.episode import Episode
 from verl_arena.results.console import printable, table
 from verl_arena.results.intervals import limits_of, mean_of
 from verl_arena.results.metrics import means
+from verl_arena.types.episode import Episode
 
 
 def summary(episodes: Sequence[Episode]) -> str:

@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from verl_arena.episode import Episode, Turn
 from verl_arena.errors import ArenaError
 from verl_arena.results.intervals import Estimate, limits_of, mean_of, paired_difference, pass_rate
+from verl_arena.types.episode import Episode
+from verl_arena.types.turn import Turn
 
 Played = tuple[Mapping[str, str], Sequence[Episode]]
 """A seating, and the episodes that were played in it."""

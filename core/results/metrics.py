@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from verl_arena.episode import BASE, Episode, Grade, Turn
 from verl_arena.results.payoffs import payoff_figures
+from verl_arena.types.episode import Episode
+from verl_arena.types.match import BASE
+from verl_arena.types.turn import Grade, Turn
 
 _COSTS = ("generations", "tokens", "gradings")
 

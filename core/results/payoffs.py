@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
-from verl_arena.episode import Episode
-from verl_arena.game_settings import SNAPSHOTS
+from verl_arena.settings.game import SNAPSHOTS
+from verl_arena.types.episode import Episode
 
 
 def verdict(payoffs: Mapping[str, float], role: str) -> str | None:

@@ -3,9 +3,10 @@
 import textwrap
 from collections.abc import Sequence
 
-from verl_arena.episode import Episode, Grade, Turn
-from verl_arena.problem import Message
 from verl_arena.results.console import printable, table
+from verl_arena.types.episode import Episode
+from verl_arena.types.problem import Message
+from verl_arena.types.turn import Grade, Turn
 
 
 def for_terminal(text: str) -> str:

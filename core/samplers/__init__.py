@@ -1,1 +1,1 @@
-"""Samplers that need no Ray. Each follows `verl_arena.sampling.Sampler`."""
+"""Samplers that need no Ray. Each follows `verl_arena.types.sampling.Sampler`."""

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Message
 from verl_arena.samplers.replies import Reply, matched_stop, read_reply
-from verl_arena.sampling import Completion, Sampling, token_listener
-from verl_arena.settings import EndpointSettings
+from verl_arena.settings.arena import EndpointSettings
 from verl_arena.text.chat import Chat
+from verl_arena.types.problem import Message
+from verl_arena.types.sampling import Completion, Sampling, token_listener
 from verl_arena.utils.json_client import JsonClient, Refused
 from verl_arena.utils.notices import notice
 from verl_arena.utils.outside import remember_in_url, route

@@ -10,13 +10,13 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError
 from verl_arena.policies.adapters import Adapter
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 from verl_arena.storage.manifest import MANIFEST, Manifest, sizes_in
 from verl_arena.storage.played import PLAYED, write_played
 from verl_arena.storage.run_folder import CRITIC, LEAGUE_STATE, RECIPE_STATE, RunFolder
+from verl_arena.types.episode import Episode
 from verl_arena.utils.files import flush_to_disk, replace_text, written_aside
 
 _PARTS = ("policies", "optimizer", RECIPE_STATE, CRITIC, LEAGUE_STATE, PLAYED)

@@ -5,9 +5,11 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from verl_arena.episode import Choice, Episode, Grade, Match, Pair, ToolCall, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
+from verl_arena.types.episode import Choice, Episode, Pair
+from verl_arena.types.match import Match
+from verl_arena.types.problem import Problem
+from verl_arena.types.turn import Grade, ToolCall, Turn
 from verl_arena.utils.files import flush_to_disk
 from verl_arena.utils.json_lines import read_uncut, write_lines
 

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from verl_arena.episode import Episode
 from verl_arena.errors import ArenaError, Stopped
-from verl_arena.problem import Problem
 from verl_arena.storage.manifest import MANIFEST, Manifest, size_faults
+from verl_arena.types.episode import Episode
+from verl_arena.types.problem import Problem
 from verl_arena.utils.files import replace_text
 from verl_arena.utils.json_lines import append_line, read_uncut, readable_rows, scan_lines, write_lines
 

@@ -10,8 +10,8 @@ from cachetools import LRUCache
 from jinja2 import TemplateError
 
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Message
 from verl_arena.text.thinking import Channels, thinking_of
+from verl_arena.types.problem import Message
 
 # A Unicode noncharacter brackets the number of a control token in someone's text while the template is rendered.
 _ESCAPE = "\ufdd0"

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from verl_arena.episode import BASE
 from verl_arena.models.settings import load_tokenizer
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
+from verl_arena.types.match import BASE
 
 
 class Chats:

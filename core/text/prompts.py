@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Message, Problem
-from verl_arena.settings import RoleSettings
+from verl_arena.settings.arena import RoleSettings
+from verl_arena.types.problem import Message, Problem
 
 CUT_MARK = " [...] "
 INSTRUCTION = "developer"

@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from verl_arena.arena_settings import ToolSettings
 from verl_arena.errors import ArenaError
-from verl_arena.settings import Settings
+from verl_arena.settings.arena import ToolSettings
+from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
 from verl_arena.toolkit.native import Native, Parser, choose_parser
 from verl_arena.toolkit.servers import Server

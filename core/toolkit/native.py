@@ -9,13 +9,13 @@ from typing import Any, Protocol
 
 from jinja2 import TemplateError
 
-from verl_arena.episode import ToolCall, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Message
 from verl_arena.text.chat import Chat
 from verl_arena.toolkit.syntax import json_call
 from verl_arena.toolkit.tool import Asked, Offered
 from verl_arena.toolkit.values import JSON
+from verl_arena.types.problem import Message
+from verl_arena.types.turn import ToolCall, Turn
 
 BARE_OBJECTS = "json"
 _MARK = "ARENAPROBE"

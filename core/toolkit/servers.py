@@ -10,8 +10,8 @@ import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
-from verl_arena.arena_settings import ToolSettings
 from verl_arena.errors import ArenaError
+from verl_arena.settings.arena import ToolSettings
 from verl_arena.toolkit.tool import Offered, Tool, offer
 from verl_arena.utils.outside import masked_stderr, remember_in_url, remember_named
 from verl_arena.utils.retry import PassingFault, retried

@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from verl_arena.arena_settings import RoleSettings
-from verl_arena.episode import ToolCall, Turn
-from verl_arena.problem import Message
+from verl_arena.settings.arena import RoleSettings
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import fill
 from verl_arena.text.reasoning import CLOSE, OPEN
 from verl_arena.toolkit.tool import Asked, Offered
 from verl_arena.toolkit.values import JSON, from_text
+from verl_arena.types.problem import Message
+from verl_arena.types.turn import ToolCall, Turn
 
 RESULT = "\n<result>\n{text}\n</result>\n"
 

@@ -5,7 +5,6 @@ from omegaconf import DictConfig
 from verl.utils.torch_dtypes import PrecisionType
 
 from verl_arena.errors import ArenaError
-from verl_arena.hosts import Host
 from verl_arena.models.memory import ModelSize, is_plain_language_model
 from verl_arena.plugins.host_config import host_config, hosts_in
 from verl_arena.plugins.launch.attention import precision_of
@@ -14,6 +13,7 @@ from verl_arena.plugins.launch.models import lora_options, shape_of
 from verl_arena.plugins.launch.preflight import Plan
 from verl_arena.plugins.launch.rehearsal import generations_an_episode
 from verl_arena.samplers.embedded import device_memory
+from verl_arena.settings.hosts import Host
 
 
 def generation_lines(plan: Plan, config: DictConfig) -> list[str]:

@@ -12,7 +12,7 @@ from verl_arena.plugins.host_config import HOSTS
 from verl_arena.plugins.launch.loopback import NO_USAGE_REPORTS
 from verl_arena.plugins.names import CPU_PLATFORM
 from verl_arena.plugins.resources import CPUS_A_RANK, Needs
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 
 _SPARE_CPUS = 4
 """For Ray tasks that a user's own code starts."""

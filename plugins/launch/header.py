@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from omegaconf import DictConfig
 
 from verl_arena.recipe import Course
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 from verl_arena.utils.versions import untested
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from verl_arena.errors import ArenaError
-from verl_arena.hosts import Host
 from verl_arena.models.families import load_shape, longrope_switch, require_cache
 from verl_arena.models.lora import ALL_LINEAR, adapter_of, default_targets, is_usual
 from verl_arena.models.settings import ModelSettings
@@ -16,7 +15,8 @@ from verl_arena.plugins.launch.attention import precision_of, settle_attention
 from verl_arena.plugins.launch.keys.paths import MODEL, ROLLOUT
 from verl_arena.plugins.resources import pools_of
 from verl_arena.policies.adapters import Adapter
-from verl_arena.settings import Settings
+from verl_arena.settings.hosts import Host
+from verl_arena.settings.run import Settings
 
 _SETTLED = tuple(f"{MODEL}.{key}" for key in ("override_config", "use_remove_padding", "target_modules"))
 

@@ -9,7 +9,6 @@ from omegaconf import DictConfig, OmegaConf
 from verl_arena.arena import Arena
 from verl_arena.data.selection import fitting
 from verl_arena.errors import ArenaError
-from verl_arena.hosts import needed_hosts
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.paths import files_of, make_paths_absolute
 from verl_arena.hydra_config.problems import deals, read_splits
@@ -30,11 +29,12 @@ from verl_arena.plugins.launch.rehearsal import trains_on_choices
 from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, is_finished
 from verl_arena.plugins.launch.trials import try_reward, try_tools
 from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS, has_whole_logits
-from verl_arena.problem import Problem
 from verl_arena.recipe import Course
-from verl_arena.settings import Settings
+from verl_arena.settings.hosts import needed_hosts
+from verl_arena.settings.run import Settings
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder
+from verl_arena.types.problem import Problem
 from verl_arena.utils.notices import listening
 from verl_arena.utils.progress import doing
 

@@ -7,12 +7,13 @@ from statistics import fmean
 from typing import Any
 
 from verl_arena.arena import Arena
-from verl_arena.episode import Episode, Grade
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
 from verl_arena.samplers.endpoint import Reply
-from verl_arena.sampling import Completion, Sampling
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
+from verl_arena.types.episode import Episode
+from verl_arena.types.problem import Problem
+from verl_arena.types.sampling import Completion, Sampling
+from verl_arena.types.turn import Grade
 from verl_arena.utils.seeds import derive_seed
 
 _EPISODES = 16

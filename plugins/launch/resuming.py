@@ -11,12 +11,12 @@ from verl_arena.data.order import fingerprint
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.identity import changes
-from verl_arena.problem import Problem
 from verl_arena.results.metrics import tokens_spent
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 from verl_arena.storage.damage import Needs, damage_in
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.run_folder import CRITIC, RunFolder, is_whole_model
+from verl_arena.types.problem import Problem
 
 
 def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, train: Sequence[Problem]) -> Path | None:

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Sequence
 
 from verl_arena.arena import Arena
-from verl_arena.play.self_check import check_rewards
-from verl_arena.problem import Message, Problem
 from verl_arena.recipe import Recipe
 from verl_arena.results.console import printable
+from verl_arena.rollout.self_check import check_rewards
 from verl_arena.toolkit.tool import Offered
+from verl_arena.types.problem import Message, Problem
 from verl_arena.utils.retry import AT_THE_START, waiting
 
 

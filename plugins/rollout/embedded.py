@@ -10,13 +10,13 @@ from safetensors.torch import load
 from verl.utils.device import get_device_name, get_resource_name, get_visible_devices_keyword
 from verl.workers.rollout.replica import RolloutReplica
 
-from verl_arena.episode import SNAPSHOT_MARK
 from verl_arena.models.families import load_model
 from verl_arena.models.settings import ModelSettings
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
-from verl_arena.sampling import Completion
+from verl_arena.types.match import SNAPSHOT_MARK
+from verl_arena.types.sampling import Completion
 from verl_arena.utils.memory import release_freed_memory
 from verl_arena.utils.threads import in_passing_thread
 

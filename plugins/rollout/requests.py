@@ -11,7 +11,7 @@ from verl.workers.rollout.replica import TokenOutput
 
 from verl_arena.errors import WorkerDied
 from verl_arena.plugins.failures import describe_death, is_death, root_cause
-from verl_arena.sampling import Completion, Sampling
+from verl_arena.types.sampling import Completion, Sampling
 
 SHORT_TOKENS = 64
 """A call returns with its slowest answer, so only those with at most this limit share one."""

@@ -15,13 +15,13 @@ from vllm.inputs import TokensPrompt
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
-from verl_arena.episode import BASE, SNAPSHOT_MARK
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.rendezvous import ON_LOOPBACK
 from verl_arena.plugins.rollout import closed_api
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.plugins.rollout.vllm_worker import IN_MEMORY
-from verl_arena.sampling import Completion, Sampling
+from verl_arena.types.match import BASE, SNAPSHOT_MARK
+from verl_arena.types.sampling import Completion, Sampling
 
 
 class VllmServer(ServesRequests, vLLMHttpServer):

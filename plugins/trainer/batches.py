@@ -9,9 +9,9 @@ import transfer_queue as tq
 from tensordict import NonTensorStack, TensorDict
 from transfer_queue import KVBatchMeta
 
-from verl_arena.episode import Turn
 from verl_arena.plugins.moves import fork_cell
 from verl_arena.plugins.names import FORKS, SHARE_PREFIXES, TEMPERATURE
+from verl_arena.types.turn import Turn
 
 PARTITION = "train"
 

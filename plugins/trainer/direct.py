@@ -15,12 +15,12 @@ from verl.utils import tensordict_utils as tu
 from verl.utils.debug import marked_timer
 from verl.utils.metric import reduce_metrics
 
-from verl_arena.episode import Turn
 from verl_arena.plugins.cpu.jagged import jagged
 from verl_arena.plugins.moves import fork_cell
 from verl_arena.plugins.names import FORKS, GAP, ON_POLICY, PULL, SHARE_PREFIXES, STALE, TEMPERATURE, TOKENS
 from verl_arena.plugins.trainer.rows import Row, as_rows, estimate, merge_equal, row_tokens
 from verl_arena.plugins.trainer.update import is_on_policy, pull_on, sampled_entropy, stale_weight_limit
+from verl_arena.types.turn import Turn
 
 
 def can_go_direct(trainer: PPOTrainerSync) -> bool:

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from verl_arena.episode import Turn
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.host_config import HOSTS
 from verl_arena.plugins.trainer.batches import clear, put_turns
@@ -15,6 +14,7 @@ from verl_arena.plugins.trainer.passes import Passes
 from verl_arena.plugins.trainer.rows import as_rows, estimate, needs_rows
 from verl_arena.plugins.trainer.update import PolicyUpdate
 from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS, has_whole_logits
+from verl_arena.types.turn import Turn
 
 
 class VerlLearner(ABC):

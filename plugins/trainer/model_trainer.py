@@ -8,11 +8,11 @@ from verl.trainer.ppo.utils import Role
 from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.device import get_device_name
 
-from verl_arena.hosts import Host
 from verl_arena.plugins.places import Places
 from verl_arena.plugins.rollout.samplers import Samplers
 from verl_arena.plugins.trainer.passes import rows_a_rank
 from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
+from verl_arena.settings.hosts import Host
 
 
 class ModelTrainer(PPOTrainerSync):

@@ -10,7 +10,7 @@ from verl.trainer.ppo.metric_utils import compute_throughout_metrics, compute_ti
 from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.debug import marked_timer
 
-from verl_arena.episode import Episode
+from verl_arena.types.episode import Episode
 
 
 class VerlMonitor:

@@ -11,10 +11,10 @@ from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.debug import marked_timer
 
-from verl_arena.episode import Turn
 from verl_arena.plugins.moves import fork_cell
 from verl_arena.plugins.names import FORKS
 from verl_arena.plugins.trainer.batches import clear, columns_of, put_turns, select, write
+from verl_arena.types.turn import Turn
 
 # Columns with a value for each response token, which verl's padding would copy from a row of another length.
 _PER_TOKEN = {"old_log_probs", "ref_log_prob", "advantages", "returns", "rollout_is_weights", "values"}

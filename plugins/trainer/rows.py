@@ -10,8 +10,8 @@ from omegaconf import DictConfig
 from verl import DataProto
 from verl.trainer.ppo.ray_trainer import compute_advantage
 
-from verl_arena.episode import Turn
 from verl_arena.plugins.advantages import GROUP_RELATIVE, sort_groups
+from verl_arena.types.turn import Turn
 
 
 @dataclass(eq=False)

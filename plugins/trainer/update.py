@@ -10,12 +10,12 @@ from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.metric import reduce_metrics
 
-from verl_arena.episode import Turn
 from verl_arena.plugins.advantages import GROUP_RELATIVE, sort_groups
 from verl_arena.plugins.names import GAP, ON_POLICY, PULL, STALE, TOKENS
 from verl_arena.plugins.trainer.batches import read, select, write
 from verl_arena.plugins.trainer.passes import Passes
 from verl_arena.plugins.trainer.rows import Row, row_tokens
+from verl_arena.types.turn import Turn
 
 
 class PolicyUpdate:

@@ -8,10 +8,8 @@ from omegaconf import DictConfig, OmegaConf
 from verl.trainer.ppo.v1 import register_trainer
 from verl.utils.tracking import ValidationGenerationsLogger
 
-from verl_arena.episode import SNAPSHOT_MARK
 from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.settings import import_user_files, settings_of
-from verl_arena.loop import Loop, LoopSettings
 from verl_arena.plugins.episodes import EpisodeManager, start_workers
 from verl_arena.plugins.host_config import host_config, hosts_in
 from verl_arena.plugins.places import Places
@@ -26,6 +24,8 @@ from verl_arena.plugins.trainer.whole_learner import WholeLearner
 from verl_arena.recipe import load_recipe
 from verl_arena.storage.run_folder import STARTING, RunFolder
 from verl_arena.storage.study_folder import StudyFolder
+from verl_arena.training.loop import Loop, LoopSettings
+from verl_arena.types.match import SNAPSHOT_MARK
 from verl_arena.utils.progress import doing
 
 TRAINER_MODE = "arena"

@@ -8,7 +8,7 @@ from tests.adapters import random_adapter
 from tests.e2e.runs import peft_logprobs
 from verl_arena.models.settings import ModelSettings
 from verl_arena.samplers.embedded import EmbeddedSampler
-from verl_arena.sampling import Sampling
+from verl_arena.types.sampling import Sampling
 
 TOLERANCE = 0.5
 """In log space. Another policy's log-probs must be further off than this."""

@@ -86,7 +86,7 @@ def settings_keys():
     """The keys under `arena`, also those that a config adds with a `+`."""
     from pydantic import TypeAdapter
 
-    from verl_arena.settings import ArenaSettings
+    from verl_arena.settings.arena import ArenaSettings
 
     schema = TypeAdapter(ArenaSettings).json_schema()
     sections = [schema, *schema["$defs"].values()]

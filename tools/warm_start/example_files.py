@@ -10,7 +10,8 @@ from verl_arena.data.folders import local_tables
 from verl_arena.data.rows import to_problems
 from verl_arena.data.table import Placed, Table
 from verl_arena.errors import ArenaError
-from verl_arena.settings import Columns, Settings
+from verl_arena.settings.arena import Columns
+from verl_arena.settings.run import Settings
 from verl_arena.text.prompts import messages_for, template_fields
 from verl_arena.tools.warm_start.examples import Example
 from verl_arena.utils.validation import suggest

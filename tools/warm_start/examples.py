@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Message
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.text.prompts import fill
 from verl_arena.toolkit.tags import RESULT
+from verl_arena.types.problem import Message
 from verl_arena.utils.json_lines import readable_rows
 
 

@@ -16,7 +16,7 @@ from verl_arena.models.families import load_model, load_shape, needs_eager
 from verl_arena.models.lora import ALL_LINEAR, default_targets
 from verl_arena.models.saving import save_model
 from verl_arena.models.settings import load_tokenizer
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
 from verl_arena.tools.warm_start.rows import Row
 from verl_arena.utils.progress import Task, doing
 from verl_arena.utils.seeds import derive_seed

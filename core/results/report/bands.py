@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from verl_arena.game_settings import SNAPSHOTS
 from verl_arena.results.intervals import UNBOUNDED, Estimate, limits_of, mean_of, pass_rate
 from verl_arena.results.payoffs import verdict
+from verl_arena.settings.game import SNAPSHOTS
 from verl_arena.storage.run_folder import RunFolder, step_in
 from verl_arena.utils.json_lines import readable_rows
 

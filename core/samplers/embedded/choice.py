@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from verl_arena.sampling import Sampling
+from verl_arena.types.sampling import Sampling
 
 # Sorting a whole vocabulary costs more than a small model's forward pass, and the nucleus is nearly always this small.
 _LIKELY_NUCLEUS = 256

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from verl_arena.episode import BASE
 from verl_arena.errors import ArenaError
 from verl_arena.policies.adapters import Adapter
+from verl_arena.types.match import BASE
 
 
 class LoraRows:

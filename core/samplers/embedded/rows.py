@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from verl_arena.samplers.embedded.choice import choose_by_row
-from verl_arena.sampling import Completion, Sampling
+from verl_arena.types.sampling import Completion, Sampling
 
 
 @dataclass(eq=False)

@@ -20,7 +20,7 @@ from verl_arena.samplers.embedded.lora import LoraRows
 from verl_arena.samplers.embedded.packed import native_precision, pack_linear_layers
 from verl_arena.samplers.embedded.rows import Row, Writer
 from verl_arena.samplers.embedded.slots import SlotBatch
-from verl_arena.sampling import Completion, Sampling, token_listener
+from verl_arena.types.sampling import Completion, Sampling, token_listener
 from verl_arena.utils.threads import in_passing_thread
 
 _GATHER_SECONDS = 0.002

@@ -16,8 +16,8 @@ from benchmarks.verl_step import verl_step
 from verl_arena.plugins.episodes import ServerSampler
 from verl_arena.plugins.trainer import ArenaTrainer
 from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
-from verl_arena.sampling import Sampling
 from verl_arena.storage.checkpoint import PolicyState
+from verl_arena.types.sampling import Sampling
 from verl_arena.utils import progress
 
 TRAINER_MODE = "probes"

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from verl_arena.episode import Episode, Match, snapshot_name
 from verl_arena.errors import ArenaError
-from verl_arena.game_settings import SELF, SNAPSHOTS, LeagueSettings
 from verl_arena.results.payoffs import margin, result_of
-from verl_arena.settings import Settings
+from verl_arena.settings.game import SELF, SNAPSHOTS, LeagueSettings
+from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import LEAGUE_STATE, RunFolder
+from verl_arena.types.episode import Episode
+from verl_arena.types.match import Match, snapshot_name
 from verl_arena.utils.files import flush_to_disk, written_aside
 from verl_arena.utils.seeds import derive_seed
 

@@ -7,36 +7,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from verl_arena.arena_settings import (
+from verl_arena.errors import ArenaError
+from verl_arena.models.settings import ModelSettings
+from verl_arena.settings.arena import (
     ArenaSettings,
-    Columns,
-    DataSettings,
-    EndpointSettings,
-    FileSettings,
     PolicySettings,
-    RewardSettings,
     RoleSettings,
 )
-from verl_arena.episode import BASE, SNAPSHOT_MARK, Match, is_base
-from verl_arena.errors import ArenaError
-from verl_arena.game_settings import SNAPSHOTS
-from verl_arena.models.settings import ModelSettings
-from verl_arena.sampling import Sampling
+from verl_arena.settings.game import SNAPSHOTS
+from verl_arena.types.match import BASE, SNAPSHOT_MARK, Match, is_base
+from verl_arena.types.sampling import Sampling
 from verl_arena.utils.validation import NonNegative, parse
-
-__all__ = [
-    "ArenaSettings",
-    "Columns",
-    "DataSettings",
-    "EndpointSettings",
-    "FileSettings",
-    "ModelSettings",
-    "PolicySettings",
-    "RewardSettings",
-    "RoleSettings",
-    "Settings",
-    "check_roles",
-]
 
 
 @dataclass(frozen=True)

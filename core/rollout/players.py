@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from verl_arena.episode import BASE
 from verl_arena.errors import ArenaError
-from verl_arena.game_settings import RANDOM, SELF, SNAPSHOTS, GameSettings
-from verl_arena.problem import Message
 from verl_arena.samplers.endpoint import ChatEndpoint
-from verl_arena.settings import EndpointSettings, Settings
+from verl_arena.settings.arena import EndpointSettings
+from verl_arena.settings.game import RANDOM, SELF, SNAPSHOTS, GameSettings
+from verl_arena.settings.run import Settings
+from verl_arena.types.match import BASE
+from verl_arena.types.problem import Message
 from verl_arena.utils.loading import load_object, options_of, with_typed_options
 from verl_arena.utils.threads import call_user
 from verl_arena.utils.validation import Strict, parse, suggest

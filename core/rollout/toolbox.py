@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
-from verl_arena.episode import ToolCall
 from verl_arena.errors import ArenaError
-from verl_arena.play.memo import Memo
+from verl_arena.rollout.memo import Memo
 from verl_arena.toolkit.tool import Asked, Offered, is_verls
+from verl_arena.types.turn import ToolCall
 from verl_arena.utils.loading import user_traceback
 from verl_arena.utils.outside import encodable, masking_errors, safe_result
 from verl_arena.utils.secrets import masked

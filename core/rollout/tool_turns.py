@@ -4,15 +4,15 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from verl_arena.episode import ToolCall, Turn
-from verl_arena.play.toolbox import Toolbox, refusal
+from verl_arena.rollout.toolbox import Toolbox, refusal
 from verl_arena.samplers.replies import Reply
-from verl_arena.sampling import Sampling
-from verl_arena.settings import RoleSettings
+from verl_arena.settings.arena import RoleSettings
 from verl_arena.text.chat import Chat
 from verl_arena.toolkit.kit import Format
 from verl_arena.toolkit.native import asked_with
 from verl_arena.toolkit.tool import Asked
+from verl_arena.types.sampling import Sampling
+from verl_arena.types.turn import ToolCall, Turn
 
 NO_CALLS_LEFT = "no calls are left, so give your answer"
 _MOST_AT_ONCE = 16

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from verl_arena.episode import Grade
 from verl_arena.errors import ArenaError
-from verl_arena.problem import Problem
-from verl_arena.settings import Settings
+from verl_arena.settings.run import Settings
+from verl_arena.types.problem import Problem
+from verl_arena.types.turn import Grade
 from verl_arena.utils.loading import bind_options, load_module, load_object, user_traceback
 from verl_arena.utils.retry import Patience, waiting
 from verl_arena.utils.secrets import masked

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge
 
-from verl_arena.episode import BASE
-from verl_arena.game_settings import GameSettings, LeagueSettings
+from verl_arena.settings.game import GameSettings, LeagueSettings
+from verl_arena.types.match import BASE
 from verl_arena.utils.validation import Count, NonNegative, Positive, Strict
 
 

@@ -5,13 +5,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, S
 from dataclasses import dataclass
 from typing import Any, cast
 
-from verl_arena.episode import Choice, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.play.moves import checked_moves
-from verl_arena.play.routing import routing_probabilities
-from verl_arena.problem import Message, Problem
-from verl_arena.settings import RoleSettings
+from verl_arena.rollout.moves import checked_moves
+from verl_arena.rollout.routing import routing_probabilities
+from verl_arena.settings.arena import RoleSettings
 from verl_arena.text.prompts import messages_for, template_fields
+from verl_arena.types.episode import Choice
+from verl_arena.types.problem import Message, Problem
+from verl_arena.types.turn import Turn
 from verl_arena.utils.validation import suggest
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge
 
-from verl_arena.episode import BASE
+from verl_arena.types.match import BASE
 from verl_arena.utils.validation import Count, Strict
 
 SELF = "self"

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from verl_arena.episode import Grade
 from verl_arena.errors import ArenaError
-from verl_arena.play.grading import Grader, RewardFunction
-from verl_arena.problem import Problem
 from verl_arena.results.console import printable
+from verl_arena.rollout.grading import Grader, RewardFunction
+from verl_arena.types.problem import Problem
+from verl_arena.types.turn import Grade
 from verl_arena.utils.retry import AT_THE_START, waiting
 
 _SHOWN = 3

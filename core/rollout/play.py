@@ -5,19 +5,21 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from verl_arena.episode import BASE, Episode, Grade, Outcome, Turn
 from verl_arena.errors import ArenaError
-from verl_arena.game_settings import GameSettings
-from verl_arena.play.game import check_game, cut_short, forfeited, group_seats, payoffs_of
-from verl_arena.play.history import History
-from verl_arena.play.speaker import Listener, Models, Speaker
-from verl_arena.play.team import IllegalMove, Record, Request, Speak, Team, TooManyTurns
-from verl_arena.problem import Problem
-from verl_arena.sampling import Sampling
-from verl_arena.settings import Settings
+from verl_arena.rollout.game import check_game, cut_short, forfeited, group_seats, payoffs_of
+from verl_arena.rollout.history import History
+from verl_arena.rollout.speaker import Listener, Models, Speaker
+from verl_arena.rollout.team import IllegalMove, Record, Request, Speak, Team, TooManyTurns
+from verl_arena.settings.game import GameSettings
+from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import PromptTooLong, messages_for
 from verl_arena.text.verdicts import read_verdict
+from verl_arena.types.episode import Episode, Outcome
+from verl_arena.types.match import BASE
+from verl_arena.types.problem import Problem
+from verl_arena.types.sampling import Sampling
+from verl_arena.types.turn import Grade, Turn
 from verl_arena.utils.loading import user_traceback
 from verl_arena.utils.seeds import derive_seed
 

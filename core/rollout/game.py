@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
 
-from verl_arena.episode import Episode, Outcome
 from verl_arena.errors import ArenaError
-from verl_arena.game_settings import GameSettings
-from verl_arena.settings import Settings
+from verl_arena.settings.game import GameSettings
+from verl_arena.settings.run import Settings
+from verl_arena.types.episode import Episode, Outcome
 from verl_arena.utils.seeds import derive_seed
 from verl_arena.utils.validation import suggest
 

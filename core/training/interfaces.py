@@ -5,10 +5,12 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
-from verl_arena.episode import Episode, Match, Turn
 from verl_arena.policies.adapters import Adapter
-from verl_arena.problem import Problem
 from verl_arena.storage.checkpoint import PolicyState
+from verl_arena.types.episode import Episode
+from verl_arena.types.match import Match
+from verl_arena.types.problem import Problem
+from verl_arena.types.turn import Turn
 
 Metrics = dict[str, float]
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from verl_arena.episode import BASE, SNAPSHOT_MARK, is_base
 from verl_arena.errors import ArenaError
-from verl_arena.game_settings import GameSettings
 from verl_arena.models.settings import ModelSettings
-from verl_arena.sampling import Completion, Sampler, Sampling
-from verl_arena.settings import Settings
+from verl_arena.settings.game import GameSettings
+from verl_arena.settings.run import Settings
+from verl_arena.types.match import BASE, SNAPSHOT_MARK, is_base
+from verl_arena.types.sampling import Completion, Sampler, Sampling
 
 
 @dataclass(frozen=True)

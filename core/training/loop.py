@@ -12,23 +12,25 @@ from omegaconf import DictConfig
 
 from verl_arena.compat import StageFolder
 from verl_arena.data.order import batch_at, fingerprint
-from verl_arena.episode import BASE, Episode, Match
 from verl_arena.errors import ArenaError, Stopped
 from verl_arena.hydra_config.problems import shuffle_seed
 from verl_arena.hydra_config.settings import schedule_of
-from verl_arena.interfaces import AdapterHolder, Episodes, Learner, Metrics, Monitor, Pending, Sleeper
-from verl_arena.league import League
 from verl_arena.policies.adapters import Adapter
 from verl_arena.policies.schedule import Schedule
 from verl_arena.policies.start import starting_adapter
-from verl_arena.problem import Problem
 from verl_arena.recipe import Recipe, Stage
 from verl_arena.results.metrics import means, seating_name, tokens_spent, training_metrics, validation_metrics
-from verl_arena.settings import PolicySettings, Settings
+from verl_arena.settings.arena import PolicySettings
+from verl_arena.settings.run import Settings
 from verl_arena.storage.checkpoint import PolicyState, add_played, load_policy, manifest_of, save_checkpoint
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.played import read_played
 from verl_arena.storage.run_folder import RECIPE_STATE, STARTING, RunFolder
+from verl_arena.training.interfaces import AdapterHolder, Episodes, Learner, Metrics, Monitor, Pending, Sleeper
+from verl_arena.training.league import League
+from verl_arena.types.episode import Episode
+from verl_arena.types.match import BASE, Match
+from verl_arena.types.problem import Problem
 from verl_arena.utils.progress import doing
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from verl_arena.episode import Turn
-from verl_arena.play.team import Request
+from verl_arena.rollout.team import Request
+from verl_arena.types.turn import Turn
 
 
 @dataclass(frozen=True)

@@ -6,24 +6,25 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from verl_arena.episode import BASE, Turn, is_base
 from verl_arena.errors import ArenaError
-from verl_arena.play import tool_turns
-from verl_arena.play.memo import Memo
-from verl_arena.play.moves import Draw, Ids, Moves, moves_of
-from verl_arena.play.players import Player, Script
-from verl_arena.play.team import Request
-from verl_arena.play.toolbox import Toolbox
-from verl_arena.problem import Problem
+from verl_arena.rollout import tool_turns
+from verl_arena.rollout.memo import Memo
+from verl_arena.rollout.moves import Draw, Ids, Moves, moves_of
+from verl_arena.rollout.players import Player, Script
+from verl_arena.rollout.team import Request
+from verl_arena.rollout.toolbox import Toolbox
 from verl_arena.samplers.endpoint import ChatEndpoint
 from verl_arena.samplers.replies import Reply
-from verl_arena.sampling import Completion, Sampler, Sampling, token_listener
-from verl_arena.settings import RoleSettings
+from verl_arena.settings.arena import RoleSettings
 from verl_arena.text.chat import Chat
 from verl_arena.text.chats import Chats
 from verl_arena.text.prompts import Prompt, PromptTooLong, fill, fit
 from verl_arena.text.verdicts import read_move
 from verl_arena.toolkit.kit import Format, Toolkit
+from verl_arena.types.match import BASE, is_base
+from verl_arena.types.problem import Problem
+from verl_arena.types.sampling import Completion, Sampler, Sampling, token_listener
+from verl_arena.types.turn import Turn
 
 Listener = Callable[[Callable[[], str]], None]
 """Is told, from any thread, how to get the text of a final turn so far."""

@@ -1,0 +1,1 @@
+"""The config as typed dataclasses, and the seats that it resolves to."""

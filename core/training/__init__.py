@@ -1,0 +1,1 @@
+"""From credited episodes to updates: samples, advantages, the league and the loop."""

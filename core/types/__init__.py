@@ -1,0 +1,1 @@
+"""The plain data that everything else passes around."""

@@ -1,0 +1,142 @@
+"""An episode: what one run of a workflow leaves behind."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from verl_arena.types.match import Match
+from verl_arena.types.problem import Problem
+from verl_arena.types.turn import Grade, Turn
+
+_LOGGED_GOLD = 1000
+Ending = Literal["illegal", "overlong"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a game ended, such as `Outcome(scores={"first": 2, "second": -2})`."""
+
+    scores: Mapping[str, float]
+    """Each role's payoff, on any scale."""
+    ending: Ending | None = None
+    """For a game that did not come to its proper end, so that it is counted."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A router's pick among candidate turns."""
+
+    candidates: tuple[Turn, ...]
+    """The turns that `team.choose` was given."""
+    scores: tuple[float, ...]
+    """The router's, for each candidate."""
+    chosen: int
+    """The index of the candidate that was picked."""
+    temperature: float
+    """Of the softmax over the scores."""
+    epsilon: float
+    """The share of the probability that is spread evenly."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two answers to one prompt, the first preferred. They train as a group of two."""
+
+    kind: str
+    """`first_error` or `repair`."""
+    chosen: Turn
+    """The preferred answer. Its reward is 1."""
+    rejected: Turn
+    """The other one. Its reward is 0."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The conversational form that DPO trainers read."""
+        sides = {"chosen": self.chosen, "rejected": self.rejected}
+        answers = {side: [{"role": "assistant", "content": turn.text}] for side, turn in sides.items()}
+        about = {"kind": self.kind, "role": self.chosen.role, "policy": self.chosen.policy}
+        return {"prompt": self.chosen.messages, **answers, **about}
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why an episode was left out."""
+
+    kind: str
+    """The same for all failures with one cause, such as `KeyError at workflow.py:12`. It names no problem."""
+    message: str
+    """What went wrong in this episode, with the traceback of the user's code."""
+
+
+@dataclass(eq=False)
+class Episode:
+    """One run of a workflow on one problem."""
+
+    problem: Problem
+    """What the team was asked."""
+    sample: int
+    """Which of the problem's episodes this is, from 0."""
+    turns: list[Turn]
+    """In the order in which the roles were asked."""
+    final: Turn
+    """The turn that the workflow returned as its answer, or a game's last."""
+    grade: Grade
+    """The grade of `final`. A game's has no score."""
+    stats: dict[str, float] = field(default_factory=dict)
+    """Figures to log, each averaged over the episodes that have it. Those named `A/B/NAME` share the chart `A/B`."""
+    cost: dict[str, int] = field(default_factory=dict)
+    """`generations`, `tokens` and `gradings`, with those of its replays and judges, and counts of what went wrong."""
+    choices: list[Choice] = field(default_factory=list)
+    """One for each call of `team.choose`."""
+    pairs: list[Pair] = field(default_factory=list)
+    """Preference pairs that blame has made of a failure. They are trained on beside the turns."""
+    trunk: int | None = None
+    """With `arena.branching`: the sample whose first turns it repeats, if any."""
+    outcomes: dict[str, float] = field(default_factory=dict)
+    """In a game, each role's payoff."""
+    ending: Ending | None = None
+    """Why a game was ended early."""
+    match: Match | None = None
+    """In a game that was not self-play: the role that our policy kept, and who filled the others."""
+    failure: Failure | None = None
+    """Set on an episode that could not be rolled out, graded or credited. Recipes and credit rules never see one."""
+
+    @property
+    def rewards(self) -> dict[str, float]:
+        """Each role's reward before credit: its payoff, or else the team's score. It is empty if there is neither."""
+        if self.grade.score is None:
+            return self.outcomes
+        return {turn.role: self.grade.score for turn in self.turns}
+
+    def training_turns(self) -> list[Turn]:
+        """The turns that policies learn from, in an order that does not depend on timing."""
+        own = sorted(self.turns, key=lambda turn: (turn.role, turn.occurrence))
+        paired = [turn for pair in self.pairs for turn in (pair.chosen, pair.rejected)]
+        return [turn for turn in (*own, *paired) if turn.trainable]
+
+    def to_json(self) -> dict[str, Any]:
+        """One line of a run folder's `episodes/` files."""
+        return {
+            "problem": self._problem_json(),
+            "sample": self.sample,
+            **({} if self.trunk is None else {"trunk": self.trunk}),
+            **asdict(self.grade),
+            **(self._game_json() if self.outcomes else {}),
+            "stats": self.stats,
+            "cost": self.cost,
+            "turns": [turn.to_json() | {"final": turn is self.final} for turn in self.turns],
+            "pairs": [
+                {"kind": pair.kind, "chosen": pair.chosen.to_json(), "rejected": pair.rejected.to_json()}
+                for pair in self.pairs
+            ],
+        }
+
+    def _problem_json(self) -> dict[str, Any]:
+        """A gold such as a program's tests is too large to repeat in every line."""
+        problem = self.problem
+        parts = problem.answer if isinstance(problem.answer, list) else [problem.answer]
+        is_short = all(isinstance(part, str | int | float) for part in parts) and len(str(parts)) <= _LOGGED_GOLD
+        gold = {"answer": problem.answer} if is_short else {}
+        return {"id": problem.id, "text": problem.text, "source": problem.source, **gold}
+
+    def _game_json(self) -> dict[str, Any]:
+        return {"outcomes": self.outcomes, "ending": self.ending, "match": self.match and asdict(self.match)}

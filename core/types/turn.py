@@ -1,0 +1,108 @@
+"""A turn: one role's exchange with its policy, with its tool calls and its grade."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from verl_arena.types.match import BASE
+from verl_arena.types.problem import Message
+
+
+@dataclass(frozen=True)
+class Grade:
+    """A reward function's verdict on one answer."""
+
+    score: float | None
+    """Rescaled from `arena.reward.range` to [0, 1]. None when the function could not score the answer."""
+    correct: bool
+    """The function's `acc` is 1, or without one, its score is the highest in its range."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Whatever else the function returned."""
+
+    @property
+    def failed(self) -> bool:
+        """The answer was scored, and is wrong."""
+        return self.score is not None and not self.correct
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """One call of a tool within a turn."""
+
+    name: str
+    """The tool's name."""
+    argument: str
+    """What the model wrote between the tool's tags, or a native call's arguments as JSON."""
+    result: str
+    """What the model was shown: the tool's answer, cut to the role's limit, or an error."""
+    valid: bool
+    """False when the tool refused the call, or the role had no calls left."""
+
+
+@dataclass(eq=False)
+class Turn:
+    """One role's exchange with its policy."""
+
+    role: str
+    """The seat that spoke."""
+    text: str
+    """What the model wrote, and nothing that a tool did. With native calls, its last message."""
+    policy: str = BASE
+    """Who filled the seat: a policy, a snapshot or a player, or `base` for the frozen model and a role's endpoint."""
+    occurrence: int = 0
+    """How often this role had spoken before in the episode."""
+    group: str = ""
+    """Turns of one policy with the same group are compared with each other."""
+    trainable: bool = False
+    """Whether the turn may enter its policy's loss. Those of replays and judges never do."""
+    messages: list[Message] = field(default_factory=list)
+    """The prompt as chat messages, after any cuts."""
+    prompt_ids: list[int] = field(default_factory=list)
+    """The prompt's tokens, as the sampler got them."""
+    ids: list[int] = field(default_factory=list)
+    """The tokens after the prompt: those sampled, and tools' results."""
+    mask: list[int] = field(default_factory=list)
+    """1 for each of `ids` that carries loss."""
+    logprobs: list[float] = field(default_factory=list)
+    """The sampler's, for each of `ids`. A tool's tokens have 0."""
+    temperature: float = 1.0
+    """At which it was sampled, and at which it is trained."""
+    truncated: bool = False
+    """The answer ran into its token limit."""
+    cut_tokens: int = 0
+    """How many tokens of other roles' text were cut for the prompt to fit."""
+    calls: list[ToolCall] = field(default_factory=list)
+    """Its calls of tools, in order."""
+    exchanges: list[str] = field(default_factory=list)
+    """With tools: what the model wrote before, between and after the calls."""
+    grade: Grade | None = None
+    """None until `play.grade(turn)` is called, as it always is for the final turn."""
+    reward: float | None = None
+    """What the credit rule gave this turn. A turn left at None is counted and not trained on."""
+    parts: dict[str, float] = field(default_factory=dict)
+    """The reward's named parts, as given to `pay`."""
+    advantage: float | None = None
+    """The mean over its sampled tokens, set by the trainer."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Remarks for the episode log, such as a judge's label."""
+    allowed: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """With `choices`: by place in `ids`, the tokens among which one was drawn. The loss uses the same."""
+    seat: str = ""
+    """In a game, equal for a role's turns in one episode. With equal rewards, they count once in their group."""
+    lag: int = 0
+    """How often its policy has been updated between sampling it and training on it. Set by the trainer."""
+
+    @property
+    def tokens(self) -> int:
+        """How many tokens the model wrote."""
+        return sum(self.mask)
+
+    def pay(self, **parts: float) -> None:
+        """Set the reward to the sum of its named parts."""
+        self.parts = {name: float(value) for name, value in parts.items()}
+        self.reward = sum(self.parts.values())
+
+    def to_json(self) -> dict[str, Any]:
+        shown = ("role", "policy", "occurrence", "group", "messages", "text", "tokens", "truncated", "cut_tokens")
+        row = {name: getattr(self, name) for name in (*shown, "reward", "parts", "advantage", "notes")}
+        tools = {"calls": list(map(asdict, self.calls)), "exchanges": self.exchanges} if self.calls else {}
+        return row | tools | {"grade": self.grade and asdict(self.grade)}
