@@ -32,6 +32,8 @@ arena:
   reasoning_markers: null
   console: []
   max_turns: 100
+  episode_timeout: 3600
+  max_failed_share: 0.25
   token_budget: null
   arm: null
   max_idle_steps: 20

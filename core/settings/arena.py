@@ -8,7 +8,7 @@ from annotated_types import Ge
 
 from verl_arena.settings.game import GameSettings, LeagueSettings
 from verl_arena.types.match import BASE
-from verl_arena.utils.validation import Count, NonNegative, Positive, Strict
+from verl_arena.utils.validation import Count, NonNegative, Positive, Share, Strict
 
 
 @dataclass(frozen=True)
@@ -231,6 +231,10 @@ class ArenaSettings(Strict):
     """Metrics for each step's line, in place of the roles' accuracies."""
     max_turns: Count = 100
     """Turns in one episode. A replay that passes it fails, a game ends, and any other episode stops the run."""
+    episode_timeout: Positive = 3600
+    """Seconds for one episode, after which it is left out."""
+    max_failed_share: Share = 0.25
+    """If more than this share of a step's episodes fail, the run saves and stops."""
     token_budget: Count | None = None
     """Stop after the step in which training has sampled this many tokens, replays and judges included."""
     arm: str | None = None
