@@ -39,6 +39,7 @@
 "cost/tokens": Sampled tokens an episode, with its replays and judges.
 "cost/gradings": Calls of the reward function an episode.
 "count/tokens": All that the step sampled, with replays, judges and what a recipe tried out.
+"count/failed_episodes": Episodes that raised an error or ran out of time. They are left out of training, of every mean and of count/episodes.
 "count/illegal_moves": Games that ended in an illegal move.
 "count/overlong_games": Games that were ended for their length.
 "count/*": How often this happened in the step. The run warns of each kind once.

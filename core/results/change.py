@@ -27,6 +27,8 @@ def _scores(path: Path) -> tuple[dict[str, float], bool]:
     """Of a validation's log, and whether it is a game's. That is scored against its rivals, if it had any."""
     verdicts, in_self_play, against_rivals = (defaultdict[str, list[float]](list) for _ in range(3))
     for episode in readable_rows(path, "problem", finished=True):
+        if episode.get("failure"):
+            continue
         problem = episode["problem"]["id"]
         if match := episode.get("match"):
             against_rivals[problem].append(episode["outcomes"][match["role"]])

@@ -20,13 +20,13 @@ def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
         parts += [*_payoffs(row, "train/"), *([", ".join(figures)] if figures else [])]
     else:
         parts.append(", ".join(figures) if figures else "right: " + (", ".join(right) or "-"))
-    if row["cost/tokens"] > row["train/tokens"]:
+    if row.get("cost/tokens", 0) > row.get("train/tokens", 0):
         parts.append(f"{row['cost/generations']:.1f} generations an episode")
-    return " | ".join([*parts, f"{row['timing_s/step']:.0f} s"])
+    return " | ".join([*parts, *_failed(row, "count/"), f"{row['timing_s/step']:.0f} s"])
 
 
 def validation_line(row: Row) -> str:
-    return f"validation at step {row['step']}: {_scores(row)}"
+    return " | ".join([f"validation at step {row['step']}: {_scores(row)}", *_failed(row, "val/count/")])
 
 
 def warnings(row: Row) -> Iterator[tuple[str, str]]:
@@ -59,6 +59,16 @@ def before_and_after(rows: Sequence[Row]) -> Iterator[str]:
     if len(validations) > 1:
         for label, row in (("before", validations[0]), ("after", validations[-1])):
             yield f"{label:<7}step {row['step']:<4} {_scores(row)}"
+    yield from failure_lines(rows)
+
+
+def failure_lines(rows: Sequence[Row]) -> Iterator[str]:
+    """Say how many of a run's episodes failed, if any did."""
+    for split, prefix in (("training", "count/"), ("validation", "val/count/")):
+        failed = sum(row.get(prefix + "failed_episodes", 0) for row in rows)
+        total = failed + sum(row.get(prefix + "episodes", 0) for row in rows)
+        if failed:
+            yield f"{failed:.0f} of {total:.0f} {split} episodes failed and were left out; tracebacks in episodes/"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -69,6 +79,11 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 def printable(text: str) -> str:
     """Someone's text on one line, with nothing in it that a terminal would act on."""
     return "".join(character if character.isprintable() else "?" for character in " ".join(text.split()))
+
+
+def _failed(row: Row, prefix: str) -> list[str]:
+    count = row.get(prefix + "failed_episodes")
+    return [f"{count:.0f} failed"] if count else []
 
 
 def _payoffs(row: Row, prefix: str) -> list[str]:

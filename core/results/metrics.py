@@ -40,8 +40,9 @@ def means(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     return found.result()
 
 
-def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+def training_metrics(rolled_out: Sequence[Episode]) -> dict[str, float]:
     found = Means()
+    episodes = [episode for episode in rolled_out if not episode.failure]
     for episode in episodes:
         for turn in _own_turns(episode):
             if turn.policy != BASE:
@@ -52,13 +53,14 @@ def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     for episode in (episode for episode in episodes if episode.trunk is None):
         _add_outcome(found, "train/", episode)
         _add_details(found, "", episode)
-    return found.result() | _counts("count/", episodes)
+    return found.result() | _counts("count/", rolled_out)
 
 
 def validation_metrics(by_seating: Mapping[str, Sequence[Episode]]) -> dict[str, float]:
     """Means over all seatings, and the final answer's accuracy in each when there are several."""
     found = Means()
-    everything = [episode for episodes in by_seating.values() for episode in episodes]
+    rolled_out = [episode for episodes in by_seating.values() for episode in episodes]
+    everything = [episode for episode in rolled_out if not episode.failure]
     for episode in everything:
         _add_outcome(found, "val/", episode)
         _add_details(found, "val/", episode)
@@ -67,8 +69,9 @@ def validation_metrics(by_seating: Mapping[str, Sequence[Episode]]) -> dict[str,
     if len(by_seating) > 1:
         for name, episodes in by_seating.items():
             for episode in episodes:
-                _add_grade(found, f"val/seating/{name}/", episode.grade)
-    return found.result() | _counts("val/count/", everything)
+                if not episode.failure:
+                    _add_grade(found, f"val/seating/{name}/", episode.grade)
+    return found.result() | _counts("val/count/", rolled_out)
 
 
 def tokens_spent(rows: Iterable[Mapping[str, Any]]) -> int:
@@ -117,12 +120,14 @@ def _add_details(found: Means, prefix: str, episode: Episode) -> None:
             _add_grade(found, role, turn.grade)
 
 
-def _counts(prefix: str, episodes: Sequence[Episode]) -> dict[str, float]:
+def _counts(prefix: str, rolled_out: Sequence[Episode]) -> dict[str, float]:
+    episodes = [episode for episode in rolled_out if not episode.failure]
     turns = _turns(episodes)
     calls = [call for turn in turns for call in turn.calls]
     grades = [turn.grade for turn in turns if turn.grade]
     counts = {
         "episodes": len(episodes),
+        "failed_episodes": len(rolled_out) - len(episodes),
         "unscored_episodes": sum(episode.grade.score is None and not episode.outcomes for episode in episodes),
         "cut_prompts": sum(turn.cut_tokens > 0 for turn in turns),
         "endless_replays": sum(episode.cost.get("endless_replays", 0) for episode in episodes),

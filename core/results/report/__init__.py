@@ -10,6 +10,7 @@ from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.results.change import change_line
+from verl_arena.results.console import failure_lines
 from verl_arena.results.report.bands import figures_by_step
 from verl_arena.results.report.charts import charts
 from verl_arena.results.report.episodes import sample_episodes
@@ -51,6 +52,7 @@ def _data(run: RunFolder) -> dict[str, Any]:
         "steps": max((row["step"] for row in rows), default=0),
         "headline": headline(rows, val),
         "change": change_line(run),
+        "failures": list(failure_lines(rows)),
         "charts": charts(rows, train, val),
         "ratings": json.loads(ratings.read_text()) if ratings else None,
         **sample_episodes(run),

@@ -55,6 +55,8 @@ def _figures(path: Path, split: str) -> Figures:
 
 def _of_episode(episode: dict[str, Any], split: str) -> Iterator[tuple[str, float]]:
     """Under the names that `metrics.jsonl` has for their means."""
+    if episode.get("failure"):
+        return
     match = episode.get("match")
     turns = [turn for turn in episode["turns"] if not match or turn["role"] == match["role"]]
     yield from ((f"policy/{turn['policy']}/reward", turn["reward"]) for turn in turns if turn["reward"] is not None)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from verl_arena.results.console import failure_lines
 from verl_arena.results.meanings import meaning_of
 from verl_arena.results.report.bands import Figures, estimate_of
 
@@ -15,6 +16,7 @@ _LAYOUT = (
     ("Outcome", r"(?P<title>val/(?:role|seating))/(?P<line>[^/]+)/(?P<figure>acc)"),
     ("Outcome", r"(?P<title>(train|val)/(seat|against/[^/]+))/(?P<line>[^/]+)/(?P<figure>payoff|win)"),
     ("Outcome", r"(?P<title>count)/(?P<line>illegal_moves|overlong_games)"),
+    ("Outcome", r"(?:(?P<line>val)/)?count/(?P<title>failed_episodes)"),
     (None, r"val/(seat/.*|against/.*|payoff|win|draw)"),
     ("Policies", r"policy/(?P<line>[^/]+)/(?P<title>reward|grad_norm|entropy|signal|logprob_gap|lr|kl_loss)"),
     ("Policies", r"(?P<title>distance)/(?P<line>.+)"),
@@ -57,6 +59,8 @@ def charts(
     score, acc = (found.get(("Outcome", title), {}).get("lines", ()) for title in ("score", "acc"))
     if [line["points"] for line in score] == [line["points"] for line in acc]:
         found.pop(("Outcome", "score"), None)
+    if not any(failure_lines(rows)):
+        found.pop(("Outcome", "failed_episodes"), None)
     return sorted(found.values(), key=lambda chart: _SECTIONS.index(chart["section"]))
 
 

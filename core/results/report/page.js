@@ -44,7 +44,7 @@ addEventListener("DOMContentLoaded", () => {
   const data = JSON.parse(byId("data").textContent);
   document.title = byId("name").textContent = data.name;
   headline(data.headline, data.change);
-  byId("scores").append(...data.notes.map((text) => html("p", "remark", text)));
+  byId("scores").append(...[...data.failures, ...data.notes].map((text) => html("p", "remark", text)));
   for (const section of new Set(data.charts.map((entry) => entry.section))) {
     const charts = html("div", "charts");
     byId("curves").append(html("section", "", html("h2", "", section), charts));
