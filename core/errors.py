@@ -11,3 +11,7 @@ class Stopped(ArenaError):
 
 class WorkerDied(ArenaError):
     """One of the run's processes has crashed or been killed."""
+
+
+class PromptRefused(ArenaError):
+    """An endpoint will not answer this one prompt, such as one that is too long. It may well answer the next."""
