@@ -9,9 +9,9 @@ from omegaconf import DictConfig
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.settings import settings_of
-from verl_arena.plugins.host_config import hosts_in
-from verl_arena.settings.hosts import Host
+from verl_arena.plugins.instance_config import instances_in
 from verl_arena.settings.run import Settings
+from verl_arena.settings.seats import ModelInstance
 
 CPUS_A_RANK = 3
 """verl's `max_colocate_count`. Ray's CPUs are counters, not cores."""
@@ -28,8 +28,8 @@ class Pool:
     nodes: int
     gpus_a_node: int
     name: str = ""
-    trained: Sequence[Host] = ()
-    sampled: Sequence[Host] = ()
+    trained: Sequence[ModelInstance] = ()
+    sampled: Sequence[ModelInstance] = ()
 
     @property
     def gpus(self) -> int:
@@ -55,32 +55,40 @@ class Pool:
         )
 
 
-def pools_of(config: DictConfig, hosts: Sequence[Host]) -> list[Pool]:
+def pools_of(config: DictConfig, instances: Sequence[ModelInstance]) -> list[Pool]:
     """The run's own, the samplers' if they have any, and those of single models."""
     trainer, rollout = config.trainer, config.actor_rollout_ref.rollout
-    sharing = [host for host in hosts if not host.gpus]
-    trained = [host for host in sharing if host.ranks]
+    sharing = [instance for instance in instances if not instance.gpus]
+    trained = [instance for instance in sharing if instance.ranks]
     pools = [Pool(trainer.nnodes, trainer.n_gpus_per_node, "", trained, () if rollout.nnodes else sharing)]
     if rollout.nnodes:
         pools.append(Pool(rollout.nnodes, rollout.n_gpus_per_node, "the sampling", (), sharing))
-    for host in hosts:
-        if host.gpus:
-            pools.append(Pool(1, host.gpus, f"the model of {host.name}", [host] if host.ranks else (), [host]))
+    for instance in instances:
+        if instance.gpus:
+            pools.append(
+                Pool(
+                    1, instance.gpus, f"the model of {instance.name}", [instance] if instance.ranks else (), [instance]
+                )
+            )
     return pools
 
 
 @dataclass(frozen=True)
 class Needs:
+    """All that a run reserves in Ray."""
+
     pools: Sequence[Pool]
     queue_cpus: int
     """For TransferQueue's controller and storage, on any node."""
+    timeout: float = 0
+    """Seconds to wait for all of it."""
 
     @classmethod
     def of(cls, config: DictConfig, settings: Settings) -> "Needs":
-        """Of a config whose models are settled."""
+        """Read the needs from a config whose model instances are resolved."""
         backend = config.transfer_queue.backend
         units = backend.SimpleStorage.num_data_storage_units if backend.storage_backend == "SimpleStorage" else 0
-        return cls(pools_of(config, hosts_in(config, settings)), 1 + units)
+        return cls(pools_of(config, instances_in(config, settings)), 1 + units, settings.arena.resource_timeout)
 
     @property
     def gpus(self) -> int:
@@ -109,7 +117,7 @@ def wait_for_cluster(config: DictConfig, address: str, say: Callable[[str], None
         raise ArenaError(f"Cannot join the Ray cluster at {address}: {error}") from None
     needs = Needs.of(config, settings_of(config))
     try:
-        wait_until_none(lambda: needs.lacking_in_all(ray.available_resources()), config.arena.resource_timeout, say)
+        wait_until_none(lambda: needs.lacking_in_all(ray.available_resources()), needs.timeout, say)
     finally:
         ray.shutdown()
 

@@ -12,10 +12,11 @@ from verl_arena import ArenaError
 from verl_arena.arena import Arena
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
-from verl_arena.plugins.host_config import host_config, hosts_in
+from verl_arena.plugins.instance_config import instance_config, instances_in
 from verl_arena.plugins.launch.keys.paths import MODEL, ROLLOUT
 from verl_arena.plugins.resources import Needs
-from verl_arena.settings.hosts import Router, needed_hosts
+from verl_arena.samplers.router import Router
+from verl_arena.settings.instances import needed_instances
 from verl_arena.storage.checkpoint import manifest_of
 from verl_arena.tools.main import main
 from verl_arena.tools.testing import Scripted, byte_tokenizer
@@ -39,8 +40,8 @@ PAIR = {"first": {"policy": "a"}, "second": {"policy": "b"}}
     ],
 )
 def test_a_model_is_loaded_once_for_its_adapters_once_for_each_whole_policy_and_never_in_vain(policies, more, expected):
-    hosts = needed_hosts(settings(roles=PAIR | more, policies=policies), None)
-    assert {host.name: host.ranks for host in hosts} == expected
+    instances = needed_instances(settings(roles=PAIR | more, policies=policies), None)
+    assert {instance.name: instance.ranks for instance in instances} == expected
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def test_each_seat_has_its_own_tokenizer_and_in_a_replay_its_own_untrained_model
         ("b", "b 1234"),
         ("base", "base 1234"),
     ]
-    asked = {host: {(call["policy"], call["prompt"]) for call in own.calls} for host, own in samplers.items()}
+    asked = {instance: {(call["policy"], call["prompt"]) for call in own.calls} for instance, own in samplers.items()}
     assert asked["base"] == {("a", "<|user|>What is 3 + 4?<|end|><|assistant|>")}
     assert asked["base:b"] == {(policy, "<s>user: What is 3 + 4?</s><s>assistant: ") for policy in ("b", "base")}
     assert len(samplers["base:b"].calls) == 3
@@ -83,8 +84,8 @@ def test_each_model_gets_its_own_config_and_a_share_of_the_gpus_that_it_is_on(us
 
     more = ["+arena.policies.b.lora_rank=0", "+arena.policies.b.gpus=2", f"{ROLLOUT}.gpu_memory_utilization=0.8"]
     config = compose([*usual, *more, "hardware=gpu", "trainer.n_gpus_per_node=4"])
-    hosts = hosts_in(config, prepare(config, elsewhere=True).arena.settings)
-    found = [host_config(config, host) for host in hosts]
+    instances = instances_in(config, prepare(config, elsewhere=True).arena.settings)
+    found = [instance_config(config, instance) for instance in instances]
     models = [(own.actor_rollout_ref.model.path, own.actor_rollout_ref.model.lora_rank) for own in found]
     assert models == [(str(tiny), 16), (str(other), 0), (str(other), 0)]
     assert [own.actor_rollout_ref.rollout.gpu_memory_utilization for own in found] == [0.4, 0.8, 0.4]

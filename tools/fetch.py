@@ -14,7 +14,7 @@ from verl_arena.hydra_config.paths import make_paths_absolute
 from verl_arena.hydra_config.problems import read_splits
 from verl_arena.hydra_config.settings import sealed_settings_of
 from verl_arena.recipe import load_recipe
-from verl_arena.settings.hosts import needed_hosts
+from verl_arena.settings.instances import needed_instances
 
 # Repositories often hold the same weights in other formats too.
 _UNUSED = ["original/*", "onnx/*", "runs/*", "*.onnx", "*.gguf", "*.h5", "*.msgpack", "*.ot", "*.pth", "*.tflite"]
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
     settings = sealed_settings_of(config)
     recipe = load_recipe(settings)
     print(f"scale={config.hydra.runtime.choices.scale}")
-    models = [host.model for host in needed_hosts(settings, settings.arena.game)]
+    models = [instance.model for instance in needed_instances(settings, settings.arena.game)]
     names = [name for model in models for name in (model.path, model.tokenizer_path)]
     for name in dict.fromkeys(filter(None, [*names, config.critic.enable and config.critic.model.path])):
         try:

@@ -25,21 +25,23 @@ def _sections(config: DictConfig) -> dict[str, Any]:
     return {key: OmegaConf.to_container(config[key], resolve=True) for key in Settings.SECTIONS}
 
 
-def schedule_of(config: DictConfig, policy: PolicySettings, total: int) -> Schedule:
-    """The schedule of a policy that is to be updated `total` times."""
+def run_schedule(config: DictConfig) -> Schedule:
+    """Parse verl's learning-rate keys. `Schedule.for_policy` makes each policy's schedule from the result."""
     optim = config.actor_rollout_ref.actor.optim
-    warmup = optim.lr_warmup_steps
-    if warmup <= 0:
-        warmup = int(optim.lr_warmup_steps_ratio * total)
     return Schedule(
-        kind=policy.schedule or optim.lr_scheduler_type,
-        peak=optim.lr if policy.lr is None else policy.lr,
-        total=total,
-        warmup=warmup,
+        kind=optim.lr_scheduler_type,
+        peak=optim.lr,
+        total=config.trainer.total_training_steps,
+        warmup=optim.lr_warmup_steps,
         min_ratio=optim.min_lr_ratio or 0.0,
         cycles=optim.num_cycles,
         offset=0 if optim.zero_indexed_step else 1,
+        warmup_ratio=optim.lr_warmup_steps_ratio,
     )
+
+
+def schedule_of(config: DictConfig, policy: PolicySettings, total: int) -> Schedule:
+    return run_schedule(config).for_policy(policy, total)
 
 
 def import_user_files(settings: Settings) -> None:

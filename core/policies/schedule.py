@@ -1,7 +1,9 @@
 """Learning-rate schedules. Each policy's runs over its own updates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from verl_arena.settings.arena import PolicySettings
 
 SCHEDULES = ("constant", "linear", "cosine")
 
@@ -18,9 +20,17 @@ class Schedule:
     cycles: float = 0.5
     offset: int = 0
     """1 counts updates from 1, so that the first has a rate above 0."""
+    warmup_ratio: float = 0.0
+    """The share of a policy's updates that warm up, where `warmup` is 0."""
+
+    def for_policy(self, policy: PolicySettings, total: int) -> "Schedule":
+        """Return the run's schedule for a policy that is to be updated `total` times, with its own kind and rate."""
+        peak = self.peak if policy.lr is None else policy.lr
+        warmup = self.warmup if self.warmup > 0 else int(self.warmup_ratio * total)
+        return replace(self, kind=policy.schedule or self.kind, peak=peak, total=total, warmup=warmup)
 
     def lr(self, updates: int) -> float:
-        """The rate of a policy that has been updated this many times."""
+        """Return the rate of a policy that has been updated this many times."""
         updates += self.offset
         if updates < self.warmup:
             return self.peak * updates / self.warmup

@@ -15,7 +15,8 @@ from verl_arena.settings.arena import (
     RoleSettings,
 )
 from verl_arena.settings.game import SNAPSHOTS
-from verl_arena.types.match import BASE, SNAPSHOT_MARK, Match, is_base
+from verl_arena.settings.seats import SeatTable
+from verl_arena.types.match import BASE, Match, read_label, snapshot_label
 from verl_arena.types.sampling import Sampling
 from verl_arena.utils.validation import NonNegative, parse
 
@@ -25,7 +26,7 @@ class Settings:
     """All that is needed to play and grade episodes: the `arena` namespace, and the keys of verl's that bear on it."""
 
     SECTIONS: ClassVar = ("arena", "actor_rollout_ref", "data", "reward")
-    """Those of verl's config that it is read from."""
+    """The sections of verl's config that it is read from."""
 
     arena: ArenaSettings
     """The `arena` keys."""
@@ -44,7 +45,7 @@ class Settings:
     samples: int = 1
     """Episodes a problem in training."""
     lora_rank: int = 16
-    """Of a policy that names none."""
+    """The rank of a policy that names none."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
@@ -73,94 +74,84 @@ class Settings:
         _check_models(settings)
         return settings
 
-    @property
+    @functools.cached_property
     def seats(self) -> dict[str, RoleSettings]:
         """The team's roles and the judges."""
         return {name: role for name, role in self.arena.roles.items() if role is not None}
 
-    @property
+    @functools.cached_property
     def roles(self) -> dict[str, RoleSettings]:
-        """The team."""
+        """The team's roles."""
         return {name: role for name, role in self.seats.items() if not role.judge}
 
-    @property
+    @functools.cached_property
     def policies(self) -> dict[str, PolicySettings]:
-        """Those that have a seat."""
+        """The policies that have a seat."""
         seated = {policy for role in self.roles.values() for policy in role.rotation} - {BASE}
         return {name: self.arena.policies.get(name, PolicySettings()) for name in sorted(seated)}
 
+    @functools.cached_property
+    def seat_table(self) -> SeatTable:
+        """What each label stands for. A label names a policy (`a`), a snapshot (`a@40`) or a frozen model (`base`)."""
+        ranks = {name: self.rank_of(name) for name in self.policies}
+        return SeatTable(self.model, self.seats, self.policies, ranks)
+
     def rank_of(self, policy: str) -> int:
-        """Its own LoRA rank, or else the run's."""
-        own = self.arena.policies.get(policy)
-        return self.lora_rank if own is None or own.lora_rank is None else own.lora_rank
+        """Return the policy's own LoRA rank, or else the run's."""
+        listed = self.arena.policies.get(policy)
+        return self.lora_rank if listed is None or listed.lora_rank is None else listed.lora_rank
 
     def trains_all_weights(self, policy: str) -> bool:
-        """Its rank is 0."""
-        return not is_base(policy) and self.rank_of(policy) == 0
+        """Tell whether the policy is fully fine-tuned, which a rank of 0 asks for."""
+        return policy in self.policies and self.rank_of(policy) == 0
 
-    @functools.cached_property
+    @property
     def bases(self) -> dict[str, tuple[str, ModelSettings]]:
-        """Each distinct model, with the config key that names it, by its name as a frozen speaker."""
-        found = {BASE: ("actor_rollout_ref.model.path", self.model)}
-        named = [("policies", name, own.model) for name, own in self.policies.items()]
-        named += [("roles", name, own.model) for name, own in self.seats.items()]
-        for section, name, path in named:
-            if path and all(model.path != path for _, model in found.values()):
-                model = replace(self.model, path=path, tokenizer_path=None, chat_template=None)
-                base = f"{BASE}:{name}" if f"{BASE}:{name}" not in found else f"{BASE}:role-{name}"
-                found[base] = (f"arena.{section}.{name}.model", model)
-        return found
+        """The config key and the settings of each distinct untrained model, by its label."""
+        return {label: (base.key, base.model) for label, base in self.seat_table.bases.items()}
 
     def base_of(self, speaker: str) -> str:
-        """The untrained model of a policy or of a snapshot. A base is its own."""
-        if is_base(speaker):
-            return speaker
-        own = self.arena.policies.get(speaker.partition(SNAPSHOT_MARK)[0])
-        return self._base_at(own.model if own else None)
+        """Return the label of the untrained model behind a label. A base is its own."""
+        return self.seat_table[speaker].base.name
 
     def model_of(self, speaker: str) -> ModelSettings:
-        return self.bases[self.base_of(speaker)][1]
+        """Return the settings of the untrained model behind a label."""
+        return self.seat_table[speaker].base.model
 
     def base_in(self, role: str) -> str:
-        """What `base` stands for in a role: the model that it names, or else that of its first policy."""
-        seat = self.seats[role]
-        if seat.model:
-            return self._base_at(seat.model)
-        return self.base_of(next((policy for policy in seat.rotation if policy != BASE), BASE))
+        """Return what `base` stands for in a role: the model that it names, or else that of its first policy."""
+        return self.seat_table.frozen_in[role].label
 
     def occupant(self, role: str, policy: str) -> str:
-        """One of a role's `policy` entries, as a seating names it."""
+        """Return the label that a seating has for one of a role's `policy` entries."""
         return self.base_in(role) if policy == BASE else policy
 
     def opponent_for(self, policy: str, opponent: str) -> str:
-        """Who fills a policy's seat for an opponent."""
-        if opponent == BASE:
-            return self.base_of(policy)
-        if not opponent.startswith(SNAPSHOT_MARK):
-            return opponent
-        return policy if is_base(policy) else policy + opponent
+        """Return the label of whoever takes a policy's seat for an opponent: `base`, a player or a snapshot."""
+        seat, step = self.seat_table[policy], read_label(opponent)[1]
+        if step is None:
+            return seat.base.name if opponent == BASE else opponent
+        return snapshot_label(step, seat.policy) if seat.policy else policy
 
-    def _base_at(self, path: str | None) -> str:
-        return next(name for name, (_, model) in self.bases.items() if model.path == (path or self.model.path))
-
-    @property
+    @functools.cached_property
     def learning_roles(self) -> list[str]:
+        """The roles whose turns are trained on."""
         return [name for name, role in self.roles.items() if role.train and set(role.rotation) != {BASE}]
 
     @property
     def snapshots_held(self) -> int:
-        """The most adapters of a league's that a sampler holds at once."""
+        """The most snapshots of a league that a sampler holds at once."""
         league = self.arena.league
         return self.snapshots_a_step * len(self.policies) if league and league.opponents.get(SNAPSHOTS) else 0
 
     @property
     def snapshots_a_step(self) -> int:
-        """A snapshot of all weights needs a sampler to itself, so there is one."""
+        """The most snapshots that a step plays against. Under full fine-tuning it is 1, since each needs a sampler."""
         league = self.arena.league
         return league.loaded if league and not any(map(self.trains_all_weights, self.policies)) else 1
 
     def seating_in(self, match: Match | None, usual: Mapping[str, str]) -> dict[str, str]:
-        """The usual seating, with the opponent in the seats that the match lends to it."""
+        """Return the usual seating, with the opponent in the seats that the match lends to it."""
         seating = dict(usual)
         for role in self.learning_roles:
             if match and role != match.role:
@@ -168,19 +159,20 @@ class Settings:
         return seating
 
     def matches_against(self, opponents: Iterable[str]) -> list[Match]:
-        """In every seat. There are none for a role alone."""
+        """Return a match against each opponent from each trained role. A single such role has no matches."""
         roles = self.learning_roles
         return [Match(role, opponent) for opponent in opponents for role in roles] if len(roles) > 1 else []
 
     def seating(self, step: int) -> dict[str, str]:
-        """The policy in each role at a training step."""
-        entries = {name: role.rotation[step % len(role.rotation)] for name, role in self.roles.items()}
-        return {name: self.occupant(name, policy) for name, policy in entries.items()}
+        """Return the label of each role's occupant at a training step."""
+        rotations = self.seat_table.rotations
+        return {role: rotations[role][step % len(rotations[role])].label for role in self.roles}
 
     def seatings(self) -> list[dict[str, str]]:
-        """Every distinct seating that training goes through."""
+        """Return every distinct seating that training goes through."""
         period = math.lcm(*(len(role.rotation) for role in self.roles.values()))
-        return [dict(pairs) for pairs in dict.fromkeys(tuple(self.seating(t).items()) for t in range(period))]
+        distinct = dict.fromkeys(tuple(self.seating(step).items()) for step in range(period))
+        return list(map(dict, distinct))
 
     def sampling_for(self, role: str, training: bool) -> Sampling:
         """Validation keeps a role's length and stop strings, and takes the rest from verl's `val_kwargs`."""

@@ -14,7 +14,7 @@ from verl_arena.settings.game import SELF, SNAPSHOTS, LeagueSettings
 from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import LEAGUE_STATE, RunFolder
 from verl_arena.types.episode import Episode
-from verl_arena.types.match import Match, snapshot_name
+from verl_arena.types.match import Match, snapshot_label
 from verl_arena.utils.files import flush_to_disk, written_aside
 from verl_arena.utils.seeds import derive_seed
 
@@ -57,14 +57,14 @@ class League:
         snapshots = self._draw_snapshots(rng) if weights.get(SNAPSHOTS) else []
         matches: list[Match | None] = []
         for kind in rng.choices(list(weights), list(weights.values()), k=problems):
-            opponent = snapshot_name(rng.choice(snapshots)) if kind == SNAPSHOTS else kind
+            opponent = snapshot_label(rng.choice(snapshots)) if kind == SNAPSHOTS else kind
             matches.append(None if kind == SELF else Match(rng.choice(self._settings.learning_roles), opponent))
         return matches
 
     def needed(self, matches: Iterable[Match | None], policy: str) -> dict[str, Path]:
         """The policy's snapshots that these matches may seat, each by its name in the samplers."""
         steps = {match.snapshot for match in matches if match and match.snapshot is not None}
-        return {policy + snapshot_name(step): self._run.snapshot(step) / policy for step in sorted(steps)}
+        return {snapshot_label(step, policy): self._run.snapshot(step) / policy for step in sorted(steps)}
 
     def learn(self, episodes: Sequence[Episode]) -> None:
         """A group is won on its total, since a seat that wins most games may still lose more than it wins."""

@@ -1,11 +1,10 @@
-"""Who plays against whom."""
+"""Who plays against whom, and the labels of snapshots."""
 
 from dataclasses import dataclass
 
 BASE = "base"
-"""The name of the frozen model, wherever a policy is named."""
+"""The label of the run's own frozen model."""
 SNAPSHOT_MARK = "@"
-"""`a@40` is the policy `a` as it was after step 40, and the opponent `@40` is every policy as it was then."""
 
 
 def is_base(name: str) -> bool:
@@ -15,6 +14,17 @@ def is_base(name: str) -> bool:
 
 def snapshot_name(step: int) -> str:
     return f"{SNAPSHOT_MARK}{step}"
+
+
+def snapshot_label(step: int, policy: str = "") -> str:
+    """`a@40` is the policy `a` as it was after step 40, and the opponent `@40` is every policy as it was then."""
+    return f"{policy}@{step}"
+
+
+def read_label(label: str) -> tuple[str, int | None]:
+    """Return the name and the step in a label. Only a snapshot's has a step. No other code looks inside a label."""
+    name, _, step = label.partition("@")
+    return name, int(step) if step else None
 
 
 @dataclass(frozen=True)
@@ -27,4 +37,5 @@ class Match:
 
     @property
     def snapshot(self) -> int | None:
-        return int(self.opponent[1:]) if self.opponent.startswith(SNAPSHOT_MARK) else None
+        """The step of the snapshot that is the opponent, if one is."""
+        return read_label(self.opponent)[1]

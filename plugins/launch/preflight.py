@@ -14,7 +14,7 @@ from verl_arena.hydra_config.paths import files_of, make_paths_absolute
 from verl_arena.hydra_config.problems import deals, read_splits
 from verl_arena.hydra_config.settings import import_user_files, settings_of
 from verl_arena.models.families import load_shape
-from verl_arena.plugins.host_config import host_config
+from verl_arena.plugins.instance_config import instance_config
 from verl_arena.plugins.launch import header
 from verl_arena.plugins.launch.hardware import (
     check_hardware,
@@ -30,7 +30,7 @@ from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, i
 from verl_arena.plugins.launch.trials import try_reward, try_tools
 from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS, has_whole_logits
 from verl_arena.recipe import Course
-from verl_arena.settings.hosts import needed_hosts
+from verl_arena.settings.instances import needed_instances
 from verl_arena.settings.run import Settings
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder
@@ -81,17 +81,17 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     import_user_files(settings)
     refuse_unsupported(config, settings)
 
-    for host in needed_hosts(settings, settings.arena.game):
+    for instance in needed_instances(settings, settings.arena.game):
         # Before the tokenizers, whose errors say less.
-        load_shape(host.model, host.key)
+        load_shape(instance.model, instance.key)
     arena = Arena(settings)
     settings = arena.settings
-    hosts = needed_hosts(settings, arena.game)
-    model_lines = settle_models(config, settings, hosts, runs_here)
+    instances = needed_instances(settings, arena.game)
+    model_lines = settle_models(config, settings, instances, runs_here)
     if runs_here:
         check_this_machine(config, settings)
-    for host in hosts:
-        arena.chats.of(host.name)
+    for instance in instances:
+        arena.chats.of(instance.snapshots_of or instance.name)
     tool_lines, for_tools = try_tools(arena)
     own_course = arena.recipe.course()
     if own_course:
@@ -128,8 +128,8 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
 
     configure_backends(config, settings)
     _hand_schedule_to_policies(config, settings)
-    for host in (host for host in hosts if host.ranks):
-        refuse_as_verl_would(host_config(config, host))
+    for instance in (instance for instance in instances if instance.ranks):
+        refuse_as_verl_would(instance_config(config, instance))
     finished = is_finished(config, run, checkpoint, step)
     changed = changes_since(config, run, checkpoint, finished)
     lines += [f"note: {phrase}" for phrase in changed]

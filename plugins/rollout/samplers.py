@@ -1,4 +1,4 @@
-"""One host's samplers, as the trainer sees them. Weights reach them through Ray's object store."""
+"""One model instance's samplers, as the trainer sees them. Weights reach them through Ray's object store."""
 
 import asyncio
 from collections.abc import Collection, Iterable, Iterator
@@ -47,6 +47,10 @@ class Samplers:
 
     def send_adapter(self, name: str, adapter: Adapter) -> None:
         self._call("load_policy", name, adapter.config, ray.put(save(adapter.weights)))
+
+    def keep_adapters(self, names: Collection[str]) -> None:
+        """Drop all other adapters, also those of an earlier run on the same samplers."""
+        self._call("keep_adapters", names)
 
     def keep_snapshots(self, names: Collection[str]) -> None:
         """Drop all others, those of an earlier run on the same samplers too."""

@@ -65,6 +65,12 @@ class VllmServer(ServesRequests, vLLMHttpServer):
         await self.engine.collective_rpc("load_policy", args=(old and old.lora_int_id, version, name, config, weights))
         self._policies[policy] = LoRARequest(name, version, IN_MEMORY)
 
+    async def keep_adapters(self, names: Collection[str]) -> None:
+        for name, request in list(self._policies.items()):
+            if request and name not in names:
+                await self.engine.collective_rpc("remove_lora", args=(request.lora_int_id,))
+                del self._policies[name]
+
     async def keep_snapshots(self, names: Collection[str]) -> None:
         for name, request in list(self._policies.items()):
             if request and SNAPSHOT_MARK in name and name not in names:

@@ -14,7 +14,7 @@ from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.identity import leaves
 from verl_arena.hydra_config.study_file import Study, run_folder_of
-from verl_arena.plugins.host_config import HOSTS
+from verl_arena.plugins.instance_config import INSTANCES
 from verl_arena.plugins.launch.cluster import Shipper
 from verl_arena.plugins.launch.forks import fork_workers_from, start_fork_server
 from verl_arena.plugins.launch.opening import open_run
@@ -139,7 +139,7 @@ def _fit_into_study(config: DictConfig, arm: str, seed: int, folder: StudyFolder
 
 
 def _workers_of(config: DictConfig) -> str:
-    if config.critic.enable or HOSTS in config or not config.actor_rollout_ref.model.lora_rank:
+    if config.critic.enable or INSTANCES in config or not config.actor_rollout_ref.model.lora_rank:
         # Only one model's adapters have a way back to their first weights.
         return config.trainer.default_local_dir
     found = leaves(config, _WORKERS_SECTIONS)

@@ -1,0 +1,32 @@
+"""A run's config as verl is to see it for one of several model instances."""
+
+from omegaconf import DictConfig, OmegaConf
+
+from verl_arena.settings.run import Settings
+from verl_arena.settings.seats import ModelInstance
+
+INSTANCES = "hosts"
+"""The config section that holds what the launch has resolved for each instance. A run with the usual one has none."""
+
+
+def instances_in(config: DictConfig, settings: Settings) -> list[ModelInstance]:
+    """Return the instances that a completed config loads."""
+    instances = settings.seat_table.instances
+    if INSTANCES in config:
+        return [instances[name] for name in config[INSTANCES]]
+    return [instance for instance in instances.values() if instance.ranks]
+
+
+def instance_config(config: DictConfig, instance: ModelInstance) -> DictConfig:
+    """Return the config with the instance's model, rank and placement. With the usual instance it is no copy."""
+    if INSTANCES not in config:
+        return config
+    copy = config.copy()
+    model = copy.actor_rollout_ref.model
+    if instance.model.path != model.path:
+        model.path = instance.model.path
+        model.hf_config_path = model.tokenizer_path = model.custom_chat_template = None
+    model.lora_rank = instance.rank
+    for key, value in config[INSTANCES][instance.name].items():
+        OmegaConf.update(copy, key, value, merge=False, force_add=True)
+    return copy
