@@ -13,5 +13,14 @@ class WorkerDied(ArenaError):
     """One of the run's processes has crashed or been killed."""
 
 
-class PromptRefused(ArenaError):
+class EpisodeError(ArenaError):
+    """One episode cannot go on. It is left out, whereas any other ArenaError stops the run."""
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        """`kind` is the same for all failures with one cause, so it names no problem."""
+        super().__init__(message)
+        self.kind = kind
+
+
+class PromptRefused(EpisodeError):
     """An endpoint will not answer this one prompt, such as one that is too long. It may well answer the next."""

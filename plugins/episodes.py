@@ -1,7 +1,10 @@
 """Playing episodes on Ray workers. `EpisodeManager` stands where verl's agent-loop manager would."""
 
 import asyncio
+import contextlib
 import itertools
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -12,8 +15,9 @@ from ray.exceptions import GetTimeoutError
 from verl.workers.rollout.llm_server import LLMServerClient
 
 from verl_arena.arena import Arena
+from verl_arena.errors import ArenaError
 from verl_arena.plugins.rollout.requests import ServerSampler
-from verl_arena.settings.hosts import Router
+from verl_arena.samplers.router import Router
 from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.training.interfaces import Pending
@@ -27,6 +31,8 @@ from verl_arena.utils.progress import doing, show_elsewhere
 _PROBLEMS_A_CALL = 16
 _CALLS_AT_ONCE = 64
 _CLOSE_SECONDS = 15
+_BUSY_SECONDS = 30
+"""How much longer than `arena.episode_timeout` a worker may take to answer, since a big step keeps it busy."""
 _ticket = ContextVar("ticket", default=0)
 
 
@@ -37,26 +43,31 @@ class EpisodeWorker:
         listen(run.announce if run.path.is_dir() else print)
         show_elsewhere()
         self._arena = Arena(settings, is_checked=True)
+        self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._turns = Counter[int]()
         self._arena.witness = lambda turn: self._turns.update([_ticket.get()])
 
     async def close(self) -> None:
         await self._arena.close()
 
-    async def connect(self, clients: Mapping[str, LLMServerClient]) -> None:
+    async def connect(self, clients: Mapping[str, LLMServerClient]) -> float:
+        """Sample through these clients from now on. Return the time limit of an episode."""
         samplers = {host: ServerSampler(client) for host, client in clients.items()}
         self._arena.sampler = Router(self._arena.settings, samplers)
+        return self._arena.settings.arena.episode_timeout
 
     async def restore(self, snapshot: Any) -> None:
         self._arena.recipe.restore(snapshot)
 
     async def run(self, ticket: int, method: str, *args: Any) -> Any:
-        """Its turns are counted under the ticket."""
+        """Call one of the methods below, and count its turns under the ticket."""
         _ticket.set(ticket)
-        return await getattr(self, method)(*args)
+        async with self._slots:
+            return await getattr(self, method)(*args)
 
-    async def turns(self, ticket: int) -> int:
-        return self._turns[ticket]
+    async def turns(self) -> Counter[int]:
+        """Return the turns so far by ticket. The answer also shows that the event loop is not blocked."""
+        return self._turns
 
     async def train(
         self, items: Sequence[tuple[Problem, Match | None]], samples: int, step: int
@@ -75,16 +86,22 @@ class EpisodeWorker:
 
 
 def start_workers(settings: Settings, run: RunFolder, count: int) -> list[Any]:
-    worker = ray.remote(EpisodeWorker).options(num_cpus=0, scheduling_strategy="SPREAD", max_concurrency=_CALLS_AT_ONCE)
+    # The worker limits its calls itself, so that `turns` never queues behind them.
+    worker = ray.remote(EpisodeWorker).options(num_cpus=0, scheduling_strategy="SPREAD", max_concurrency=10_000)
     return [worker.remote(settings, run, secrets.known()) for _ in range(count)]
 
 
 class EpisodeManager:
-    """Results come back as Ray futures, so a dead worker or an exception in a workflow stops the run at once."""
+    """Results come back as Ray futures, so a dead worker or a wrong config stops the run at once."""
 
     def __init__(self, workers: Sequence[Any]) -> None:
         self._workers = workers
         self._tickets = itertools.count(1)
+        self._episode_timeout = math.inf
+        self._polls: dict[Any, tuple[Any, float]] = {}
+        """By worker, the call of `turns` that it has not answered yet, and when that was made."""
+        self._turns: dict[Any, Counter[int]] = {}
+        """By worker, its latest answer."""
         self._turns_a_problem: dict[str, float] = {}
         """By method, in its last call. An episode ends late, so its turns show more of the progress."""
         self.while_waiting: Callable[[], None] = lambda: None
@@ -96,8 +113,8 @@ class EpisodeManager:
         return cls(reward_loop_worker_handles)
 
     def connect(self, clients: Mapping[str, LLMServerClient]) -> None:
-        """To each host's samplers."""
-        ray.get([worker.connect.remote(clients) for worker in self._workers])
+        """Connect the workers to the samplers of each model instance."""
+        self._episode_timeout = max(ray.get([worker.connect.remote(clients) for worker in self._workers]))
 
     def close(self) -> None:
         """Have the workers end their tool servers, before Ray kills them. One that has died cannot."""
@@ -108,7 +125,8 @@ class EpisodeManager:
         """Give every worker a copy of the recipe's state."""
         if snapshot is not None:
             stored = ray.put(snapshot)
-            ray.get([worker.restore.remote(stored) for worker in self._workers])
+            # This happens within a step's update, where a stop could not save.
+            self._wait([worker.restore.remote(stored) for worker in self._workers], within=math.inf)
 
     def begin(self, problems: Sequence[Problem], samples: int, step: int, matches: Sequence[Match | None]) -> Pending:
         return self._begin("train", list(zip(problems, matches, strict=True)), samples, step)
@@ -131,31 +149,52 @@ class EpisodeManager:
             for index, first in enumerate(range(0, len(problems), size))
         ]
 
-        def wait(stoppable: bool = True) -> list[Episode]:
+        def wait(within: float | None = None) -> list[Episode]:
             expected = round(self._turns_a_problem.get(method, 0) * len(problems))
             with doing("", expected or None, "turns") as task:
 
-                def count() -> None:
-                    task.done = max(task.done, self._turns_of(ticket))
+                def show_progress() -> None:
+                    task.done = self._turns_of(ticket)
                     task.total = max(expected, task.done) if expected else None
 
-                calls = self._wait(futures, count, stoppable)
+                calls = self._wait(futures, within, show_progress)
             if task.done:
+                self._poll()
                 self._turns_a_problem[method] = self._turns_of(ticket) / len(problems)
             return [episode for call in calls for group in call for episode in group]
 
         return wait
 
     def _turns_of(self, ticket: int) -> int:
-        """A worker that is too busy to say is not waited for."""
-        asked = [worker.turns.remote(ticket) for worker in self._workers]
-        return sum(ray.get(ray.wait(asked, num_returns=len(asked), timeout=1)[0]))
+        return sum(turns[ticket] for turns in self._turns.values())
 
-    def _wait(self, futures: Any, count: Callable[[], None] = lambda: None, stoppable: bool = True) -> Any:
+    def _poll(self) -> None:
+        """Ask the workers for their turns. Raise if one has not answered for longer than an episode may take."""
+        for worker in self._workers:
+            if worker not in self._polls:
+                self._polls[worker] = worker.turns.remote(), time.monotonic()
+        calls = [call for call, _ in self._polls.values()]
+        answered, _ = ray.wait(calls, num_returns=len(calls), timeout=1)
+        for worker, (call, asked_at) in list(self._polls.items()):
+            if call in answered:
+                del self._polls[worker]
+                self._turns[worker] = ray.get(call)
+            elif time.monotonic() - asked_at > self._episode_timeout + _BUSY_SECONDS:
+                raise ArenaError(
+                    f"An episode worker has been blocked for over arena.episode_timeout={self._episode_timeout:g} s. "
+                    "An `async def` workflow, hook, tool or reward function runs on without an `await`, as in "
+                    "time.sleep or an endless loop. Move that work into `await verl_arena.in_thread(function)`."
+                )
+
+    def _wait(self, futures: Any, within: float | None = None, show_progress: Callable[[], None] = lambda: None) -> Any:
+        """Return the futures' results. With `within`, ignore stop requests, and wait at most so many seconds."""
+        deadline = time.monotonic() + (math.inf if within is None else within)
         while True:
-            try:
+            with contextlib.suppress(GetTimeoutError):
                 return ray.get(futures, timeout=1)
-            except GetTimeoutError:
-                count()
-                if stoppable:
-                    self.while_waiting()
+            if within is None:
+                self.while_waiting()
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"The episodes did not end within {within:g} s.")
+            self._poll()
+            show_progress()
