@@ -6,15 +6,13 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, PromptRefused
 from verl_arena.samplers.replies import Reply, matched_stop, read_reply
 from verl_arena.settings.arena import EndpointSettings
 from verl_arena.text.chat import Chat
 from verl_arena.types.problem import Message
 from verl_arena.types.sampling import Completion, Sampling, token_listener
-from verl_arena.utils.json_client import JsonClient, Refused
 from verl_arena.utils.notices import notice
-from verl_arena.utils.outside import remember_in_url, route
 from verl_arena.utils.retry import AT_THE_START, waiting
 from verl_arena.utils.secrets import masked
 
@@ -27,23 +25,23 @@ _renamed_for: dict[tuple[str, str], dict[str, str | None]] = {}
 
 
 class EndpointSampler:
-    """Prompts go as token ids, so the server sees exactly what training did. Answers come without log-probs."""
+    """A sampler that sends token ids, so that the server sees what training did. Answers come without log-probs."""
 
     def __init__(
         self, url: str, models: Mapping[str, str], chat_of: Callable[[str], Chat], api_key: str | None = None
     ) -> None:
         """`models` gives the server's name for each policy."""
+        from verl_arena.utils.json_client import JsonClient
+
         self._url = url
         self._models = models
         self._chat_of = chat_of
-        remember_in_url(url)
         self._client = JsonClient(url, "--endpoint", _TIMEOUT_SECONDS, api_key)
 
     async def check(self) -> None:
-        """Some servers answer for any model name, which would pass the base off as a policy."""
-        url = route(self._url, "/models")
+        """Refuse a server that lacks a policy. Some answer for any model name, and would pass the base off as it."""
         with waiting(AT_THE_START):
-            served = await self._client.request(url, lambda reply: [model["id"] for model in reply["data"]])
+            served = await self._client.request("/models", lambda reply: [model["id"] for model in reply["data"]])
         for policy, name in self._models.items():
             if name not in served:
                 shown = masked(self._url)
@@ -77,7 +75,7 @@ class EndpointSampler:
 
         if listener := token_listener.get():
             return await self._streamed(policy, body | {"stream": True}, sampling, listener)
-        return await self._client.request(route(self._url, "/completions"), read, body)
+        return await self._client.request("/completions", read, body)
 
     def _encoded(self, policy: str, text: str, choice: Mapping[str, Any], sampling: Sampling) -> list[int]:
         """Return the ids of an answer that came as text, with its control tokens and the stop string that ended it."""
@@ -89,7 +87,7 @@ class EndpointSampler:
     ) -> Completion:
         ids: list[int] = []
         text, finish, gives_ids = "", None, False
-        async for event in self._client.events(route(self._url, "/completions"), body):
+        async for event in self._client.events("/completions", body):
             for choice in event.get("choices") or ():
                 text += choice.get("text") or ""
                 if choice.get("token_ids"):
@@ -107,19 +105,20 @@ class EndpointSampler:
 
 
 class ChatEndpoint:
-    """Another model in a frozen role. It gets messages, since its tokenizer is not ours."""
+    """A model on another server, in a frozen role. It gets messages, since its tokenizer is not ours."""
 
     def __init__(self, settings: EndpointSettings, key: str) -> None:
+        from verl_arena.utils.json_client import JsonClient
+
         api_key = os.environ.get(settings.api_key_env or "")
         if settings.api_key_env and not api_key:
             raise ArenaError(f"{key}.api_key_env: {settings.api_key_env} is not set.")
-        remember_in_url(settings.url)
         self._client = JsonClient(settings.url, f"{key}.url", settings.timeout, api_key)
-        self._url, self._model = route(settings.url, "/chat/completions"), settings.model
-        self._renamed = _renamed_for.setdefault((self._url, self._model), {})
+        self._model = settings.model
+        self._renamed = _renamed_for.setdefault((settings.url, settings.model), {})
 
     async def answer(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> tuple[str, bool]:
-        """The text, and whether it ran into its token limit."""
+        """Return the reply's text, and whether it ran into its token limit."""
         reply = await self.reply(messages, sampling, seed)
         return reply.text, reply.truncated
 
@@ -131,9 +130,9 @@ class ChatEndpoint:
             body = {name: value for name, value in renamed.items() if name}
             read = functools.partial(read_reply, stops=sampling.stop if "stop" in body else ())
             try:
-                reply = await self._client.request(self._url, read, body)
-            except Refused as refusal:
-                if self._learn_from(refusal, body):
+                reply = await self._client.request("/chat/completions", read, body)
+            except PromptRefused as refusal:
+                if self._learn_from(str(refusal), body):
                     continue
                 raise
             if not reply.may_lack_stop:
@@ -141,15 +140,13 @@ class ChatEndpoint:
             # Only the whole answer shows which stop string is in it, so from now on this server's are cut here.
             self._renamed["stop"] = None
 
-    def _learn_from(self, refusal: Refused, body: Mapping[str, Any]) -> bool:
-        """Reasoning models have another name for the token limit, and no sampling settings."""
-        if refusal.status not in (400, 422):
-            return False
-        if "max_tokens" in body and "max_completion_tokens" in refusal.reply:
+    def _learn_from(self, refusal: str, body: Mapping[str, Any]) -> bool:
+        """Rename or drop a field that the server has refused, as reasoning models do. Tell whether there was one."""
+        if "max_tokens" in body and "max_completion_tokens" in refusal:
             self._renamed["max_tokens"] = "max_completion_tokens"
             return True
         for name in (name for name in _MAY_BE_REFUSED if name in body):
-            if re.search(rf"\b{name}\b", refusal.reply) and re.search("unsupported|not support", refusal.reply, re.I):
+            if re.search(rf"\b{name}\b", refusal) and re.search("unsupported|not support", refusal, re.I):
                 if name not in self._renamed and name != "stop":
                     notice(f"{self._model} takes no {name}, so it is asked without one.")
                 self._renamed[name] = None

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from verl_arena.errors import PromptRefused
 from verl_arena.utils.outside import encodable
 from verl_arena.utils.secrets import without_known
 
@@ -32,11 +33,11 @@ class Reply:
 
 
 def read_reply(body: Any, stops: Sequence[str]) -> Reply:
-    """`stops` are those that the server was sent. It leaves out the one that it met, which is put back here."""
+    """Read a chat completion. A server leaves out the one of `stops` that it met, which is put back here."""
     choice = body["choices"][0]
     message, finish = choice["message"], choice.get("finish_reason")
-    if finish == "error":
-        raise ValueError("the answer broke off")
+    if finish in ("error", "content_filter"):
+        raise PromptRefused(f"The endpoint failed to finish its answer, for the reason {finish!r}.")
     text = without_known(encodable(_text_of(message.get("content")) or message.get("refusal") or ""))
     calls = [_call(call, place) for place, call in enumerate(message.get("tool_calls") or ())]
     kept = {name: message[name] for name in _REASONING if message.get(name) is not None}

@@ -3,25 +3,23 @@
 from typing import Any
 
 from verl_arena.rollout_workers.retrieval.passages import Passage
-from verl_arena.utils.json_client import JsonClient
-from verl_arena.utils.outside import remember_in_url, route
 
 
 class RetrieverClient:
     def __init__(self, url: str, timeout: float = 30.0, key: str = "the retriever") -> None:
-        remember_in_url(url)
+        from verl_arena.utils.json_client import JsonClient
+
         self._client = JsonClient(url, key, timeout)
-        self._url = route(url, "/retrieve")
 
     async def search(self, query: str, count: int = 3) -> list[Passage]:
-        """A server that is down is waited for, and then an ArenaError is raised."""
+        """Return the best passages for a query. A server that is down is waited for, and then given up on."""
 
         def read(reply: Any) -> list[Passage]:
             hits = reply["result"][0] if reply["result"] else []
             return [_passage(hit.get("document", hit)) for hit in hits[:count]]
 
         body = {"queries": [query], "topk": count, "return_scores": True}
-        return await self._client.request(self._url, read, body)
+        return await self._client.request("/retrieve", read, body)
 
     async def close(self) -> None:
         await self._client.close()
