@@ -5,7 +5,6 @@ import datetime
 import gzip
 import json
 import pickle
-import random
 import tracemalloc
 import zlib
 
@@ -58,24 +57,38 @@ def test_a_cut_archive_is_refused_and_so_is_one_that_unpacks_to_too_much(read, m
         read("a.jsonl.gz", packed)
 
 
-def test_json_reads_the_same_wherever_its_pieces_end(monkeypatch):
-    rows = [{"question": 'é\n"' * n, "answer": [10**n, None, True, -1.5e-7]} for n in range(1, 9)]
-    rng = random.Random(0)
-    monkeypatch.setattr(json_rows, "CHUNK", 1)
+@pytest.mark.parametrize("chunk", [1, 2, 3, 7, 2**16])
+def test_json_reads_the_same_wherever_its_pieces_end(tmp_path, monkeypatch, chunk):
+    rows = [{"question": 'é😀\n"' * n, "answer": [1234**n, None, True, -1.5e-7, 27.0, 1e999]} for n in range(1, 9)]
+    monkeypatch.setattr(json_rows, "CHUNK", chunk)
     by_column = {key: [row[key] for row in rows] for key in rows[0]}
-    for text in (json.dumps(rows), json.dumps(rows, indent=1), lines(*rows), json.dumps(by_column, indent=1)):
-        for _ in range(20):
-            cuts = sorted(rng.sample(range(len(text)), 200))
-            pieces = (text[start:end] for start, end in zip([0, *cuts], [*cuts, None], strict=True))
-            assert [row for _, row in json_rows.json_rows("a", pieces, ["answer"], limited=True)] == rows
+    unescaped = json.dumps(rows, indent=1, ensure_ascii=False)
+    for text in (json.dumps(rows), unescaped, lines(*rows), json.dumps(by_column, indent=1)):
+        (tmp_path / "a.json").write_text(text, encoding="utf-8")
+        assert repr([row for _, row in json_rows.json_rows(tmp_path / "a.json", ["answer"])]) == repr(rows)
 
 
-def test_a_number_in_a_column_is_whole_wherever_a_piece_ends(monkeypatch):
-    monkeypatch.setattr(json_rows, "CHUNK", 1)
-    text = '{"answer": [1234, -1.5e-7, 2.25], "more": [1, 2, 3]}'
-    for cut in range(1, len(text)):
-        rows = json_rows.json_rows("a", iter([text[:cut], text[cut:]]), ["answer"], limited=True)
-        assert [row["answer"] for _, row in rows] == [1234, -1.5e-7, 2.25]
+def test_a_missing_value_that_python_wrote_as_nan_is_read(read):
+    assert pairs(read("a.json", json.dumps([row | {"level": float("nan")} for row in ROWS]))) == PAIRS
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.csv"])
+def test_a_byte_that_is_not_utf_8_is_named_by_its_line_far_into_a_file(read, name):
+    rows = [{"question": f"Q{n}", "answer": n} for n in range(3000)] + [{"question": "Zoë?", "answer": 1}]
+    frame = pandas.DataFrame(rows)
+    text = {
+        "a.json": json.dumps(rows, indent=1, ensure_ascii=False),
+        "a.jsonl": frame.to_json(orient="records", lines=True, force_ascii=False),
+        "a.csv": frame.to_csv(),
+    }[name]
+    line = text.count("\n", 0, text.index("ë")) + 1
+    with pytest.raises(ArenaError, match=f"{name}, line {line}: the text is not UTF-8"):
+        read(name, text.encode("cp1252"))
+
+
+def test_objects_that_span_lines_are_named_by_their_first_lines(read):
+    problems = read("a.json", "\n".join(json.dumps(row, indent=1) for row in ROWS))
+    assert [problem.place.rpartition(", ")[2] for problem in problems] == ["line 1", "line 5"]
 
 
 @pytest.mark.parametrize("start", ['{"question": "Q"', '{"question": "Q",', '{"question"', '{"answer": [1', '{"a":'])

@@ -3,15 +3,17 @@
 import csv
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
 
-from verl_arena.data.columns import check_header, fold
-from verl_arena.data.table import MAX_BYTES, Placed, Table, within_limit
+from verl_arena.data.columns import HEADER_WITHIN, check_header, header_rank
+from verl_arena.data.table import Placed, Table, within_limit
+from verl_arena.data.text import read_lines
 from verl_arena.errors import ArenaError
 from verl_arena.utils.notices import notice
 
 SEPARATORS = ",\t;|"
-HEADER_WITHIN = 20
 
 Record = tuple[int, list[str]]
 """The line on which a row begins, and its cells."""
@@ -22,98 +24,82 @@ class _BrokenQuoting(ArenaError):
         super().__init__(f'{where}: broken quoting ({cause}). Close the cell with ", and write a " inside it as "".')
 
 
-def read_delimited(name: str, lines: Callable[[], Iterator[str]], known: Collection[str]) -> Table:
-    """`lines` begins the file anew. `known` are folded names of columns."""
+def read_delimited(path: Path, known: Collection[str], limit: int) -> Table:
+    """Read a file of at most `limit` characters. `known` are the folded names of columns."""
     # The module's own limit of 128 KiB a field is less than a code problem's tests.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    head = list(itertools.islice(lines(), HEADER_WITHIN))
-    start, separator = _find_header(head, known)
+    csv.field_size_limit(max(csv.field_size_limit(), limit))
+    start, separator = _find_header(read_lines(path, limit), known)
     try:
-        return _table(name, _quoted(name, itertools.islice(lines(), start, None), start, separator), separator)
-    except _BrokenQuoting as fault:
+        return _table(str(path), _records(path, limit, start, separator, csv.QUOTE_MINIMAL), separator)
+    except _BrokenQuoting:
         if separator != "\t":
             raise
-        # Many TSV files use no quoting, so a cell may begin with a quotation mark that is only text.
-        return _table(name, _unquoted(itertools.islice(lines(), start, None), start, fault), separator)
+        # TSV's own standard has no quoting, so a cell may begin with a quotation mark that is only text.
+        records = within_limit(str(path), _records(path, limit, start, separator, csv.QUOTE_NONE))
+        if len({len(cells) for _, cells in records}) > 1:
+            raise
+        return _table(str(path), iter(records), separator)
 
 
-def _find_header(head: list[str], known: Collection[str]) -> tuple[int, str]:
-    """The line and separator that give the most known column names; failing that, the first line's widest split."""
-    candidates = []
-    for index, line in enumerate(head):
-        for separator in SEPARATORS:
-            cells = [cell for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True)) if cell]
-            count = sum(fold(cell) in known for cell in cells)
-            if line.strip() and not line.lower().startswith("sep="):
-                candidates.append(((min(count, 2), -index, len(cells)), index, separator))
-    return max(candidates, key=lambda candidate: candidate[0], default=((), 0, ","))[1:]
+def _find_header(lines: Iterator[str], known: Collection[str]) -> tuple[int, str]:
+    """Return the line and separator that give the most known names, or else the first line's widest split."""
+    ranks = {}
+    for index, line in enumerate(itertools.islice(lines, HEADER_WITHIN)):
+        if line.strip() and not line.lower().startswith("sep="):
+            for separator in SEPARATORS:
+                (cells,) = csv.reader([line], delimiter=separator, skipinitialspace=True)
+                ranks[index, separator] = header_rank(index, cells, known)
+    return max(ranks, key=ranks.__getitem__, default=(0, ","))
 
 
-def _quoted(name: str, lines: Iterator[str], start: int, separator: str) -> Iterator[Record]:
-    held: list[str] = []
-
-    def holding() -> Iterator[str]:
-        for text in lines:
-            held.append(text)
-            yield text
-
+def _records(path: Path, limit: int, start: int, separator: str, quoting: Any) -> Iterator[Record]:
+    """Yield the rows that are not empty, from the header on."""
+    lines = itertools.islice(read_lines(path, limit), start, None)
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     line = start + 1
     try:
-        for cells in csv.reader(holding(), delimiter=separator, skipinitialspace=True, strict=True):
-            if len(held) > 1:
-                _check_for_swallowed_rows(f"{name}, line {line}", held, len(cells), separator)
-            yield line, [cell.strip() for cell in cells]
-            line += len(held)
-            held.clear()
+        for cells in reader:
+            _check_for_swallowed_rows(f"{path}, line {line}", cells, separator)
+            if "".join(cells).strip():
+                yield line, [cell.strip() for cell in cells]
+            line = start + reader.line_num + 1
     except csv.Error as error:
-        raise _BrokenQuoting(f"{name}, line {line}", error) from None
+        raise _BrokenQuoting(f"{path}, line {line}", error) from None
 
 
-def _check_for_swallowed_rows(where: str, lines: list[str], width: int, separator: str) -> None:
-    """A quote that is left open runs on to any later one, and takes the rows between for its cell's text."""
-    filled = [line.rstrip("\n") for line in lines if line.strip()]
-    is_tight = not any(f"{separator} " in line for line in filled)
-    if width < 2 or not is_tight or any(line.count(separator) != width - 1 for line in filled):
+def _check_for_swallowed_rows(where: str, cells: list[str], separator: str) -> None:
+    """Catch a quote that is left open. It runs on to any later one, and takes the rows between for its text."""
+    text = separator.join(cells)
+    lines = list(filter(str.strip, text.split("\n")))
+    look_like_rows = {line.count(separator) for line in lines} == {len(cells) - 1}
+    if len(lines) < 2 or len(cells) < 2 or f"{separator} " in text or not look_like_rows:
         return
     cause = f"its cell runs over {len(lines)} lines, each of which looks like a row"
-    if separator == "\t" or re.search(rf"[^\W\d]\W?{re.escape(separator)}-?[\d.]*\d$", filled[0]):
+    if separator == "\t" or re.search(rf"[^\W\d]\W?{re.escape(separator)}-?[\d.]*\d$", lines[0]):
         raise _BrokenQuoting(where, cause)
     notice(f"{where}: {cause}. Check that its quotes are closed.")
-
-
-def _unquoted(lines: Iterator[str], start: int, fault: ArenaError) -> Iterator[Record]:
-    width = None
-    for number, line in enumerate(lines, start + 1):
-        if line.strip():
-            cells = [cell.strip() for cell in line.split("\t")]
-            width = width or len(cells)
-            if len(cells) != width:
-                raise fault
-            yield number, cells
 
 
 def _table(name: str, records: Iterator[Record], separator: str) -> Table:
     line, header = next(records, (1, []))
     check_header(f"{name}, line {line}", header)
-    return Table(name, list(filter(None, header)), within_limit(name, _rows(name, header, records)), separator)
+    # Files joined end to end repeat their header.
+    rows = within_limit(name, (record for record in records if record[1] != header))
+    _refuse_stray_separators(name, header, rows)
+    placed: list[Placed] = [
+        (f"line {line}", {column: cell for column, cell in zip(header, cells, strict=False) if column})
+        for line, cells in rows
+    ]
+    return Table(name, list(filter(None, header)), placed, separator)
 
 
-def _rows(name: str, header: list[str], records: Iterator[Record]) -> Iterator[Placed]:
+def _refuse_stray_separators(name: str, header: list[str], rows: list[Record]) -> None:
     width = max((place for place, column in enumerate(header, 1) if column), default=0)
-    first_long: Record | None = None
-    has_exact = False
-    for line, cells in records:
-        # Files joined end to end repeat their header.
-        if cells == header or not any(cells):
-            continue
-        # Beyond two columns, a stray separator can move a cell into one that is empty in other rows.
-        if len(cells) > len(header) > 2:
-            first_long = first_long or (line, cells)
-        has_exact = has_exact or len(cells) == len(header)
-        faulty = (line, cells) if any(cells[width:]) else has_exact and first_long
-        if faulty:
+    # Beyond two columns, a stray separator can move a cell into one that is empty in other rows.
+    must_fit = len(header) > 2 and any(len(cells) == len(header) for _, cells in rows)
+    for line, cells in rows:
+        if any(cells[width:]) or (must_fit and len(cells) > len(header)):
             raise ArenaError(
-                f"{name}, line {faulty[0]}: {len(faulty[1])} cells under {width} column names. "
+                f"{name}, line {line}: {len(cells)} cells under {width} column names. "
                 "Quote any cell that holds the separator."
             )
-        yield f"line {line}", {column: cell for column, cell in zip(header, cells, strict=False) if column}

@@ -1,16 +1,15 @@
-"""Tables from files. Text formats use the standard library, because Arrow would turn a gold of "025" into 25."""
+"""Tables from files. Arrow reads no text format, because it would turn a gold of "025" into 25."""
 
-import functools
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from verl_arena.data.arrow import read_arrow, read_parquet
 from verl_arena.data.columns import fold
 from verl_arena.data.delimited import read_delimited
-from verl_arena.data.json_rows import CHUNK, json_rows
+from verl_arena.data.json_rows import json_rows
 from verl_arena.data.spreadsheet import read_workbook
 from verl_arena.data.table import MAX_BYTES, Placed, Table, check_length, within_limit
-from verl_arena.data.text import COMPRESSED, format_of, read_pieces
+from verl_arena.data.text import COMPRESSED, format_of
 from verl_arena.errors import ArenaError
 
 PARQUET = (".parquet", ".pq")
@@ -23,12 +22,12 @@ _COLUMNAR = dict.fromkeys(PARQUET, read_parquet) | dict.fromkeys(ARROW, read_arr
 
 
 def is_data_file(path: Path) -> bool:
-    """By its name."""
+    """Tell by its name whether a file is in a format that we read."""
     return format_of(path) in ((*JSON, *DELIMITED) if path.suffix in COMPRESSED else SUFFIXES)
 
 
 def read_file(path: Path, known: Collection[str], sheet: str | None = None) -> Table:
-    """`known` are the folded names by which a header is told from a title above it."""
+    """Read a data file. `known` are the folded names by which a header is told from a title above it."""
     if not is_data_file(path):
         raise ArenaError(
             f"{path} is not a data file. Name one that ends in {', '.join(SUFFIXES)}. "
@@ -46,8 +45,8 @@ def read_file(path: Path, known: Collection[str], sheet: str | None = None) -> T
         check_length(name, length)
         return table
     if kind in DELIMITED:
-        return read_delimited(name, functools.partial(read_pieces, path, limit=MAX_BYTES), known)
-    rows = within_limit(name, json_rows(name, read_pieces(path, CHUNK, MAX_BYTES), known, limited=True))
+        return read_delimited(path, known, MAX_BYTES)
+    rows = within_limit(name, json_rows(path, known, MAX_BYTES))
     return Table(name, _keys_of(rows), rows)
 
 
@@ -63,9 +62,9 @@ def _keys_of(rows: list[Placed]) -> list[str]:
 
 
 def stream_rows(path: Path, known: Collection[str]) -> Iterable[Placed]:
-    """Parquet, Arrow and JSON of any size."""
+    """Return a file's rows. Parquet, Arrow, JSON lines and a JSON list come as a stream, and may be of any size."""
     if format_of(path) in _COLUMNAR:
         return _COLUMNAR[format_of(path)](path)[0].rows
     if format_of(path) in JSON:
-        return json_rows(str(path), read_pieces(path, CHUNK), known)
+        return json_rows(path, known)
     return read_file(path, known).rows

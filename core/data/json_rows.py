@@ -1,165 +1,112 @@
 """Rows from JSON. Every suffix takes every layout, since `datasets` writes JSON lines to `.json` files."""
 
+import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
+
+import json_stream
+from json_stream.base import StreamingJSONList, StreamingJSONObject
 
 from verl_arena.data.columns import fold, usual_names
 from verl_arena.data.table import Placed, within_limit
+from verl_arena.data.text import UNLIMITED, read_lines
 from verl_arena.errors import ArenaError
 
 CHUNK = 2**16
-_SPACE = re.compile(r"\s+")
+_OBJECT_A_LINE = re.compile(r"\s*\{.*\} *\n\s*\{")
 _WRAPPERS = ("data", "rows", "items", "records", "examples", "problems")
 
 
-def json_rows(name: str, pieces: Iterator[str], known: Collection[str], limited: bool = False) -> Iterator[Placed]:
-    """Lines of objects and a list of them come as a stream. `known` are folded names of columns.
-
-    Rows inside one object cannot, so if `limited` that object is refused at its first row too many.
-    """
-    reader = _Reader(name, pieces)
-    values = _listed(reader) if reader.peek() == "[" else _in_lines(reader, known, limited)
+def json_rows(path: Path, known: Collection[str], limit: int = UNLIMITED) -> Iterator[Placed]:
+    """Yield the rows of a file of at most `limit` characters. `known` are the folded names of columns."""
+    opening = "".join(itertools.islice(read_lines(path, limit, CHUNK), 2))
+    values = _in_lines(path, limit) if _OBJECT_A_LINE.match(opening) else _Document(path, limit).values(known)
     for place, row in values:
         if isinstance(row, dict):
             yield place, row
         elif row is not None:
-            raise ArenaError(f'{name}, {place}: expected an object like {{"question": ...}}, not {row!r:.60}.')
+            raise ArenaError(f'{path}, {place}: expected an object like {{"question": ...}}, not {row!r:.60}.')
 
 
-class _Reader:
-    """JSON values, one at a time, from text that arrives in pieces."""
-
-    def __init__(self, name: str, pieces: Iterator[str]) -> None:
-        self.name = name
-        self.line = 1
-        self.began: int | None = None
-        """The first line of an object that is being read in parts."""
-        self._pieces = pieces
-        self._decoder = json.JSONDecoder()
-        self._text, self._at = "", 0
-
-    def peek(self) -> str:
-        """The next character that is no space, or none at the end."""
-        while not (mark := self._text[self._at : self._at + 1]).strip():
-            if space := _SPACE.match(self._text, self._at):
-                self._advance_to(space.end())
-            elif not self._read_more():
-                break
-        return mark
-
-    def take(self, mark: str) -> bool:
-        found = self.peek() == mark
-        self._at += found
-        return found
-
-    def value(self) -> Any:
-        self.peek()
-        while True:
-            try:
-                value, end = self._decoder.raw_decode(self._text, self._at)
-            except json.JSONDecodeError as error:
-                may_go_on = error.msg.startswith("Unterminated") or self._text.find("\n", error.pos) < 0
-                if not (may_go_on and self._read_more()):
-                    raise self.fault(error.msg, self._text.count("\n", self._at, error.pos)) from None
-            except (ValueError, RecursionError) as error:
-                raise self.fault(str(error)) from None
-            else:
-                # A number may go on in the next piece, also after "1." or "1e-".
-                if len(self._text) - end > 2 or not self._read_more():
-                    self._advance_to(end)
-                    return value
-
-    def items(self) -> Iterator[Any]:
-        """Of the list that comes next."""
-        return (self.value() for _ in self._entries("[", "]", "list"))
-
-    def members(self, read: Callable[[str], Any]) -> Iterator[tuple[str, Any]]:
-        """Of the object that comes next. `read` is given each key, and reads its value."""
-        for _ in self._entries("{", "}", "object"):
-            if self.peek() != '"':
-                raise self.fault("Expecting property name enclosed in double quotes")
-            key = self.value()
-            if not self.take(":"):
-                raise self.fault("Expecting ':' delimiter")
-            yield key, read(key)
-
-    def _entries(self, opening: str, closing: str, kind: str) -> Iterator[None]:
-        """Stops before each entry, for the caller to read it."""
-        self.take(opening)
-        if self.take(closing):
-            return
-        yield
-        while not self.take(closing):
-            if not self.take(","):
-                raise self.fault(f"Expecting a comma, or the {kind}'s end")
-            yield
-
-    def fault(self, cause: str, lines_on: int = 0) -> ArenaError:
-        # A row that is cut short is only noticed on a later line, so the line where it began comes first.
-        began, here = self.began or self.line, self.line + lines_on
-        noticed = f", noticed on line {here}" if here > began else ""
-        hint = " Write a backslash, as in \\sqrt, twice." if "escape" in cause else ""
-        return ArenaError(f"{self.name}, line {began}: not valid JSON. {cause.removesuffix(' at')}{noticed}.{hint}")
-
-    def _advance_to(self, end: int) -> None:
-        self.line += self._text.count("\n", self._at, end)
-        self._at = end
-
-    def _read_more(self) -> bool:
-        """At least as much as is held, so that a large value is parsed only a few times."""
-        parts = [self._text[self._at :]]
-        wanted = max(CHUNK, len(parts[0]))
-        for piece in self._pieces:
-            parts.append(piece)
-            wanted -= len(piece)
-            if wanted <= 0:
-                break
-        if len(parts) > 1:
-            self._text, self._at = "".join(parts), 0
-        return len(parts) > 1
+def _in_lines(path: Path, limit: int) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(read_lines(path, limit), 1):
+        try:
+            yield f"line {number}", json.loads(line.strip() or "null")
+        except (ValueError, RecursionError) as error:
+            raise _invalid(path, number, getattr(error, "msg", str(error))) from None
 
 
-def _listed(reader: _Reader) -> Iterator[tuple[str, Any]]:
-    for number, item in enumerate(reader.items(), 1):
-        yield f"item {number}", item
-    if reader.peek():
-        raise reader.fault("More follows the list's end")
+class _Document:
+    """JSON whose values may span lines. It is parsed as a stream, so reading ends at the first row too many."""
+
+    def __init__(self, path: Path, limit: int) -> None:
+        self._path, self._limit = path, limit
+        self._line = 1
+        """The line that the parser has reached."""
+        self._began: int | None = None
+        """The first line of the object that is being read."""
+        self._unreadable: ArenaError | None = None
+
+    def values(self, known: Collection[str]) -> Iterator[tuple[str, Any]]:
+        """Yield the items of a list, the rows within the only object, or else each object."""
+        try:
+            documents = json_stream.load_many(self._pieces())
+            first = next(documents, None)
+            if isinstance(first, StreamingJSONList):
+                yield from _numbered(map(json_stream.to_standard_types, first))
+                if any(True for _ in documents):
+                    raise ValueError("More follows the list's end")
+                return
+            objects = map(self._placed, itertools.chain([first], documents))
+            opening = list(itertools.islice(objects, 2))
+            only = opening[0][1] if len(opening) == 1 else None
+            rows = _rows_within(only, known, str(self._path)) if isinstance(only, dict) else None
+            yield from itertools.chain(opening, objects) if rows is None else _numbered(rows)
+        except (ValueError, OSError) as error:
+            # A row that is cut short is only noticed on a later line, so the line where it began comes first.
+            began = self._began or self._line
+            noticed = f", noticed on line {self._line}" if self._line > began else ""
+            cause = re.sub(r" at index \d+$", "", str(error))
+            raise self._unreadable or _invalid(self._path, began, cause + noticed) from None
+
+    def _pieces(self) -> Iterator[str]:
+        ended = 0
+        try:
+            for piece in read_lines(self._path, self._limit, CHUNK):
+                self._line = ended + 1
+                ended += piece.endswith("\n")
+                yield piece
+        except ArenaError as error:
+            # The parser turns it into an OSError.
+            self._unreadable = error
+            raise
+
+    def _placed(self, document: Any) -> tuple[str, Any]:
+        self._began = began = self._line
+        value = self._loaded(document, levels=2)
+        self._began = None
+        return f"line {began}", value
+
+    def _loaded(self, value: Any, levels: int) -> Any:
+        """Read a value whole. The row limit holds for its outer `levels`, since those may hold the rows."""
+        if levels and isinstance(value, StreamingJSONObject):
+            members = ((key, self._loaded(member, levels - 1)) for key, member in value.items())
+            return dict(within_limit(str(self._path), members))
+        if levels and isinstance(value, StreamingJSONList):
+            return within_limit(str(self._path), map(json_stream.to_standard_types, value))
+        return json_stream.to_standard_types(value)
 
 
-def _in_lines(reader: _Reader, known: Collection[str], limited: bool) -> Iterator[tuple[str, Any]]:
-    is_first = True
-    while reader.peek():
-        place = f"line {reader.line}"
-        value = _limited_object(reader, known) if limited and is_first and reader.peek() == "{" else reader.value()
-        is_only_object = is_first and isinstance(value, dict) and not reader.peek()
-        rows = _rows_within(value, known, reader.name) if is_only_object else None
-        if rows is None:
-            yield place, value
-        else:
-            yield from ((f"item {number}", row) for number, row in enumerate(rows, 1))
-        is_first = False
+def _numbered(rows: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"item {number}", row) for number, row in enumerate(rows, 1))
 
 
-def _limited_object(reader: _Reader, known: Collection[str]) -> dict[str, Any]:
-    """The row limit holds for its members, and for a wrapped list or a known column among them."""
-
-    def limited_members(read: Callable[[str], Any]) -> dict[str, Any]:
-        return dict(within_limit(reader.name, reader.members(read)))
-
-    def member(key: str) -> Any:
-        may_hold_rows = key in _WRAPPERS or fold(key) in known
-        if may_hold_rows and reader.peek() == "[":
-            return within_limit(reader.name, reader.items())
-        if may_hold_rows and reader.peek() == "{":
-            return limited_members(lambda _: reader.value())
-        return reader.value()
-
-    reader.began = reader.line
-    document = limited_members(member)
-    reader.began = None
-    return document
+def _invalid(path: Path, line: int, cause: str) -> ArenaError:
+    hint = " Write a backslash, as in \\sqrt, twice." if "escape" in cause else ""
+    return ArenaError(f"{path}, line {line}: not valid JSON. {cause.removesuffix(' at')}.{hint}")
 
 
 def _rows_within(document: dict[str, Any], known: Collection[str], name: str) -> list[Any] | None:

@@ -1,20 +1,18 @@
 """Tables from Excel workbooks."""
 
-import itertools
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from verl_arena.data.columns import check_header, fold
-from verl_arena.data.delimited import HEADER_WITHIN
+from verl_arena.data.columns import HEADER_WITHIN, check_header, header_rank
 from verl_arena.data.table import Table, within_limit
 from verl_arena.errors import ArenaError
 
 
 def read_workbook(path: Path, sheet: str | None, known: Collection[str]) -> Table:
-    """Without a sheet's name, the one that has known names of columns."""
+    """Read the named sheet, or else the one that has known names of columns."""
     import openpyxl
 
     try:
@@ -44,13 +42,10 @@ def _chosen(path: Path, book: Any, name: str | None, known: Collection[str]) -> 
 
 
 def _header_of(sheet: Any, known: Collection[str]) -> tuple[int, int]:
-    """How many known names the likeliest row has, up to two, and its number."""
-    best = (0, 1)
-    for number, cells in enumerate(itertools.islice(sheet.iter_rows(values_only=True), HEADER_WITHIN), 1):
-        count = min(2, sum(fold(str(cell)) in known for cell in cells))
-        if count > best[0]:
-            best = (count, number)
-    return best
+    """Return how many known names the likeliest row has, up to two, and its number."""
+    rows = enumerate(sheet.iter_rows(max_row=HEADER_WITHIN, values_only=True), 1)
+    count, earliness, _ = max((header_rank(number, cells, known) for number, cells in rows), default=(0, -1, 0))
+    return count, -earliness
 
 
 def _table(name: str, sheet: Any, known: Collection[str]) -> Table:
