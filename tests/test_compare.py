@@ -8,13 +8,14 @@ import pytest
 from omegaconf import OmegaConf
 from scipy import stats
 
+from verl_arena import Grade, Problem, Turn
 from verl_arena.hydra_config.compose import compose
 from verl_arena.results.change import change_line
 from verl_arena.results.comparison import Arm, Comparison
 from verl_arena.results.intervals import detectable_gap, limits_of, mean_of
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.main import main
-from verl_arena.utils.json_lines import write_lines
+from verl_arena.types.episode import Episode
 
 HOSTILE = "<script>alert(1)</script> $x^$"
 
@@ -129,8 +130,9 @@ def test_payoffs_that_happen_to_be_positive_do_not_pass_for_a_sure_win():
 
 
 def validated(run, step, right, problems=range(40)):
-    rows = ({"problem": {"id": str(n)}, "score": float(n % 40 < right), "correct": n % 40 < right} for n in problems)
-    write_lines(run.episodes / f"val_{step:06d}.jsonl", rows)
+    grades = {str(n): Grade(float(n % 40 < right), n % 40 < right) for n in problems}
+    turn = Turn("solver", "7")
+    run.write_episodes("val", step, [Episode(Problem("", id=n), 0, [turn], turn, grades[n]) for n in grades])
 
 
 @pytest.mark.parametrize(("right", "verdict"), [(22, "within noise"), (32, "a gain"), (8, "a loss")])

@@ -9,6 +9,7 @@ from tests.support import scripted_arena, settings
 from verl_arena import ArenaError, Grade, Problem, Turn
 from verl_arena.results.evaluation import team_result
 from verl_arena.tools.controls import add_control_arguments, check_controls, majority, play_controls
+from verl_arena.tools.rollouts import Rollouts
 
 PROBLEMS = [Problem(f"Question {n}", "7", id=str(n)) for n in range(40)]
 SEATING = {"thinker": "a", "speaker": "b"}
@@ -39,11 +40,11 @@ def flags(text):
 
 def controls(arena, text):
     async def play():
-        episodes = [e for problem in PROBLEMS for e in await arena.validate(problem, 1, SEATING)]
-        team = team_result("team", episodes)
-        return team, *await play_controls(arena, [SEATING], PROBLEMS, 1, team, flags(text))
+        rollouts = Rollouts(arena, PROBLEMS, 1)
+        team = team_result("team", await rollouts.run([SEATING]))
+        return team, *await play_controls(rollouts, [SEATING], team, flags(text))
 
-    check_controls(arena.settings, flags(text))
+    check_controls(arena, flags(text))
     return asyncio.run(play())
 
 
@@ -81,4 +82,4 @@ def test_equal_values_vote_together_and_no_answer_has_no_vote():
 )
 def test_a_control_that_cannot_be_played_is_refused(arena, text, message):
     with pytest.raises(ArenaError, match=message):
-        check_controls(arena.settings, flags(text))
+        check_controls(arena, flags(text))

@@ -2,26 +2,23 @@
 
 import argparse
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
-from verl_arena.results.evaluation import Result, team_result
+from verl_arena.results.evaluation import Result, answered_by, team_result
+from verl_arena.results.metrics import finished
 from verl_arena.reward_fns.answers.values import equal
 from verl_arena.rollout.team import Team
-from verl_arena.settings.run import Settings
 from verl_arena.text.reasoning import after_reasoning, last_block
-from verl_arena.tools.targets import with_progress
+from verl_arena.tools.rollouts import Rollouts, Seatings
 from verl_arena.types.episode import Episode
 from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Turn
 from verl_arena.utils.validation import suggest
 
 MAX_VOTES = 64
-
-Seatings = Sequence[Mapping[str, str]]
 
 
 def add_control_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,9 +37,14 @@ def add_control_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def check_controls(settings: Settings, args: argparse.Namespace) -> None:
+def check_controls(arena: Arena, args: argparse.Namespace) -> None:
+    settings = arena.settings
     swapped = [role for pair in args.swap or () for role in pair]
     for role in [*args.mute, *swapped, *(args.vote or ())]:
+        if arena.game:
+            raise ArenaError(
+                "--mute, --swap and --vote compare answers, and a game has none. For cross-play, use verl-arena rate."
+            )
         if role not in settings.roles:
             raise ArenaError(f"{role!r} is not one of {', '.join(settings.roles)}.{suggest(role, settings.roles)}")
     for role in swapped:
@@ -56,25 +58,23 @@ def check_controls(settings: Settings, args: argparse.Namespace) -> None:
             )
 
 
-async def play_controls(
-    arena: Arena, seatings: Seatings, problems: Sequence[Problem], samples: int, team: Result, args: argparse.Namespace
-) -> list[Result]:
-    """`team` is the result that they are controls for."""
+async def play_controls(rollouts: Rollouts, seatings: Seatings, team: Result, args: argparse.Namespace) -> list[Result]:
+    """Score the controls that the flags ask for. `team` is the result that they are controls for."""
     results = []
     for role in args.mute:
-        results.append(team_result(f"{role} muted", await _play(arena, seatings, problems, samples, muted=[role])))
+        results.append(team_result(f"{role} muted", await rollouts.run(seatings, muted=[role])))
     for first, second in args.swap or ():
         swapped = [{**seating, first: seating[second], second: seating[first]} for seating in seatings]
         if all(seating in seatings for seating in swapped):
             print("note: --swap gives seatings that the team has already, so only their rows above can differ")
-        results.append(team_result(f"{first} and {second} swapped", await _play(arena, swapped, problems, samples)))
+        results.append(team_result(f"{first} and {second} swapped", await rollouts.run(swapped)))
     for role in args.vote or ():
-        results.append(await _vote(arena, role, seatings, problems, samples, sum(team.tokens.values())))
+        results.append(await _vote(rollouts, role, seatings, sum(team.tokens.values())))
     return results
 
 
 def majority(turns: Sequence[Turn]) -> Turn:
-    """The first turn that gives the commonest answer. One that states no answer has no vote."""
+    """Return the first turn that gives the commonest answer. One that states no answer has no vote."""
     camps: list[list[Turn]] = []
     for turn in filter(_stated, turns):
         camp = next((camp for camp in camps if _agree(camp[0], turn)), None)
@@ -90,27 +90,24 @@ def _fields_of_teammates(template: str) -> set[str]:
     return set(re.findall(r"(?<![\w}])\{(\w+)\}", template)) - {"problem", "input"}
 
 
-async def _play(
-    arena: Arena, seatings: Seatings, problems: Sequence[Problem], samples: int, muted: Sequence[str] = ()
-) -> list[Episode]:
-    groups = [arena.validate(problem, samples, seating, muted) for seating in seatings for problem in problems]
-    return await with_progress(groups)
-
-
-async def _vote(
-    arena: Arena, role: str, seatings: Seatings, problems: Sequence[Problem], samples: int, tokens: float
-) -> Result:
-    alone = _alone(arena, role)
-    trial = await _play(alone, seatings, problems, samples=1)
-    tokens_a_vote = max(1.0, fmean(episode.final.tokens for episode in trial))
+async def _vote(rollouts: Rollouts, role: str, seatings: Seatings, tokens: float) -> Result:
+    alone = _alone(rollouts.arena, role)
+    trial = team_result(f"the {role} alone", await rollouts.run(seatings, arena=alone, samples=1))
+    tokens_a_vote = max(1.0, sum(trial.tokens.values()))
     votes = min(MAX_VOTES, max(1, round(tokens / tokens_a_vote)))
 
-    played = await _play(alone, seatings, problems, samples * votes)
-    elections = []
-    for start in range(0, len(played), votes):
-        turns = [episode.final for episode in played[start : start + votes]]
-        elections.append(replace(played[start], turns=turns, final=majority(turns)))
+    episodes = await rollouts.run(seatings, arena=alone, samples=rollouts.samples * votes)
+    elections = [_election(episodes[start : start + votes]) for start in range(0, len(episodes), votes)]
     return team_result(f"vote of {votes} by the {role}", elections)
+
+
+def _election(ballots: Sequence[Episode]) -> Episode:
+    """Return one episode with the majority's answer. It has failed only if every ballot has."""
+    cast = finished(ballots)
+    if not cast:
+        return ballots[0]
+    turns = [episode.final for episode in cast]
+    return answered_by(cast[0], majority(turns), turns)
 
 
 def _alone(arena: Arena, role: str) -> Arena:

@@ -12,17 +12,17 @@ import argparse
 import asyncio
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
-from verl_arena.hydra_config.settings import settings_of
-from verl_arena.results.console import table
-from verl_arena.results.evaluation import Result, compare, results_of
-from verl_arena.results.intervals import Estimate
+from verl_arena.recipe import Recipe
+from verl_arena.results.evaluation import Result, results_of
+from verl_arena.results.evaluation_table import metrics_table, results_table
+from verl_arena.results.metrics import means
 from verl_arena.tools.controls import add_control_arguments, check_controls, play_controls
-from verl_arena.tools.eval_game import evaluate_game
+from verl_arena.tools.rollouts import Rollouts
 from verl_arena.tools.samplers import sampling
 from verl_arena.tools.targets import (
     Target,
@@ -31,7 +31,6 @@ from verl_arena.tools.targets import (
     find_problems,
     find_target,
     warm_policies,
-    with_progress,
 )
 from verl_arena.types.match import BASE
 from verl_arena.types.problem import Problem
@@ -41,7 +40,7 @@ from verl_arena.utils.notices import notice
 START = "start"
 _SAMPLING = "actor_rollout_ref.rollout.val_kwargs.do_sample=true actor_rollout_ref.rollout.val_kwargs.temperature=1"
 _OPENING = r'\{\s*"runs": \[\s*\{\s*"name":'
-"""How the results of a team and of a game both begin."""
+"""How a file of results begins."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,33 +57,18 @@ def run(args: argparse.Namespace) -> None:
     if args.against:
         targets.append(_rival(targets[0], args))
     arenas = [target.arena() for target in targets]
-    check_controls(arenas[0].settings, args)
-    problems = find_problems(targets[0], arenas[0], args)
-
-    if (args.samples or 1) > 1 and not arenas[0].game and not arenas[0].settings.val_sampling.temperature:
-        notice(f"validation is greedy, so a problem's {args.samples} samples are alike. Add: {_SAMPLING}")
-
+    check_controls(arenas[0], args)
     if bool(arenas[0].game) != bool(arenas[-1].game):
         raise ArenaError("--against: only one of the two is a game.")
-    if arenas[0].game:
-        evaluate_game(targets, arenas, problems, args)
-        return
+    problems = find_problems(targets[0], arenas[0], args)
 
     report: dict[str, Any] = {"runs": [], "controls": []}
     overall = []
     for target in targets:
         # Each arena is let go of, with its model, before the next loads its own.
-        results, controls = asyncio.run(_evaluate(target, arenas.pop(0), problems, args, target is targets[0]))
-        overall.append(results[-1])
-        report["runs"].append({"name": target.name, "results": [result.to_json() for result in results]})
-        print(_table(target, results, controls))
-        for control in controls:
-            paired = compare(results[-1], control)
-            report["controls"].append({"result": control.to_json(), "comparison": paired})
-            print(_comparison_line("the team", control.name, paired))
+        overall.append(asyncio.run(_evaluate(target, arenas.pop(0), problems, args, report)))
     if args.against:
-        report["comparison"] = compare(*overall)
-        print(_comparison_line(targets[0].name, targets[1].name, report["comparison"]))
+        report["comparison"] = _compare(*overall)
     if args.against == BASE and warm_policies(targets[0].config):
         print("note: this run began from trained adapters. For what it learned itself, use --against start.")
     if args.output:
@@ -104,54 +88,55 @@ def _rival(target: Target, args: argparse.Namespace) -> Target:
 
 
 async def _evaluate(
-    target: Target, arena: Arena, problems: Sequence[Problem], args: argparse.Namespace, with_controls: bool
-) -> tuple[list[Result], list[Result]]:
-    """The target's own results, and its controls'."""
-    samples = args.samples or target.config.actor_rollout_ref.rollout.val_kwargs.n
+    target: Target, arena: Arena, problems: Sequence[Problem], args: argparse.Namespace, report: dict[str, Any]
+) -> Result:
+    """Roll out every seating, by itself and against each rival. Print the results, and add them to the report.
+
+    Only the first run gets controls. Return the overall result.
+    """
+    rollouts = Rollouts(arena, problems, args.samples or target.config.actor_rollout_ref.rollout.val_kwargs.n)
+    temperature = arena.settings.val_sampling.temperature
+    if rollouts.samples > 1 and not temperature and not arena.game:
+        notice(f"validation is greedy, so a problem's {rollouts.samples} samples are alike. Add: {_SAMPLING}")
+    if args.endpoint and type(arena.recipe).probe is not Recipe.probe:
+        notice("the recipe's metrics that need the policies' probabilities are left out, since a server gives none.")
+
+    seatings = target.seatings()
+    matches = [None, *arena.settings.matches_against(arena.game.rivals if arena.game else ())]
     async with sampling(arena, target, args):
-        played = [
-            (seating, await with_progress([arena.validate(problem, samples, seating) for problem in problems]))
-            for seating in target.seatings()
-        ]
+        played = [(seating, await rollouts.run([seating], matches)) for seating in seatings]
         results = results_of(played, arena.recipe.solo_answers)
-        if not with_controls:
-            return results, []
-        return results, await play_controls(arena, target.seatings(), problems, samples, results[-1], args)
+        team = results[-1]
+        controls = [] if report["runs"] else await play_controls(rollouts, seatings, team, args)
+        probed = {} if args.endpoint else means([await arena.probe(seating) for seating in seatings])
 
-
-def _comparison_line(first: str, second: str, paired: dict[str, Any]) -> str:
-    difference = "{mean:+.1%} [{low:+.1%}, {high:+.1%}]".format(**paired["difference"])
-    counts = "better on {better} and worse on {worse} of {problems} problems".format(**paired)
-    noise = ", within noise" if Estimate(**paired["difference"]).within_noise else ""
-    return f"{first} minus {second}: {difference} (paired; {counts}){noise}"
-
-
-def _table(target: Target, results: Sequence[Result], controls: Sequence[Result]) -> str:
-    temperature = settings_of(target.config).val_sampling.temperature
     how = f"temperature {temperature:g}" if temperature else "greedy"
-    width = max(len(result.name) for result in (*results, *controls))
-    lines = [
-        f"{target.name}: {len(results[0].per_problem)} problems x {results[0].samples}, {how}",
-        f"  {'':<{width}}  pass@1  95% interval    cut off  tokens",
-        *(f"  {result.name:<{width}}  {_scores(result)}" for result in (*results, *controls)),
-    ]
-    if figures := results[-1].figures:
-        rows = [[name, f"{own.mean:.3f}", _interval(own)] for name, own in figures.items()]
-        lines += ["", table(rows)]
-    return "\n".join(lines) + "\n"
+    failed = f"; left out {len(rollouts.failures)} that failed" if rollouts.failures else ""
+    print(f"{target.name}: {len(problems)} problems x {rollouts.samples}, {how}{failed}")
+    for text in filter(None, [results_table([*results, *controls]), metrics_table(team.figures, probed)]):
+        print(text, end="\n\n")
+    report["runs"].append(
+        {
+            "name": target.name,
+            "results": [result.to_json() for result in results if not result.seat],
+            "seats": [result.to_json() for result in results if result.seat],
+            "figures": probed | {name: estimate.mean for name, estimate in team.figures.items()},
+            "failures": rollouts.failures,
+        }
+    )
+    for control in controls:
+        paired = _compare(replace(team, name="the team"), control)
+        report["controls"].append({"result": control.to_json(), "comparison": paired})
+    return replace(team, name=target.name)
 
 
-def _interval(figure: Estimate) -> str:
-    """Equal values give an interval of no width, which would pass for certainty."""
-    return f"[{figure.low:.3f}, {figure.high:.3f}]" if figure.low < figure.high else "no spread, so no interval"
-
-
-def _scores(result: Result) -> str:
-    row = result.to_json()
-    text = "{mean:6.1%}  [{low:5.1%}, {high:6.1%}]".format(**row["pass@1"])
-    text += f"  {result.truncated:6.0%}  {row['total_tokens']:.0f}"
-    if len(result.tokens) > 1:
-        text += " = " + " + ".join(f"{role} {count:.0f}" for role, count in result.tokens.items())
-    if result.unscored:
-        text += f"; {result.unscored} unscored answers left out"
-    return text
+def _compare(first: Result, second: Result) -> dict[str, Any]:
+    """Print how much better the first is, and return that as JSON."""
+    paired = first.measure.compare(first.per_problem, second.per_problem)
+    if not paired:
+        raise ArenaError(f"No problem has a score from both {first.name} and {second.name}.")
+    amount = first.measure.describe_difference(paired.difference)
+    counts = f"better on {paired.better} and worse on {paired.worse} of {paired.problems} problems"
+    noise = ", within noise" if paired.difference.within_noise else ""
+    print(f"{first.name} minus {second.name}: {amount} (paired; {counts}){noise}")
+    return asdict(paired)

@@ -21,11 +21,12 @@ from verl_arena.results.payoffs import margin
 from verl_arena.results.ratings import Ratings
 from verl_arena.results.report import write_report
 from verl_arena.rollout.players import require_known
-from verl_arena.settings.hosts import frozen_speakers
+from verl_arena.settings.instances import frozen_instances
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.tools.rollouts import Rollouts
 from verl_arena.tools.samplers import embedded_sampler
 from verl_arena.tools.targets import Target, find_problems, positive, read_weights
-from verl_arena.types.match import BASE, Match, snapshot_name
+from verl_arena.types.match import BASE, Match, snapshot_label
 from verl_arena.types.problem import Problem
 from verl_arena.utils.files import replace_text
 from verl_arena.utils.progress import counting, doing
@@ -62,13 +63,14 @@ def run(args: argparse.Namespace) -> None:
     problems = find_problems(target, arena, args)
 
     versions = spread(folder.versions(), args.versions)
-    players = [BASE, *dict.fromkeys([*_named_players(arena), *args.players]), *map(snapshot_name, versions)]
+    players = [BASE, *dict.fromkeys([*_named_players(arena), *args.players]), *map(snapshot_label, versions)]
     weights = {
-        policy + snapshot_name(step): read_weights(path / policy)
+        snapshot_label(step, policy): read_weights(path / policy)
         for step, path in versions.items()
         for policy in arena.settings.policies
     }
-    bases = [*map(arena.settings.base_of, arena.settings.policies), *frozen_speakers(arena.settings, arena.game)]
+    frozen = [instance.name for instance in frozen_instances(arena.settings, arena.game)]
+    bases = [*map(arena.settings.base_of, arena.settings.policies), *frozen]
     arena.sampler = embedded_sampler(arena, target, weights, bases)
     ratings = asyncio.run(cross_play(arena, players, problems, args.samples))
 
@@ -77,11 +79,13 @@ def run(args: argparse.Namespace) -> None:
     replace_text(output, json.dumps(ratings.to_json() | {"deals": deals}, indent=2) + "\n")
     print(f"{args.folder}: {deals} deals a pair, in every seat. A cell has the share won, and the lead in payoff.")
     print(ratings.text())
+    if ratings.failures:
+        print(f"{len(ratings.failures)} episodes failed, and each one's deal is left out for its pair.")
     print(f"\nresults in {output} and {write_report(folder)}")
 
 
 def spread(versions: Mapping[int, Path], most: int) -> dict[int, Path]:
-    """Step 0 is left out where there are others, since it is usually the base."""
+    """Pick versions at even spaces. Step 0 is left out where there are others: it is usually the base."""
     steps = [step for step in versions if step] or list(versions)
     count = min(most, len(steps))
     chosen = (steps[(n + 1) * len(steps) // count - 1] for n in range(count))
@@ -89,33 +93,31 @@ def spread(versions: Mapping[int, Path], most: int) -> dict[int, Path]:
 
 
 async def cross_play(arena: Arena, players: Sequence[str], problems: Sequence[Problem], samples: int) -> Ratings:
-    margins = {}
+    rollouts = Rollouts(arena, problems, samples)
+    pairs = list(itertools.combinations(players, 2))
     try:
-        pairs = list(itertools.combinations(players, 2))
-        with doing("playing", len(pairs), "pairs") as task:
-            for pair in counting(pairs, task):
-                by_problem = await asyncio.gather(*(_leads(arena, pair, problem, samples) for problem in problems))
-                margins[pair] = [lead for leads in by_problem for lead in leads]
+        with doing("rating", len(pairs), "pairs") as task:
+            margins = {pair: await _leads(rollouts, *pair) for pair in counting(pairs, task)}
     finally:
         await arena.close()
-    return Ratings.fit(players, margins)
+    return Ratings.fit(players, margins, rollouts.failures)
 
 
-async def _leads(arena: Arena, pair: tuple[str, str], problem: Problem, samples: int) -> list[float]:
-    """The first's, on each deal. Each player takes each seat alone, against the other in all the rest."""
-    settings = arena.settings
+async def _leads(rollouts: Rollouts, first: str, second: str) -> list[float]:
+    """Return the first's lead on each deal. Each player takes each seat alone, against the other in all the rest.
+
+    A deal with a failed episode is left out whole, since its other episodes would favour one seat.
+    """
+    settings = rollouts.arena.settings
     roles = settings.learning_roles
-    first, second = pair
     # With two seats, the second player's turn alone would be the same games again.
     sides = [(1, first, second)] if len(roles) == 2 else [(1, first, second), (-1, second, first)]
-
-    async def play(sign: int, alone: str, rest: str, role: str, usual: Mapping[str, str]) -> list[float]:
+    by_seating = []
+    for (sign, alone, rest), role, usual in itertools.product(sides, roles, settings.seatings()):
         seating = {**usual, role: settings.opponent_for(usual[role], alone)}
-        episodes = await arena.validate(problem, samples, seating, match=Match(role, rest))
-        return [sign * margin(episode.outcomes, role) for episode in episodes]
-
-    games = (play(*side, role, usual) for side in sides for role in roles for usual in settings.seatings())
-    return list(map(fmean, zip(*await asyncio.gather(*games), strict=True)))
+        episodes = await rollouts.run([seating], [Match(role, rest)])
+        by_seating.append([None if episode.failure else sign * margin(episode.outcomes, role) for episode in episodes])
+    return [fmean(deal) for deal in zip(*by_seating, strict=True) if None not in deal]
 
 
 def _named_players(arena: Arena) -> list[str]:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from verl_arena.results.comparison import Arm, Comparison, Difference
 from verl_arena.results.console import printable, table
-from verl_arena.results.intervals import Estimate
 from verl_arena.utils.files import require_own, write_output
 
 Table = list[list[str]]
@@ -89,7 +88,7 @@ def _seat_rows(arm: Arm) -> Table:
 
 def _arm_row(comparison: Comparison, arm: Arm) -> list[str]:
     mean = comparison.mean(arm)
-    interval = _interval(mean, ".3f") if len(arm.rows) > 1 else "-"
+    interval = mean.interval(".3f") if len(arm.rows) > 1 else "-"
     return [arm.name, str(len(arm.rows)), f"{mean.mean:.3f}", interval, f"{arm.tokens:,.0f}"]
 
 
@@ -98,11 +97,7 @@ def _difference_row(difference: Difference) -> list[str]:
     row.append(f"{difference.estimate.mean:+.3f}")
     if difference.detectable is None:
         return [*row, "-", "-", difference.verdict]
-    return [*row, _interval(difference.estimate, "+.3f"), f"{difference.detectable:.3f}", difference.verdict]
-
-
-def _interval(estimate: Estimate, form: str) -> str:
-    return f"[{estimate.low:{form}}, {estimate.high:{form}}]"
+    return [*row, difference.estimate.interval("+.3f"), f"{difference.detectable:.3f}", difference.verdict]
 
 
 def _html_table(rows: Table) -> str:

@@ -1,5 +1,6 @@
 """The lines that a run prints, each made from rows of `metrics.jsonl`."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,10 +17,11 @@ def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
         parts.append(f"{name}: reward {_number(row.get(f'policy/{name}/reward'), '.2f')}, {gradient}")
     right = [f"{role} {acc:4.0%}" for role, acc in named(row, "role/", "/acc").items()]
     figures = [f"{key.rpartition('/')[2]} {_number(row[key], '.2f')}" for key in shown if key in row]
-    if "train/payoff" in row:
-        parts += [*_payoffs(row, "train/"), *([", ".join(figures)] if figures else [])]
-    else:
-        parts.append(", ".join(figures) if figures else "right: " + (", ".join(right) or "-"))
+    parts += _payoffs(row, "train/")
+    if figures:
+        parts.append(", ".join(figures))
+    elif right:
+        parts.append("right: " + ", ".join(right))
     if row.get("cost/tokens", 0) > row.get("train/tokens", 0):
         parts.append(f"{row['cost/generations']:.1f} generations an episode")
     return " | ".join([*parts, *_failed(row, "count/"), f"{row['timing_s/step']:.0f} s"])
@@ -30,7 +32,7 @@ def validation_line(row: Row) -> str:
 
 
 def warnings(row: Row) -> Iterator[tuple[str, str]]:
-    """(topic, text) for what a user should hear about once."""
+    """Yield (topic, text) for what a user should hear about once."""
     for role, share in named(row, "role/", "/truncated").items():
         if share > TRUNCATION_WARNING:
             yield role, f"{share:.0%} of the {role}'s answers hit the token limit; see data.max_response_length"
@@ -77,7 +79,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def printable(text: str) -> str:
-    """Someone's text on one line, with nothing in it that a terminal would act on."""
+    """Return someone's text on one line, with nothing in it that a terminal would act on."""
     return "".join(character if character.isprintable() else "?" for character in " ".join(text.split()))
 
 
@@ -87,7 +89,7 @@ def _failed(row: Row, prefix: str) -> list[str]:
 
 
 def _payoffs(row: Row, prefix: str) -> list[str]:
-    """A part for self-play, and one for each opponent."""
+    """Return a part for self-play and one for each opponent, if there are payoffs."""
 
     def by_seat(start: str) -> str:
         seats = []
@@ -102,26 +104,27 @@ def _payoffs(row: Row, prefix: str) -> list[str]:
     return list(filter(None, parts))
 
 
-def _game_scores(row: Row) -> str:
-    names = (key.removeprefix("val/") for key in row if key.startswith("val/") and key.count("/") == 1)
-    own = [name for name in names if name not in ("payoff", "win", "draw", "tokens")]
-    return " | ".join([*(f"{name} {_number(row[f'val/{name}'], '.3f')}" for name in own), *_payoffs(row, "val/")])
-
-
 def _scores(row: Row) -> str:
-    if "val/payoff" in row:
-        return _game_scores(row)
-    text = f"{_number(row.get('val/acc'), '.1%')} right of {row['val/count/episodes']:.0f} episodes"
-    if row.get("val/score") != row.get("val/acc"):
+    """Describe a validation by what it has: its accuracy, the recipe's top-level metrics, and its payoffs."""
+    parts = [_accuracy(row)] if "val/acc" in row else []
+    for name, value in named(row, "val/").items():
+        if name not in ("acc", "score", "payoff", "win", "draw", "tokens"):
+            parts.append(f"{name} {_number(value, '.3f')}")
+    return " | ".join([*parts, *_payoffs(row, "val/")]) or "no episode has a score"
+
+
+def _accuracy(row: Row) -> str:
+    text = f"{row['val/acc']:.1%} right of {row['val/count/episodes']:.0f} episodes"
+    if row["val/score"] != row["val/acc"]:
         text += f", score {row['val/score']:.3f}"
     seatings = ", ".join(f"{name} {acc:.1%}" for name, acc in named(row, "val/seating/", "/acc").items())
     return f"{text} ({seatings})" if seatings else text
 
 
-def named(row: Row, prefix: str, suffix: str) -> dict[str, Any]:
-    """The values of the keys PREFIX + NAME + SUFFIX, by name."""
-    found = {k[len(prefix) : -len(suffix)]: v for k, v in row.items() if k.startswith(prefix) and k.endswith(suffix)}
-    return {name: value for name, value in found.items() if name and "/" not in name}
+def named(row: Row, prefix: str, suffix: str = "") -> dict[str, Any]:
+    """Return the values of the keys PREFIX + NAME + SUFFIX, by name."""
+    pattern = re.compile(f"{re.escape(prefix)}([^/]+){re.escape(suffix)}")
+    return {match[1]: value for key, value in row.items() if (match := pattern.fullmatch(key))}
 
 
 def _number(value: float | None, form: str) -> str:

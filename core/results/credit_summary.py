@@ -1,11 +1,10 @@
 """Credited episodes as text: who earned the reward, and where failures began."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
 
 from verl_arena.results.console import printable, table
 from verl_arena.results.intervals import limits_of, mean_of
+from verl_arena.results.measures import means_by_key
 from verl_arena.results.metrics import means
 from verl_arena.types.episode import Episode
 
@@ -42,22 +41,22 @@ def describe_episode(episode: Episode) -> str:
 
 
 def _row(episodes: Sequence[Episode], role: str, occurrence: int | None) -> list[str]:
-    credits = defaultdict(list)
+    credits = []
     notes = []
     for episode in episodes:
         turns = [turn for turn in episode.turns if turn.role == role and occurrence in (None, turn.occurrence)]
         notes += [turn.notes for turn in turns]
         if rewards := [turn.reward for turn in turns if turn.reward is not None]:
-            credits[episode.problem.id].append(sum(rewards))
-    counts = [str(sum(name in own for own in notes)) for name in ("first_error", "repair")]
+            credits.append((episode.problem.id, sum(rewards)))
+    counts = [str(sum(name in note for note in notes)) for name in ("first_error", "repair")]
     if not credits:
         return ["-", "-", *counts]
-    by_problem = [fmean(own) for own in credits.values()]
+    by_problem = list(means_by_key(credits).values())
     # A credit can be negative, even where none of these is.
     estimate = mean_of(by_problem, limits_of([-1.0, *by_problem]))
     return [
         f"{estimate.mean:+.3f}",
-        f"[{estimate.low:+.3f}, {estimate.high:+.3f}]" if len(credits) > 1 else "-",
+        estimate.interval("+.3f") if len(by_problem) > 1 else "-",
         *counts,
     ]
 

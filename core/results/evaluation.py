@@ -1,131 +1,144 @@
-"""Scoring played episodes: pass@1 with intervals, token costs, and paired comparisons."""
+"""The rows of an evaluation: scores by problem, with their intervals and their costs in tokens."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.results.intervals import Estimate, limits_of, mean_of, paired_difference, pass_rate
+from verl_arena.results.intervals import Estimate, limits_of, mean_of
+from verl_arena.results.measures import Measure, measure_of, numbers_by_key, score_of
+from verl_arena.results.metrics import finished, means
+from verl_arena.results.payoffs import against_opponents, is_ours, our_payoffs, wins
+from verl_arena.settings.game import SELF
 from verl_arena.types.episode import Episode
-from verl_arena.types.turn import Turn
+from verl_arena.types.turn import Grade, Turn
 
 Played = tuple[Mapping[str, str], Sequence[Episode]]
-"""A seating, and the episodes that were played in it."""
+"""A seating, and the episodes that were rolled out in it."""
 SoloAnswers = Callable[[Episode], Mapping[str, Turn]]
-"""An episode's graded turns that answered the problem without help, by name."""
+"""Gives an episode's graded turns that answered the problem without help, by name."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """One way of answering, over all problems."""
+    """The scores of a seating, a seat or a policy alone, over all problems."""
 
     name: str
+    measure: Measure
     per_problem: dict[str, float]
-    """The share of right answers, by problem id."""
+    """The mean score, by problem id."""
     samples: int
     tokens: dict[str, float]
-    """Mean tokens an episode, by role."""
+    """The mean tokens of an episode, by role."""
     truncated: float
-    """The share of answers that ran into their token limit."""
+    """The share of final turns that ran into their token limit."""
     unscored: int
+    failed: int
     figures: dict[str, Estimate] = field(default_factory=dict)
-    """The recipe's own, on the overall result."""
+    """The recipe's own metrics. Only the overall result has them."""
+    seat: dict[str, Any] = field(default_factory=dict)
+    """For a seat's result: its role and opponent, and the shares of its wins, draws and early endings."""
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.measure.estimate(list(self.per_problem.values()), self.samples)
 
     def to_json(self) -> dict[str, Any]:
-        estimate = pass_rate(list(self.per_problem.values()), self.samples)
-        return {**asdict(self), "pass@1": asdict(estimate), "total_tokens": sum(self.tokens.values())}
-
-
-@dataclass(frozen=True)
-class _Answer:
-    problem_id: str
-    turn: Turn
-    cost: Sequence[Turn]
-    """The turns that it took."""
+        fields = asdict(self)
+        del fields["measure"], fields["seat"]
+        totals = {self.measure.name: asdict(self.estimate), "total_tokens": sum(self.tokens.values())}
+        return fields | totals | self.seat
 
 
 def results_of(by_seating: Sequence[Played], solo_answers: SoloAnswers) -> list[Result]:
-    """Whoever also answered alone, then each seating, and last the overall result."""
-    if any(episode.outcomes for _, episodes in by_seating for episode in episodes):
-        raise ArenaError("The workflow returns an Outcome. To have it scored as a game, declare it `-> Outcome`.")
-    alone: dict[str, Result] = {}
+    """Score whoever also answered alone, each seat that has a payoff, each seating, and last all seatings together."""
+    parts: dict[str, Result] = {}
     teams = []
     for seating, episodes in by_seating:
-        alone |= _solo_results(episodes, solo_answers)
+        parts |= _solo_results(episodes, solo_answers)
         teams.append(team_result(_describe(seating), episodes))
 
     everything = [episode for _, episodes in by_seating for episode in episodes]
     if len(teams) > 1:
         teams.append(team_result("mean of seatings", everything))
-    teams[-1] = replace(teams[-1], figures=_figures(everything))
-    return [*alone.values(), *teams]
+    teams[-1] = replace(teams[-1], figures=_recipe_metrics(finished(everything)))
+    return [*parts.values(), *_seat_results(everything), *teams]
 
 
 def team_result(name: str, episodes: Sequence[Episode]) -> Result:
-    return _result(name, [_Answer(episode.problem.id, episode.final, episode.turns) for episode in episodes])
+    """Score the run's own seats together, against their opponents if they met any."""
+    scored = against_opponents(episodes)
+    return _result(f"{name} against rivals" if scored[0].match else name, scored, score_of)
 
 
-def compare(first: Result, second: Result) -> dict[str, Any]:
-    """How much better the first is, on the problems that both have scores for."""
-    shared = [problem for problem in first.per_problem if problem in second.per_problem]
-    differences = [first.per_problem[problem] - second.per_problem[problem] for problem in shared]
-    return {
-        "difference": asdict(paired_difference(differences)),
-        "problems": len(shared),
-        "better": sum(difference > 0 for difference in differences),
-        "worse": sum(difference < 0 for difference in differences),
-    }
+def answered_by(episode: Episode, final: Turn, turns: list[Turn]) -> Episode:
+    """Return the episode as if it had taken only these turns, and `final` were its answer."""
+    return replace(episode, turns=turns, final=final, grade=final.grade or Grade(None, False), outcomes={})
 
 
-def _describe(seating: Mapping[str, str]) -> str:
-    seats = [role if role == policy else f"{role} {policy}" for role, policy in seating.items()]
-    return ", ".join(seats)
+def _result(name: str, rolled_out: Sequence[Episode], score: Callable[[Episode], float | None]) -> Result:
+    episodes = finished(rolled_out)
+    scores = numbers_by_key((episode.problem.id, score(episode)) for episode in episodes)
+    if not scores:
+        cause = "the reward function scored none of its answers" if episodes else "all of its episodes failed"
+        raise ArenaError(f"There is no score for {name}: {cause}.")
 
-
-def _solo_results(episodes: Sequence[Episode], solo_answers: SoloAnswers) -> dict[str, Result]:
-    """Only for those who answered alone in every episode, so that all results are over the same problems."""
-    by_name = defaultdict(list)
+    tokens = Counter[str]()
     for episode in episodes:
-        for name, turn in solo_answers(episode).items():
-            by_name[name].append(_Answer(episode.problem.id, turn, cost=[turn]))
-    complete = {name: answers for name, answers in by_name.items() if len(answers) == len(episodes)}
-    return {name: _result(f"{name} alone", answers) for name, answers in complete.items()}
-
-
-def _result(name: str, answers: Sequence[_Answer]) -> Result:
-    verdicts: dict[str, list[bool]] = defaultdict(list)
-    tokens: dict[str, int] = defaultdict(int)
-    for answer in answers:
-        grade = answer.turn.grade
-        if grade and grade.score is not None:
-            verdicts[answer.problem_id].append(grade.correct)
-        for turn in answer.cost:
+        for turn in episode.turns:
             tokens[turn.role] += turn.tokens
-    if not verdicts:
-        raise ArenaError(f"The reward function scored none of the answers of {name}.")
-
-    scored = [len(own) for own in verdicts.values()]
+    counts = list(map(len, scores.values()))
     return Result(
         name=name,
-        per_problem={problem: fmean(own) for problem, own in verdicts.items()},
-        samples=max(scored),
-        tokens={role: total / len(answers) for role, total in tokens.items()},
-        truncated=fmean(answer.turn.truncated for answer in answers),
-        unscored=len(answers) - sum(scored),
+        measure=measure_of(episodes),
+        per_problem={problem: fmean(values) for problem, values in scores.items()},
+        samples=max(counts),
+        tokens={role: total / len(episodes) for role, total in tokens.items()},
+        truncated=fmean(episode.final.truncated for episode in episodes),
+        unscored=len(episodes) - sum(counts),
+        failed=len(rolled_out) - len(episodes),
     )
 
 
-def _figures(episodes: Sequence[Episode]) -> dict[str, Estimate]:
-    names = {name for episode in episodes for name in episode.stats}
-    return {name: _figure(name, episodes) for name in sorted(names)}
+def _describe(seating: Mapping[str, str]) -> str:
+    return ", ".join(role if role == policy else f"{role} {policy}" for role, policy in seating.items())
 
 
-def _figure(name: str, episodes: Sequence[Episode]) -> Estimate:
-    by_problem = defaultdict(list)
-    for episode in episodes:
-        if name in episode.stats:
-            by_problem[episode.problem.id].append(episode.stats[name])
-    limits = limits_of(value for values in by_problem.values() for value in values)
-    return mean_of([fmean(values) for values in by_problem.values()], limits)
+def _solo_results(episodes: Sequence[Episode], solo_answers: SoloAnswers) -> dict[str, Result]:
+    """Score only those who answered alone in every episode, so that all results are over the same problems."""
+    failed = [episode for episode in episodes if episode.failure]
+    by_name = defaultdict[str, list[Episode]](failed.copy)
+    for episode in finished(episodes):
+        for name, turn in solo_answers(episode).items():
+            by_name[name].append(answered_by(episode, turn, [turn]))
+    return {name: team_result(f"{name} alone", solo) for name, solo in by_name.items() if len(solo) == len(episodes)}
+
+
+def _seat_results(episodes: Sequence[Episode]) -> list[Result]:
+    seats = dict.fromkeys((role, _opponent(episode)) for episode in finished(episodes) for role in our_payoffs(episode))
+    return [_seat_result(role, opponent, episodes) for role, opponent in seats]
+
+
+def _seat_result(role: str, opponent: str, episodes: Sequence[Episode]) -> Result:
+    games = [episode for episode in episodes if _opponent(episode) == opponent and is_ours(episode, role)]
+    shares = means(
+        wins(game.outcomes, role) | {ending: game.ending == ending for ending in ("illegal", "overlong")}
+        for game in finished(games)
+    )
+    result = _result(f"{role} against {opponent}", games, lambda game: game.outcomes.get(role))
+    return replace(result, seat={"against": opponent, "role": role, "win": None, "draw": None} | shares)
+
+
+def _opponent(episode: Episode) -> str:
+    return episode.match.opponent if episode.match else SELF
+
+
+def _recipe_metrics(episodes: Sequence[Episode]) -> dict[str, Estimate]:
+    estimates = {}
+    for name in sorted(means(episode.stats for episode in episodes)):
+        by_problem = numbers_by_key((episode.problem.id, episode.stats.get(name)) for episode in episodes)
+        limits = limits_of(value for values in by_problem.values() for value in values)
+        estimates[name] = mean_of(list(map(fmean, by_problem.values())), limits)
+    return estimates

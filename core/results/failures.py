@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from verl_arena.errors import ArenaError
 from verl_arena.results.console import printable
+from verl_arena.results.metrics import finished
 from verl_arena.types.episode import Episode
 from verl_arena.utils.secrets import masked
 
@@ -35,7 +36,7 @@ class Failures:
                     f"{_gist(messages[0])} (tracebacks in {where})"
                 )
 
-        kept = [episode for episode in episodes if not episode.failure]
+        kept = finished(episodes)
         failed = len(episodes) - len(kept)
         if failed and failed / len(episodes) > self._max_share:
             commonest = max(by_kind.values(), key=len)

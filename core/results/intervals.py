@@ -21,8 +21,12 @@ class Estimate:
 
     @property
     def within_noise(self) -> bool:
-        """Of a difference."""
+        """Whether the interval of a difference includes 0."""
         return self.low <= 0 <= self.high
+
+    def interval(self, form: str) -> str:
+        """Format the interval. Equal values give one of no width, which must not pass for certainty."""
+        return f"[{self.low:{form}}, {self.high:{form}}]" if self.low < self.high else "[no spread]"
 
 
 def pass_rate(per_problem: Sequence[float], samples: int) -> Estimate:

@@ -1,81 +1,44 @@
-"""Figures that describe a batch of episodes."""
+"""The metrics of a batch of episodes. Failed episodes are counted, and left out of everything else."""
 
-import math
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
-from verl_arena.results.payoffs import payoff_figures
+from verl_arena.results.measures import Keyed, means_by_key
+from verl_arena.results.payoffs import is_ours, payoff_metrics
 from verl_arena.types.episode import Episode
 from verl_arena.types.match import BASE
 from verl_arena.types.turn import Grade, Turn
 
-_COSTS = ("generations", "tokens", "gradings")
-
-
-class Means:
-    """The mean of each name's finite numbers. Anything else, such as a reward function's text details, is skipped."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[str, list[float]] = defaultdict(list)
-
-    def add(self, name: str, value: Any) -> None:
-        if isinstance(value, int | float) and math.isfinite(value):
-            self._numbers[name].append(value)
-
-    def add_all(self, prefix: str, values: Mapping[str, Any]) -> None:
-        for name, value in values.items():
-            self.add(prefix + name, value)
-
-    def result(self) -> dict[str, float]:
-        return {name: fmean(numbers) for name, numbers in self._numbers.items()}
+_PREFIX = {"train": "", "val": "val/"}
+"""By split. Only the final answer's metrics and the payoffs begin with `train/`."""
 
 
 def means(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """Each key's mean over the rows that have it."""
-    found = Means()
-    for row in rows:
-        found.add_all("", row)
-    return found.result()
+    """Return each key's mean over the rows that have it."""
+    return means_by_key(item for row in rows for item in row.items())
 
 
-def training_metrics(rolled_out: Sequence[Episode]) -> dict[str, float]:
-    found = Means()
-    episodes = [episode for episode in rolled_out if not episode.failure]
-    for episode in episodes:
-        for turn in _own_turns(episode):
-            if turn.policy != BASE:
-                found.add(f"policy/{turn.policy}/reward", turn.reward)
-    for name, value in payoff_figures(episodes):
-        found.add(f"train/{name}", value)
-    # A branch repeats the turns of a chosen episode, and would flatter the team.
-    for episode in (episode for episode in episodes if episode.trunk is None):
-        _add_outcome(found, "train/", episode)
-        _add_details(found, "", episode)
-    return found.result() | _counts("count/", rolled_out)
+def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    return _batch_metrics(episodes, "train")
 
 
 def validation_metrics(by_seating: Mapping[str, Sequence[Episode]]) -> dict[str, float]:
-    """Means over all seatings, and the final answer's accuracy in each when there are several."""
-    found = Means()
-    rolled_out = [episode for episodes in by_seating.values() for episode in episodes]
-    everything = [episode for episode in rolled_out if not episode.failure]
-    for episode in everything:
-        _add_outcome(found, "val/", episode)
-        _add_details(found, "val/", episode)
-    for name, value in payoff_figures(everything):
-        found.add(f"val/{name}", value)
+    """Return the means over all seatings, and the final answer's accuracy in each when there are several."""
+    metrics = _batch_metrics([episode for episodes in by_seating.values() for episode in episodes], "val")
     if len(by_seating) > 1:
         for name, episodes in by_seating.items():
-            for episode in episodes:
-                if not episode.failure:
-                    _add_grade(found, f"val/seating/{name}/", episode.grade)
-    return found.result() | _counts("val/count/", rolled_out)
+            for_seating = (_grade_metrics(episode.grade, f"val/seating/{name}/") for episode in finished(episodes))
+            metrics |= means(map(dict, for_seating))
+    return metrics
+
+
+def finished(episodes: Iterable[Episode]) -> list[Episode]:
+    """Return the episodes that did not fail."""
+    return [episode for episode in episodes if not episode.failure]
 
 
 def tokens_spent(rows: Iterable[Mapping[str, Any]]) -> int:
-    """The tokens sampled for training in these rows of `metrics.jsonl`, replays and judges included."""
+    """Return the tokens sampled for training in these rows of `metrics.jsonl`, replays and judges included."""
     total = 0.0
     for row in rows:
         # Release 0.1.0 logged only the mean of the episodes that were trained on.
@@ -84,71 +47,91 @@ def tokens_spent(rows: Iterable[Mapping[str, Any]]) -> int:
 
 
 def seating_name(seating: Mapping[str, str]) -> str:
-    """The policies in the order of their roles, as in `a-b`."""
+    """Join the policies in the order of their roles, as in `a-b`."""
     return "-".join(seating.values())
 
 
-def _add_grade(found: Means, prefix: str, grade: Grade) -> None:
-    if grade.score is not None:
-        found.add(prefix + "score", grade.score)
-        found.add(prefix + "acc", grade.correct)
+def score_metrics(episode: Episode, split: str) -> Keyed:
+    """Yield an episode's scores, rewards and recipe metrics, under the names that their means are logged by."""
+    turns = _our_turns(episode)
+    for turn in turns:
+        if split == "train" and turn.policy != BASE:
+            yield f"policy/{turn.policy}/reward", turn.reward
+    yield from payoff_metrics(episode, f"{split}/")
+    # A branch repeats the turns of a chosen episode, and would flatter the team.
+    if episode.trunk is not None:
+        return
+    yield from _grade_metrics(episode.grade, f"{split}/")
+    yield from _prefixed(_PREFIX[split], episode.stats)
+    for turn in turns:
+        role = f"{_PREFIX[split]}role/{turn.role}/"
+        yield role + "reward", turn.reward
+        yield from _grade_metrics(turn.grade, role)
 
 
-def _add_outcome(found: Means, prefix: str, episode: Episode) -> None:
-    """The final answer's figures, overall and for its data source."""
-    _add_grade(found, prefix, episode.grade)
-    source = f"{prefix}source/{episode.problem.source}/"
-    _add_grade(found, source, episode.grade)
-    for name, value in episode.grade.details.items():
-        if name != "acc":
-            found.add(source + name, value)
-    found.add(prefix + "tokens", sum(turn.tokens for turn in episode.turns))
+def _batch_metrics(rolled_out: Sequence[Episode], split: str) -> dict[str, float]:
+    episodes = finished(rolled_out)
+    is_self_play = not any(episode.match for episode in episodes)
+    values: list[tuple[str, Any]] = []
+    for episode in episodes:
+        values += score_metrics(episode, split)
+        if episode.trunk is None:
+            values += _detail_metrics(episode, split)
+        if is_self_play:
+            values += ((f"{split}/payoff", payoff) for payoff in episode.outcomes.values())
+    counts = _counts(episodes) | {"failed_episodes": len(rolled_out) - len(episodes)}
+    return means_by_key(values) | dict(_prefixed(f"{_PREFIX[split]}count/", counts))
 
 
-def _add_details(found: Means, prefix: str, episode: Episode) -> None:
-    """The recipe's own figures, the costs, and each role's figures."""
-    found.add_all(prefix, episode.stats)
-    for name in _COSTS:
-        found.add(f"{prefix}cost/{name}", episode.cost.get(name))
-    for turn in _own_turns(episode):
-        role = f"{prefix}role/{turn.role}/"
-        found.add(role + "reward", turn.reward)
-        found.add(role + "tokens", turn.tokens)
-        found.add(role + "truncated", turn.truncated)
-        found.add_all(role + "reward/", turn.parts)
-        if turn.grade:
-            _add_grade(found, role, turn.grade)
+def _detail_metrics(episode: Episode, split: str) -> Keyed:
+    """Yield an episode's metrics for its data source, its costs, and the parts of its rewards."""
+    source = f"{split}/source/{episode.problem.source}/"
+    details = {name: value for name, value in episode.grade.details.items() if name != "acc"}
+    yield from _grade_metrics(episode.grade, source)
+    yield from _prefixed(source, details)
+    yield f"{split}/tokens", sum(turn.tokens for turn in episode.turns)
+    for name in ("generations", "tokens", "gradings"):
+        yield f"{_PREFIX[split]}cost/{name}", episode.cost.get(name)
+    for turn in _our_turns(episode):
+        role = f"{_PREFIX[split]}role/{turn.role}/"
+        yield role + "tokens", turn.tokens
+        yield role + "truncated", turn.truncated
+        yield from _prefixed(role + "reward/", turn.parts)
 
 
-def _counts(prefix: str, rolled_out: Sequence[Episode]) -> dict[str, float]:
-    episodes = [episode for episode in rolled_out if not episode.failure]
-    turns = _turns(episodes)
-    calls = [call for turn in turns for call in turn.calls]
-    grades = [turn.grade for turn in turns if turn.grade]
+def _grade_metrics(grade: Grade | None, prefix: str) -> Keyed:
+    if grade and grade.score is not None:
+        yield prefix + "score", grade.score
+        yield prefix + "acc", grade.correct
+
+
+def _prefixed(prefix: str, values: Mapping[str, Any]) -> Keyed:
+    return ((prefix + name, value) for name, value in values.items())
+
+
+def _counts(episodes: Sequence[Episode]) -> dict[str, int]:
+    def total(name: str) -> int:
+        return sum(episode.cost.get(name, 0) for episode in episodes)
+
+    turns = [turn for episode in episodes for turn in episode.turns]
     counts = {
         "episodes": len(episodes),
-        "failed_episodes": len(rolled_out) - len(episodes),
-        "unscored_episodes": sum(episode.grade.score is None and not episode.outcomes for episode in episodes),
+        "unscored_episodes": sum(not episode.rewards for episode in episodes),
         "cut_prompts": sum(turn.cut_tokens > 0 for turn in turns),
-        "endless_replays": sum(episode.cost.get("endless_replays", 0) for episode in episodes),
-        "unreadable_verdicts": sum(episode.cost.get("unreadable_verdicts", 0) for episode in episodes),
+        "endless_replays": total("endless_replays"),
+        "unreadable_verdicts": total("unreadable_verdicts"),
         "pairs": sum(len(episode.pairs) for episode in episodes),
-        "invalid_tool_calls": sum(not call.valid for call in calls),
-        "reward_timeouts": sum(bool(grade.details.get("timeout")) for grade in grades),
+        "invalid_tool_calls": sum(not call.valid for turn in turns for call in turn.calls),
+        "reward_timeouts": sum(bool(turn.grade.details.get("timeout")) for turn in turns if turn.grade),
     }
     for name in ("replaced_rewards", "unfinished_blames", "withheld_calls"):
-        if count := sum(episode.cost.get(name, 0) for episode in episodes):
+        if count := total(name):
             counts[name] = count
-    if any(episode.outcomes for episode in episodes):
-        counts["illegal_moves"] = sum(episode.ending == "illegal" for episode in episodes)
-        counts["overlong_games"] = sum(episode.ending == "overlong" for episode in episodes)
-    return {prefix + name: count for name, count in counts.items()}
+    if endings := [episode.ending for episode in episodes if episode.outcomes or episode.ending]:
+        counts["illegal_moves"] = endings.count("illegal")
+        counts["overlong_games"] = endings.count("overlong")
+    return counts
 
 
-def _turns(episodes: Sequence[Episode]) -> list[Turn]:
-    return [turn for episode in episodes for turn in episode.turns]
-
-
-def _own_turns(episode: Episode) -> list[Turn]:
-    """Without an opponent's."""
-    return [turn for turn in episode.turns if not episode.match or turn.role == episode.match.role]
+def _our_turns(episode: Episode) -> list[Turn]:
+    return [turn for turn in episode.turns if is_ours(episode, turn.role)]

@@ -1,4 +1,4 @@
-"""A game's figures: payoffs and win rates, by seat and by opponent."""
+"""Payoffs and wins, by seat and by opponent. An episode that ends in an answer has none."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
@@ -7,42 +7,47 @@ from verl_arena.settings.game import SNAPSHOTS
 from verl_arena.types.episode import Episode
 
 
-def verdict(payoffs: Mapping[str, float], role: str) -> str | None:
-    """`win` for the highest payoff, `draw` when all are equal, and otherwise `loss`. A seat alone has none."""
-    if len(payoffs) < 2:
-        return None
-    if min(payoffs.values()) == max(payoffs.values()):
-        return "draw"
-    return "win" if payoffs[role] == max(payoffs.values()) else "loss"
+def is_ours(episode: Episode, role: str) -> bool:
+    """Tell whether the run's own policy had this role, and not an opponent."""
+    return not episode.match or role == episode.match.role
+
+
+def our_payoffs(episode: Episode) -> dict[str, float]:
+    return {role: payoff for role, payoff in episode.outcomes.items() if is_ours(episode, role)}
+
+
+def against_opponents(episodes: Sequence[Episode]) -> Sequence[Episode]:
+    """Return the episodes against opponents, since self-play says nothing about strength. Without any, return all."""
+    return [episode for episode in episodes if episode.match] or episodes
 
 
 def margin(payoffs: Mapping[str, float], role: str) -> float:
-    """A seat's payoff, less the mean of the others'."""
-    return payoffs[role] - fmean(payoff for other, payoff in payoffs.items() if other != role)
+    """Return a seat's payoff, less the mean of the others'. A side that got no payoff counts as 0."""
+    others = [payoff for other, payoff in payoffs.items() if other != role]
+    return payoffs.get(role, 0) - fmean(others or [0])
 
 
 def result_of(lead: float) -> float:
-    """1 for a win, 0.5 for a draw and 0 for a loss."""
+    """Return 1 for a win, 0.5 for a draw and 0 for a loss."""
     return 0.5 if abs(lead) < 1e-9 else float(lead > 0)
 
 
-def payoff_figures(episodes: Sequence[Episode]) -> Iterator[tuple[str, float]]:
-    """Names and values, to be averaged. The plain `payoff` and `win` are against opponents, if there were any."""
-    has_opponents = any(episode.match for episode in episodes)
-    for episode in episodes:
+def wins(payoffs: Mapping[str, float], role: str) -> dict[str, bool]:
+    """The highest payoff is a `win`, unless all are equal, which is a `draw`. A seat alone has neither."""
+    if len(payoffs) < 2:
+        return {}
+    best = max(payoffs.values())
+    is_draw = min(payoffs.values()) == best
+    return {"win": payoffs.get(role) == best and not is_draw, "draw": is_draw}
+
+
+def payoff_metrics(episode: Episode, prefix: str) -> Iterator[tuple[str, float]]:
+    """Yield our seats' payoffs and wins. Those against an opponent also count for the plain `payoff` and `win`."""
+    for role, payoff in our_payoffs(episode).items():
+        scopes = [f"seat/{role}/"]
         if match := episode.match:
             opponent = match.opponent if match.snapshot is None else SNAPSHOTS
-            for prefix in ("", f"against/{opponent}/", f"against/{opponent}/{match.role}/"):
-                yield from _figures(prefix, episode.outcomes, match.role)
-            continue
-        for role, payoff in episode.outcomes.items():
-            yield from _figures(f"seat/{role}/", episode.outcomes, role)
-            if not has_opponents:
-                yield "payoff", payoff
-
-
-def _figures(prefix: str, payoffs: Mapping[str, float], role: str) -> Iterator[tuple[str, float]]:
-    yield prefix + "payoff", payoffs[role]
-    if own := verdict(payoffs, role):
-        yield prefix + "win", own == "win"
-        yield prefix + "draw", own == "draw"
+            scopes = ["", f"against/{opponent}/", f"against/{opponent}/{role}/"]
+        for name, value in {"payoff": payoff, **wins(episode.outcomes, role)}.items():
+            for scope in scopes:
+                yield prefix + scope + name, value

@@ -26,9 +26,11 @@ class Ratings:
     """The first is the anchor, at 0."""
     margins: Margins
     elo: dict[str, Estimate]
+    failures: Sequence[Any]
+    """The episodes that failed, as JSON."""
 
     @classmethod
-    def fit(cls, players: Sequence[str], margins: Margins) -> "Ratings":
+    def fit(cls, players: Sequence[str], margins: Margins, failures: Sequence[Any] = ()) -> "Ratings":
         import choix
 
         wins = []
@@ -44,7 +46,7 @@ class Ratings:
             variance = covariance[place, place] + covariance[0, 0] - 2 * covariance[0, place]
             half = ELO * NormalDist().inv_cdf(0.975) * math.sqrt(max(0.0, variance))
             elo[player] = Estimate(centre, centre - half, centre + half)
-        return cls(players, margins, elo)
+        return cls(players, margins, elo, failures)
 
     def leads(self, player: str, other: str) -> list[float]:
         if (player, other) in self.margins:
@@ -56,6 +58,7 @@ class Ratings:
         cells = [[self.leads(player, other) for other in self.players] for player in self.players]
         return {
             "players": list(self.players),
+            "failures": self.failures,
             "ratings": {player: asdict(estimate) for player, estimate in self.elo.items()},
             "won": [[fmean(map(result_of, leads)) if leads else None for leads in row] for row in cells],
             "margin": [[fmean(leads) if leads else None for leads in row] for row in cells],
@@ -65,7 +68,7 @@ class Ratings:
         data, names = self.to_json(), list(map(printable, self.players))
         rows = [["", "rating", "95% interval", *(f"vs {name}" for name in names)]]
         for name, own, won, margin in zip(names, self.elo.values(), data["won"], data["margin"], strict=True):
-            interval = f"[{own.low:+.0f}, {own.high:+.0f}]" if name != names[0] else "anchor"
+            interval = own.interval("+.0f") if name != names[0] else "anchor"
             cells = [
                 "-" if share is None else f"{share:.0%} {lead:+.2f}" for share, lead in zip(won, margin, strict=True)
             ]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from verl_arena.results.intervals import paired_difference
+from verl_arena.results.measures import PASS_RATE
 from verl_arena.results.report.bands import Figures, estimate_of
 
 _ROWS = (
@@ -33,21 +33,23 @@ def headline(rows: Sequence[Mapping[str, Any]], figures: Mapping[int, Figures]) 
 
 
 def _cell(key: str, value: float | None, figures: Figures) -> list[str]:
-    """The value, and its interval."""
+    """Return the value and its interval, as texts."""
     form = ".1%" if key.endswith("/acc") else "+.3f"
     estimate = estimate_of(key, figures[key]) if key in figures else None
-    interval = f"[{estimate.low:{form}}, {estimate.high:{form}}]" if estimate else ""
+    interval = estimate.interval(form) if estimate else ""
     return ["-" if value is None else format(value, form), interval]
 
 
 def _roles_above_the_team(figures: Figures) -> list[str]:
-    team = figures.get("val/acc", {})
+    def scores(key: str) -> dict[str, float]:
+        return {problem: fmean(values) for problem, values in figures.get(key, {}).items()}
+
     remarks = []
-    for key, own in figures.items():
-        match = re.fullmatch(r"val/role/([^/]+)/acc", key)
-        differences = [fmean(own[problem]) - fmean(team[problem]) for problem in own if problem in team]
-        if match and differences and (gap := paired_difference(differences)).mean > 1e-9:
-            amount = f"{100 * gap.mean:+.1f} points [{100 * gap.low:+.1f}, {100 * gap.high:+.1f}]"
-            doubt = ", which is within noise" if gap.within_noise else ""
-            remarks.append(f"At the end the {match[1]} alone is right more often than the team: {amount}{doubt}.")
+    for key in figures:
+        role = re.fullmatch(r"val/role/([^/]+)/acc", key)
+        paired = role and PASS_RATE.compare(scores(key), scores("val/acc"))
+        if role and paired and paired.difference.mean > 1e-9:
+            amount = PASS_RATE.describe_difference(paired.difference)
+            doubt = ", which is within noise" if paired.difference.within_noise else ""
+            remarks.append(f"At the end the {role[1]} alone is right more often than the team: {amount}{doubt}.")
     return remarks

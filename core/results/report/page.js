@@ -13,7 +13,7 @@ function headline(found, change) {
   byId("scores").append(...parts.filter(Boolean));
 }
 
-function ratings({ players, ratings, won, margin, deals }, steps) {
+function ratings({ players, ratings, won, margin, deals, failures = [] }, steps) {
   const versions = players.filter((name) => name.startsWith("@"));
   const curve = (...keys) => versions.map((name) => [Number(name.slice(1)), ...keys.map((key) => ratings[name][key])]);
   const lines = [{ name: "rating", points: curve("mean"), band: curve("low", "high") }];
@@ -34,6 +34,7 @@ function ratings({ players, ratings, won, margin, deals }, steps) {
   byId("ratings").append(
     html("p", "soft", `Of ${deals} deals, each played in every seat: the share that the row won, and its lead in payoff.`),
     table(["", "rating", ...players.map((name) => `vs ${name}`)], rows),
+    failures.length ? html("p", "remark", `${failures.length} episodes failed, and each one's deal is left out for its pair.`) : "",
     charts,
   );
   const meaning = "Bradley-Terry ratings from cross-play. The base has 0.";
