@@ -1,13 +1,14 @@
-"""verl's own training step, from its replay buffer on, given samples of ours."""
+"""verl's own training step, from its replay buffer on, given turns of ours."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 import transfer_queue as tq
+from tensordict import NonTensorStack, TensorDict
 from verl.trainer.ppo.v1 import PPOTrainer
 
 from verl_arena import Turn
-from verl_arena.plugins.trainer.batches import turn_fields
 
 
 class Stock(PPOTrainer):
@@ -20,18 +21,43 @@ class Stock(PPOTrainer):
         pass
 
 
+def verl_fields(turns: Sequence[Turn]) -> TensorDict:
+    """Make the nested columns that verl's own agent loop would, with each reward on its turn's last sampled token."""
+    scores = [torch.zeros(len(turn.ids)) for turn in turns]
+    for row, turn in zip(scores, turns, strict=True):
+        row[-1 - turn.mask[::-1].index(1)] = turn.reward
+    sequences = [[*turn.prompt_ids, *turn.ids] for turn in turns]
+    columns: dict[str, Sequence[Any]] = {
+        "prompts": [list(turn.prompt_ids) for turn in turns],
+        "responses": [turn.ids for turn in turns],
+        "input_ids": sequences,
+        "position_ids": [range(len(sequence)) for sequence in sequences],
+        "response_mask": [turn.mask for turn in turns],
+        "loss_mask": [turn.mask for turn in turns],
+        "rollout_log_probs": [turn.logprobs for turn in turns],
+        "rm_scores": scores,
+    }
+    nested = {
+        name: torch.nested.as_nested_tensor([torch.as_tensor(row) for row in rows], layout=torch.jagged)
+        for name, rows in columns.items()
+    }
+    fields = TensorDict(nested, batch_size=len(turns))
+    fields["uid"] = NonTensorStack(*(turn.group for turn in turns))
+    return fields
+
+
 def verl_step(trainer: Any, turns: Sequence[Turn], timing: dict[str, float]) -> dict[str, Any]:
-    """Update the live policy by GRPO. Returns verl's metrics."""
+    """Update the active policy, and return verl's metrics. verl's `grpo` stands for `arena_grpo`."""
     uids = {group: f"p{n}" for n, group in enumerate(dict.fromkeys(turn.group for turn in turns))}
     version = dict.fromkeys(("global_steps", "min_global_steps", "max_global_steps"), trainer.global_steps)
     tags = [{"status": "success", "seq_len": len(turn.prompt_ids) + len(turn.ids), **version} for turn in turns]
     keys = [f"{uids[turn.group]}_{n}_0" for n, turn in enumerate(turns)]
-    tq.kv_batch_put(keys, "train", turn_fields(turns).exclude("turn_temperature", "old_log_probs"), tags)
+    tq.kv_batch_put(keys, "train", verl_fields(turns), tags)
     prompts = [{"is_prompt": True, "status": "finished", **version}] * len(uids)
     tq.kv_batch_put(list(uids.values()), "train", tags=prompts)
     stock = object.__new__(Stock)
     stock.__dict__.update(trainer.__dict__, config=trainer.config.copy())
-    stock.config.algorithm.adv_estimator = "grpo"
+    stock.config.algorithm.adv_estimator = stock.config.algorithm.adv_estimator.removeprefix("arena_")
     metrics: dict[str, Any] = {}
     batch = stock._step_once(metrics, timing, len(uids))
     tq.kv_clear(batch.keys, batch.partition_id)

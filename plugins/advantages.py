@@ -1,7 +1,8 @@
 """Our advantage estimator, in verl's registry as `arena_grpo`, and the one rule for which groups can teach nothing."""
 
+import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from verl.trainer.ppo.core_algos import register_adv_est
 
 GROUP_RELATIVE = ("arena_grpo", "grpo", "grpo_vectorized", "rloo", "rloo_vectorized", "opo", "gpg")
-"""Estimators for which a flat group or a lone turn means nothing to learn, whatever rounding makes of it."""
+"""Estimators for which a zero-variance or singleton group means nothing to learn, whatever rounding makes of it."""
 
 _FLAT = 1e-6
 
@@ -28,19 +29,19 @@ class Groups:
         return [row for group in self.flat for row in group] + self.lone
 
 
-def sort_groups(rewards: torch.Tensor, index: Iterable[Hashable]) -> Groups:
+def sort_groups(rewards: Sequence[float], index: Iterable[Hashable]) -> Groups:
     """`index` gives each row's group. An unscored (NaN) row is in none."""
     by_group = defaultdict(list)
     for row, group in enumerate(index):
-        if not rewards[row].isnan():
+        if not math.isnan(rewards[row]):
             by_group[group].append(row)
 
     groups = Groups(varied=[], flat=[], lone=[])
     for rows in by_group.values():
-        own = rewards[rows]
+        values = [rewards[row] for row in rows]
         if len(rows) == 1:
             groups.lone.extend(rows)
-        elif own.max() - own.min() <= _FLAT * own.abs().max():
+        elif max(values) - min(values) <= _FLAT * max(map(abs, values)):
             groups.flat.append(rows)
         else:
             groups.varied.append(rows)
@@ -51,10 +52,10 @@ def sort_groups(rewards: torch.Tensor, index: Iterable[Hashable]) -> Groups:
 def arena_grpo(
     token_level_rewards: torch.Tensor, response_mask: torch.Tensor, index: Any, config: Any = None, **kwargs: Any
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """GRPO, except that flat groups, lone rows and unscored rows get exactly 0."""
+    """GRPO, except that zero-variance groups, singleton groups and unscored rows get exactly 0."""
     rewards = token_level_rewards.double().sum(-1)
     advantages = torch.zeros_like(rewards)
-    for rows in sort_groups(rewards, index).varied:
+    for rows in sort_groups(rewards.tolist(), index).varied:
         advantages[rows] = rewards[rows] - rewards[rows].mean()
         if config is None or config.get("norm_adv_by_std_in_grpo", True):
             advantages[rows] /= rewards[rows].std() + 1e-6

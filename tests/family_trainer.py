@@ -14,26 +14,24 @@ from verl_arena.plugins.cpu.platform import CpuPlatform
 
 
 def run(config, adapter, turns):
-    from verl.utils import tensordict_utils as tu
     from verl.utils.config import omega_conf_to_dataclass
 
     from verl_arena.plugins.cpu.engine import CpuEngine
-    from verl_arena.plugins.names import SHARE_PREFIXES, TEMPERATURE
-    from verl_arena.plugins.trainer.batches import turn_fields
-    from verl_arena.plugins.workers.bank import PolicyBank
+    from verl_arena.plugins.trainer.batch import build_batch
+    from verl_arena.plugins.workers.adapters import AdapterStore
     from verl_arena.storage.checkpoint import PolicyState
+    from verl_arena.training.samples import to_samples
 
     model, actor = map(omega_conf_to_dataclass, (config.model, config.actor))
     actor.engine.use_remove_padding = model.use_remove_padding
     engine = CpuEngine(model, actor.engine, actor.optim, actor.checkpoint)
     engine.initialize()
-    bank = PolicyBank(engine)
+    bank = AdapterStore(engine)
     bank.add("a", PolicyState(adapter))
     bank.select("a")
 
-    batch = turn_fields(turns).exclude("uid", TEMPERATURE)
-    flags = {"use_remove_padding": model.use_remove_padding, "use_dynamic_bsz": True, SHARE_PREFIXES: True}
-    tu.assign_non_tensor(batch, **flags, max_token_len_per_gpu=1024, temperature=turns[0].temperature)
+    flags = {"use_remove_padding": model.use_remove_padding, "use_dynamic_bsz": True, "max_token_len_per_gpu": 1024}
+    batch = build_batch(to_samples(turns, join=False), **flags)
     with engine.eval_mode():
         rows = engine.infer_batch(batch.clone(), None)["model_output"]["log_probs"].unbind()
     with engine.train_mode():

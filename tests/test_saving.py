@@ -17,7 +17,7 @@ from verl_arena.hydra_config.compose import compose
 from verl_arena.models.families import load_model
 from verl_arena.models.saving import save_model
 from verl_arena.models.settings import ModelSettings
-from verl_arena.plugins.workers.whole import WholePolicy
+from verl_arena.plugins.workers.whole import FullWeights
 from verl_arena.tools.main import main
 
 GENERATION = {"temperature": 0.6, "top_p": 0.9, "length_penalty": 2.0, "pad_token_id": -1, "eos_token_id": [1, 2]}
@@ -60,7 +60,7 @@ def test_the_trainer_saves_all_weights(base, tmp_path):
     try:
         module = fully_shard(AutoModelForCausalLM.from_pretrained(base), mesh=init_device_mesh("cpu", (1,)))
         model_config = SimpleNamespace(get_processor=lambda: AutoTokenizer.from_pretrained(base))
-        WholePolicy(SimpleNamespace(module=module, model_config=model_config)).save_weights("saved")
+        FullWeights(SimpleNamespace(module=module, model_config=model_config)).save_weights("saved")
     finally:
         torch.distributed.destroy_process_group()
     assert generation_of("saved") == GENERATION

@@ -10,10 +10,11 @@ from verl_arena.arena import Arena
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins.startup import collect_less_often
-from verl_arena.plugins.trainer.batches import turn_fields
+from verl_arena.plugins.trainer.batch import build_batch
 from verl_arena.results.metrics import training_metrics
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.testing import Scripted, byte_tokenizer
+from verl_arena.training.samples import to_samples
 
 
 def seconds_a_turn(sizes: tuple[int, ...]) -> list[float]:
@@ -28,7 +29,7 @@ def seconds_a_turn(sizes: tuple[int, ...]) -> list[float]:
         groups = await asyncio.gather(*(arena.train(problem, 8, 1) for problem in problems))
         episodes: list[Episode] = [episode for group in groups for episode in group]
         turns = [turn for episode in episodes for turn in episode.training_turns()]
-        turn_fields(turns)
+        build_batch(to_samples(turns, join=True))
         with tempfile.TemporaryDirectory() as folder:
             RunFolder(folder).write_episodes("train", 1, episodes)
             RunFolder(folder).append_metrics(1, training_metrics(episodes))

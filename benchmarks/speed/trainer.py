@@ -5,9 +5,8 @@ import gc
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import median
-from typing import Any
+from typing import Any, cast
 
 import psutil
 import ray
@@ -21,6 +20,7 @@ from verl_arena.plugins.episodes import EpisodeManager, ServerSampler
 from verl_arena.plugins.trainer import ArenaTrainer
 from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
 from verl_arena.storage.checkpoint import PolicyState
+from verl_arena.training.updates import learn_from
 from verl_arena.utils.memory import release_freed_memory
 
 TRAINER_MODE = "bench"
@@ -29,8 +29,7 @@ TRAINER_MODE = "bench"
 @register_trainer(TRAINER_MODE)
 class Bench(ArenaTrainer):
     def fit(self, agent_loop_manager: EpisodeManager) -> None:
-        self._learner = AdapterLearner(self)
-        self._loop = self.start_loop(self._learner, agent_loop_manager)
+        self._loop = self.start_loop(agent_loop_manager)
         self._ours("abab")
         results: dict[str, Any] = self._memory()
         rounds = [self._round() for _ in range(work.REPEATS)]
@@ -42,8 +41,8 @@ class Bench(ArenaTrainer):
         timed = {"one_policy": self._ours("aaaa"), "half_flat": self._ours("abab", flat=(0, 1))}
         timed |= {
             "two_policies": self._ours("abab"),
-            "generation": self.timing_raw["gen"],
-            "update": self.timing_raw["update_actor"],
+            "generation": self.monitor.seconds["gen"],
+            "update": self.monitor.seconds["update_actor"],
         }
         self._share_prefixes(False)
         timed["as_on_gpus"] = self._ours("abab")
@@ -63,7 +62,7 @@ class Bench(ArenaTrainer):
             Problem(text, "0", str(n), extra={"role": roles[n], "flat": n in flat})
             for n, text in enumerate(work.PROBLEMS)
         ]
-        self.timing_raw: dict[str, float] = {}
+        self.monitor.seconds = {}
         started = time.perf_counter()
         _, episodes = self._loop.train_step()
         seconds = time.perf_counter() - started
@@ -85,11 +84,11 @@ class Bench(ArenaTrainer):
 
     def _memory(self) -> dict[str, float]:
         """Seven more policies, each updated once and sent to the sampler."""
-        learner = self._learner
+        learner = cast(AdapterLearner, self.learners["a"])
         before, shape = self._held(), learner.adapter_shape("a")
         for name in "cdefghi":
             learner.add_policy(name, PolicyState(shape.fresh(ord(name))))
-            learner.update_policy(name, [replace(turn) for turn in self._turns[:2]], 1e-6)
+            learn_from(self._turns[:2], name, 1e-6, learner, self.estimator, self.monitor.timed)
             learner.wake_samplers()
         extra = (self._held() - before) / 7
         learner.adapters = {name: learner.adapters[name] for name in "ab"}

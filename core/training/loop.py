@@ -10,7 +10,6 @@ from typing import cast
 
 from omegaconf import DictConfig
 
-from verl_arena.compat import StageFolder
 from verl_arena.data.order import batch_at, fingerprint
 from verl_arena.errors import ArenaError, Stopped
 from verl_arena.hydra_config.problems import shuffle_seed
@@ -19,19 +18,25 @@ from verl_arena.policies.adapters import Adapter
 from verl_arena.policies.schedule import Schedule
 from verl_arena.policies.start import starting_adapter
 from verl_arena.recipe import Recipe, Stage
+from verl_arena.results.failures import Failures
 from verl_arena.results.metrics import means, seating_name, tokens_spent, training_metrics, validation_metrics
 from verl_arena.settings.arena import PolicySettings
 from verl_arena.settings.run import Settings
 from verl_arena.storage.checkpoint import PolicyState, add_played, load_policy, manifest_of, save_checkpoint
 from verl_arena.storage.manifest import Manifest
-from verl_arena.storage.played import read_played
+from verl_arena.storage.played import PLAYED, read_played
 from verl_arena.storage.run_folder import RECIPE_STATE, STARTING, RunFolder
+from verl_arena.training.advantages import Estimator
 from verl_arena.training.interfaces import AdapterHolder, Episodes, Learner, Metrics, Monitor, Pending, Sleeper
 from verl_arena.training.league import League
+from verl_arena.training.updates import Updates
 from verl_arena.types.episode import Episode
 from verl_arena.types.match import BASE, Match
 from verl_arena.types.problem import Problem
 from verl_arena.utils.progress import doing
+
+_STOP_SECONDS = 30
+"""How long a run that is asked to stop waits for the episodes that are being rolled out ahead."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +83,9 @@ class _Ahead:
         self._pending = pending
         self._episodes: list[Episode] | None = None
 
-    def wait(self, stoppable: bool = True) -> list[Episode]:
+    def wait(self, within: float | None = None) -> list[Episode]:
         if self._episodes is None:
-            self._episodes = self._pending(stoppable)
+            self._episodes = self._pending(within)
         return self._episodes
 
 
@@ -93,6 +98,7 @@ class Loop:
         options: LoopSettings,
         run: RunFolder,
         learners: Mapping[str, Learner],
+        estimator: Estimator,
         episodes: Episodes,
         monitor: Monitor,
         frozen: Sequence[Sleeper] = (),
@@ -116,10 +122,10 @@ class Loop:
         self._episodes = episodes
         self._monitor = monitor
         self._problems = run.read_problems("train")
-        self._updates = dict.fromkeys(self._settings.policies, 0)
+        self._updates = Updates(recipe, learners, estimator, options.schedule, options.total_steps, monitor.timed)
+        self._failures = Failures(self._settings.arena.max_failed_share, lambda line: run.announce(f"warning: {line}"))
         league = self._settings.arena.league
         self._league = League(league, self._settings, run) if league else None
-        self._idle_steps = 0
         self._is_updating = False
         self._tokens = tokens_spent(run.read_metrics())
         self._tokens_at_step = self._tokens
@@ -131,7 +137,7 @@ class Loop:
         if checkpoint := self._options.resume_from:
             manifest = Manifest.read(checkpoint)
             self.step = manifest.step
-            self._updates = manifest.updates
+            self._updates.counts = manifest.updates
             if manifest.tokens is not None and self._run.holds(checkpoint):
                 self._tokens = self._tokens_at_step = manifest.tokens
             self._recipe.load(checkpoint / RECIPE_STATE)
@@ -148,7 +154,7 @@ class Loop:
         self._monitor.begin_run(self.step)
 
     def train(self) -> None:
-        """To the last step. A run that is asked to stop, or has to, saves its last finished step first."""
+        """Train to the last step. A run that is asked to stop, or has to, saves its last finished step first."""
         options = self._options
         try:
             is_fresh = not self._run.read_metrics()
@@ -158,10 +164,10 @@ class Loop:
                 self._run.check_stop()
                 self._advance()
         except Stopped:
-            self.ensure_checkpoint()
+            self._save_on_stopping()
             raise
         except Exception:
-            self._save_what_is_whole()
+            self._save_on_failing()
             raise
 
     def _timed_validation(self) -> Metrics:
@@ -169,20 +175,27 @@ class Loop:
         metrics = self._validate()
         return metrics and metrics | {"timing_s/testing": time.monotonic() - began}
 
-    def _save_what_is_whole(self) -> None:
-        """Within a step's updates nothing is, and a worker that has died has taken its weights with it."""
+    def _save_on_stopping(self) -> None:
+        try:
+            self.ensure_checkpoint(within=_STOP_SECONDS)
+        except TimeoutError:
+            self._run.announce("note: the next step's episodes had not ended, so resuming rolls them out anew.")
+
+    def _save_on_failing(self) -> None:
+        """Try to save. Within a step's updates nothing is whole, and a dead worker has taken its weights with it."""
         if self.step and not self._is_updating:
             self._ahead = None
             with contextlib.suppress(Exception):
                 self.ensure_checkpoint()
 
     def train_step(self) -> tuple[Metrics, list[Episode]]:
-        """Play the next step's episodes, and learn from them."""
+        """Roll out the next step's episodes, and learn from them."""
         step = self.step + 1
         tokens_before = self._tokens
         with self._monitor.timed("gen"), doing("sampling"):
             was_ahead = self._ahead is not None
-            episodes = self._collect(step)
+            rolled_out = self._collect(step)
+            episodes = self._without_failed("train", step, rolled_out)
             if not self._settings.arena.off_policy_steps:
                 for sleeper in self._sleepers:
                     sleeper.sleep_samplers()
@@ -190,12 +203,12 @@ class Loop:
             if was_ahead:
                 with self._monitor.timed("update_weights"):
                     self._publish()
-            self._ahead = _Ahead(self._updates, self._begin(step + 1))
+            self._ahead = _Ahead(self._updates.counts, self._begin(step + 1))
 
         self._is_updating = True
-        metrics = training_metrics(episodes)
+        metrics = training_metrics(rolled_out)
         metrics["count/tokens"] = self._tokens - tokens_before
-        metrics |= self._update_policies(step, episodes)
+        metrics |= self._updates.run(step, episodes)
         for learner in self._learners:
             metrics |= learner.finish_updates()
         metrics |= self._recipe.learn(step, episodes)
@@ -213,11 +226,17 @@ class Loop:
         return metrics, episodes
 
     @doing("saving")
-    def ensure_checkpoint(self) -> None:
-        """Of the last finished step."""
-        if self._run.checkpoint(self.step) in self._run.checkpoints():
-            return
+    def ensure_checkpoint(self, within: float | None = None) -> None:
+        """Save the last finished step, unless that is done. `within` limits the wait for episodes rolled out ahead."""
+        folder = self._run.checkpoint(self.step)
+        if folder not in self._run.checkpoints():
+            self._save()
+            self._monitor.saved(self.step, folder)
+        if self._ahead and not (folder / PLAYED).exists():
+            # The weights that roll them out are gone. They come last, so that a kill during the wait loses only them.
+            add_played(folder, self._ahead.updates, self._ahead.wait(within))
 
+    def _save(self) -> None:
         def save_rest(folder: Path) -> None:
             self._recipe.save(folder / RECIPE_STATE)
             for learner in self._learners:
@@ -226,23 +245,19 @@ class Loop:
                 self._league.save(folder)
 
         data = fingerprint(self._problems)
-        manifest = manifest_of(self._settings, self.step, data, self._updates, self._tokens_at_step)
+        manifest = manifest_of(self._settings, self.step, data, self._updates.counts, self._tokens_at_step)
         snapshots = self._league.folders() if self._league else []
         # One at a time, since each comes with its whole optimizer state.
         states = ((policy, holder.policy_state(policy)) for policy, holder in self._holders.items())
-        folder = save_checkpoint(self._run, manifest, states, self._options.keep_checkpoints, save_rest, snapshots)
-        if self._ahead:
-            # The weights that play them are gone. They come last, so that a kill during the wait loses only them.
-            add_played(folder, self._ahead.updates, self._ahead.wait(stoppable=False))
-        self._monitor.saved(self.step, folder)
+        save_checkpoint(self._run, manifest, states, self._options.keep_checkpoints, save_rest, snapshots)
 
     def _resume_ahead(self, checkpoint: Path) -> None:
         if played := read_played(checkpoint):
             updates, episodes = played
-            self._ahead = _Ahead(updates, lambda stoppable=True: episodes)
+            self._ahead = _Ahead(updates, lambda within=None: episodes)
 
     def _looks_ahead(self, step: int) -> bool:
-        """Whether to play the step after this one while this one trains."""
+        """Tell whether to roll out the step after this one while this one trains."""
         is_last = self._is_over(step)
         return bool(self._settings.arena.off_policy_steps) and not is_last and not self._recipe.waits_at(step + 1)
 
@@ -256,7 +271,7 @@ class Loop:
             return self._counted(self._begin(step)())
         episodes = self._ahead.wait()
         for turn in (turn for episode in episodes for turn in episode.training_turns()):
-            turn.lag = self._updates[turn.policy] - self._ahead.updates[turn.policy]
+            turn.lag = self._updates.counts[turn.policy] - self._ahead.updates[turn.policy]
         self._ahead = None
         return self._counted(episodes)
 
@@ -269,7 +284,7 @@ class Loop:
         return state
 
     def _advance(self) -> None:
-        """A step, and the validation and the checkpoint that are due after it."""
+        """Take a step, and then the validation and the checkpoint that are due after it."""
         self._monitor.begin_step(self.step + 1)
         with self._monitor.timed("step"), self._monitor.profiled():
             metrics, episodes = self.train_step()
@@ -280,12 +295,12 @@ class Loop:
         finally:
             self._log(metrics | self._monitor.speed(episodes))
 
-        stalled = self._idle_steps >= self._settings.arena.max_idle_steps
+        stalled = self._updates.idle_steps >= self._settings.arena.max_idle_steps
         if self._is_due(self._options.save_every) or stalled:
             self._checkpoint_if_saving()
         if stalled:
             raise ArenaError(
-                f"No policy had anything to learn for {self._idle_steps} steps in a row (arena.max_idle_steps): "
+                f"No policy had anything to learn for {self._updates.idle_steps} steps in a row (arena.max_idle_steps): "
                 f"in every group all rewards were equal or missing. Read the answers in {self._run.episodes}: "
                 "the problems may be too hard or too easy, or the reward may not find the answer."
             )
@@ -293,12 +308,12 @@ class Loop:
     def _batch(self, step: int) -> list[Problem]:
         stage = Stage(
             step=step,
-            run=StageFolder(self._run.path),
+            run=self._run,
             play=functools.partial(self._play, step=step),
             checkpoint=self._checkpoint_if_saving,
         )
-        if own := self._recipe.batch(stage):
-            return own
+        if chosen := self._recipe.batch(stage):
+            return chosen
         if not self._problems:
             raise ArenaError(f"The recipe chose no problem for step {step}, and the run has none of its own.")
         return batch_at(self._problems, self._options.batch_size, step, self._options.shuffle_seed)
@@ -315,50 +330,21 @@ class Loop:
         return matches
 
     def _take_snapshot(self) -> None:
-        """If one is due."""
+        """Save a league snapshot if this step is due for one."""
         if self._league and self._league.is_due(self.step):
             self._league.add(self.step, lambda policy, folder: self._learner_of[policy].write_policy(policy, folder))
 
     def _play(self, problems: Sequence[Problem], samples: int, step: int) -> list[Episode]:
-        return self._counted(self._episodes.begin(problems, samples, step, [None] * len(problems))())
+        pending = self._episodes.begin(problems, samples, step, [None] * len(problems))
+        return self._without_failed("trial", step, self._counted(pending()))
+
+    def _without_failed(self, split: str, step: int, episodes: Sequence[Episode]) -> list[Episode]:
+        """Record the failed episodes, and return the others. If too many failed, it raises."""
+        return self._failures.screen(episodes, str(self._run.write_failures(split, step, episodes)))
 
     def _counted(self, episodes: list[Episode]) -> list[Episode]:
-        self._tokens += sum(episode.cost["tokens"] for episode in episodes)
+        self._tokens += sum(episode.cost.get("tokens", 0) for episode in episodes)
         return episodes
-
-    def _update_policies(self, step: int, episodes: Sequence[Episode]) -> Metrics:
-        learning = self._recipe.learners(step)
-        metrics: Metrics = {}
-        for policy in self._settings.policies:
-            with doing(f"updating {policy}"):
-                own = self._update(policy, episodes if policy in learning else [])
-            metrics |= {f"policy/{policy}/{name}": value for name, value in own.items()}
-
-        has_signal = any(metrics.get(f"policy/{policy}/signal") for policy in learning)
-        if learning and not has_signal:
-            self._idle_steps += 1
-        else:
-            self._idle_steps = 0
-        return metrics
-
-    def _update(self, policy: str, episodes: Sequence[Episode]) -> Metrics:
-        turns = [turn for episode in episodes for turn in episode.training_turns() if turn.policy == policy]
-        paid = [turn for turn in turns if turn.reward is not None]
-        metrics = {"turns": len(paid), "unscored_turns": len(turns) - len(paid), "updated": 0.0, "grad_norm": 0.0}
-        if paid:
-            metrics |= self._learner_of[policy].update_policy(policy, paid, self._learning_rate(policy))
-        if paid and self._settings.arena.off_policy_steps:
-            metrics["lag"] = paid[0].lag
-        if metrics["updated"]:
-            self._updates[policy] += 1
-        return metrics
-
-    def _learning_rate(self, policy: str) -> float:
-        """A policy's schedule spans the steps in which it may learn, and moves on only when it does."""
-        steps = range(1, self._options.total_steps + 1)
-        own_steps = sum(policy in self._recipe.learners(step) for step in steps)
-        schedule = self._options.schedule(self._settings.policies[policy], own_steps)
-        return schedule.lr(self._updates[policy])
 
     @doing("waking the samplers")
     def _publish(self) -> None:
@@ -379,7 +365,8 @@ class Loop:
             self._publish()
         seatings = self._settings.seatings()
         by_seating = {seating_name(seating): self._validate_seating(problems, seating) for seating in seatings}
-        episodes = [episode for played in by_seating.values() for episode in played]
+        rolled_out = [episode for played in by_seating.values() for episode in played]
+        episodes = self._without_failed("val", self.step, rolled_out)
         self._run.write_episodes("val", self.step, episodes)
         if fixed := self._recipe.fix_validation(episodes):
             self._run.write_problems("val", fixed)
@@ -408,7 +395,7 @@ class Loop:
         return every > 0 and (self.step % every == 0 or self._is_over(self.step))
 
     def _is_over(self, step: int) -> bool:
-        """Once this step, whose tokens have been counted, is done."""
+        """Tell whether the run ends with this step, whose tokens have been counted."""
         budget = self._settings.arena.token_budget
         return step >= self._options.total_steps or (budget is not None and self._tokens >= budget)
 

@@ -11,10 +11,10 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.engine.utils import postprocess_batch_func
 
 from verl_arena.models.attention import PACKABLE
-from verl_arena.plugins.cpu.jagged import jagged, rows_of
 from verl_arena.plugins.cpu.linear import onednn_is_faster, use_onednn
 from verl_arena.plugins.cpu.prefix_tree import PrefixTree, passes
-from verl_arena.plugins.moves import Forks, MovesEngine
+from verl_arena.plugins.jagged import jagged, rows_of
+from verl_arena.plugins.moves import Constraints, MovesEngine
 from verl_arena.plugins.names import SHARE_PREFIXES
 
 _TOKEN_COLUMNS = ("prompts", "responses", "input_ids", "position_ids")
@@ -88,9 +88,9 @@ class CpuEngine(MovesEngine):
             name: torch.nested.nested_tensor_from_jagged(zeros.index_copy(0, places, values.float()), offsets)
             for name, values in columns.items()
         }
-        if forks := Forks.of(micro_batch):
-            legal = forks.legal_logits(output.logits[0], responses.offsets()[forks.rows] + forks.places)
-            return forks.renormalise(outputs, legal, micro_batch)
+        if constraints := Constraints.of(micro_batch):
+            positions = responses.offsets()[constraints.rows] + constraints.in_response
+            return constraints.renormalise(outputs, constraints.legal_logits(output.logits[0], positions), micro_batch)
         return outputs
 
     def _build_module(self) -> torch.nn.Module:

@@ -5,17 +5,18 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from verl_arena.plugins.trainer.learner import VerlLearner
-from verl_arena.plugins.trainer.model_trainer import ModelTrainer
+from verl_arena.plugins.trainer.setup import ModelTrainer
 from verl_arena.policies.adapters import Adapter
 from verl_arena.storage.checkpoint import PolicyState
+from verl_arena.training.interfaces import Timer
 
 
 class AdapterLearner(VerlLearner):
-    def __init__(self, trainer: ModelTrainer) -> None:
-        super().__init__(trainer)
+    def __init__(self, trainer: ModelTrainer, pull: float, timed: Timer) -> None:
+        super().__init__(trainer, pull, timed)
         self.adapters: dict[str, Adapter] = {}
         """Each policy's weights as they are now."""
-        self._shape = self._live_adapter()
+        self._shape = self._active_adapter()
         self._unsent: set[str] = set()
         self._snapshots: set[str] = set()
 
@@ -50,7 +51,7 @@ class AdapterLearner(VerlLearner):
         self._snapshots = set(folders)
 
     def _note_update(self, policy: str) -> None:
-        self.adapters[policy] = self._live_adapter()
+        self.adapters[policy] = self._active_adapter()
         self._unsent.add(policy)
 
     def _send_changes(self) -> None:
@@ -58,5 +59,5 @@ class AdapterLearner(VerlLearner):
             self._samplers.send_adapter(policy, self.adapters[policy])
         self._unsent.clear()
 
-    def _live_adapter(self) -> Adapter:
+    def _active_adapter(self) -> Adapter:
         return self._workers.gather_policy()[0].adapter

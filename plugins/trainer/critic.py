@@ -1,41 +1,41 @@
-"""PPO's critic: verl's own value model, shared by all policies. Each turn is an episode of its own to it."""
+"""PPO's critic: verl's own value model, shared by all policies."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from transfer_queue import KVBatchMeta
-from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.metric import reduce_metrics
 
-from verl_arena.plugins.trainer.batches import clear, join
-from verl_arena.plugins.trainer.passes import Passes
+from verl_arena.plugins.trainer.batch import balanced, build_batch, store_output
 from verl_arena.storage.run_folder import CRITIC
+from verl_arena.training.interfaces import Metrics, Timer
+from verl_arena.training.samples import Sample
 
 
 class Critic:
-    def __init__(self, trainer: PPOTrainerSync, passes: Passes) -> None:
-        self._workers = trainer.critic_wg
-        self._temperature = trainer.config.actor_rollout_ref.rollout.temperature
-        self._passes = passes
-        self._batches: list[KVBatchMeta] = []
+    def __init__(self, workers: Any, rows_multiple: int, timed: Timer) -> None:
+        self._workers = workers
+        self._rows_multiple = rows_multiple
+        self._timed = timed
+        self._samples: list[Sample] = []
 
-    def keep(self, batch: KVBatchMeta) -> None:
-        """Take over a policy's batch until the next update."""
-        self._batches.append(batch)
+    def annotate(self, samples: Sequence[Sample]) -> None:
+        """Add the samples' values, and keep the samples for the next update."""
+        rows = balanced(samples, self._workers.world_size, self._rows_multiple)
+        batch = build_batch(rows, compute_loss=False)
+        with self._timed("values"):
+            store_output(rows, "values", self._workers.infer_batch(batch).get()["values"], batch)
+        self._samples += samples
 
-    def update(self) -> dict[str, float]:
-        """One optimizer step on the turns of all policies, after each has had its advantages from the old values."""
-        if not self._batches:
+    def update(self) -> Metrics:
+        """Take one optimizer step on the samples of all policies, which have their returns by now."""
+        samples, self._samples = self._samples, []
+        if not samples:
             return {}
-        batch = join(self._batches)
-        self._batches = []
-        try:
-            with self._passes.timed("update_critic"), self._passes.padded(batch) as step:
-                step.extra_info.update(
-                    global_batch_size=len(batch), mini_batch_size=len(step), temperature=self._temperature
-                )
-                metrics = reduce_metrics(self._workers.train_mini_batch(step).get()["metrics"])
-        finally:
-            clear(batch.keys)
+        rows = balanced(samples, self._workers.world_size, self._rows_multiple)
+        batch = build_batch(rows, global_batch_size=len(samples), mini_batch_size=len(rows))
+        with self._timed("update_critic"):
+            metrics = reduce_metrics(self._workers.train_mini_batch(batch).get()["metrics"])
         return {f"critic/{name.removeprefix('critic/')}": float(value) for name, value in metrics.items()}
 
     def save(self, checkpoint: Path, step: int) -> None:

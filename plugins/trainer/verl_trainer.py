@@ -1,12 +1,12 @@
 """The class that verl builds and calls. It has verl set up the workers and samplers, and then runs our loop on them."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import ray
 from omegaconf import DictConfig, OmegaConf
 from verl.trainer.ppo.v1 import register_trainer
-from verl.utils.tracking import ValidationGenerationsLogger
 
 from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.settings import import_user_files, settings_of
@@ -16,11 +16,12 @@ from verl_arena.plugins.places import Places
 from verl_arena.plugins.rollout.samplers import Samplers
 from verl_arena.plugins.trainer.activity import publish_activity
 from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
+from verl_arena.plugins.trainer.estimator import estimate_with_verl
+from verl_arena.plugins.trainer.full_learner import FullLearner
 from verl_arena.plugins.trainer.learner import VerlLearner
 from verl_arena.plugins.trainer.loggers import Loggers
-from verl_arena.plugins.trainer.model_trainer import FurtherTrainer, ModelTrainer
 from verl_arena.plugins.trainer.monitor import VerlMonitor
-from verl_arena.plugins.trainer.whole_learner import WholeLearner
+from verl_arena.plugins.trainer.setup import ModelTrainer
 from verl_arena.recipe import load_recipe
 from verl_arena.storage.run_folder import STARTING, RunFolder
 from verl_arena.storage.study_folder import StudyFolder
@@ -43,6 +44,8 @@ class ArenaTrainer(ModelTrainer):
         self._hosts = hosts_in(config, self.settings)
         super().__init__(host_config(config, self._hosts[0]), self._hosts[0])
         import_user_files(self.settings)
+        self.monitor = VerlMonitor(self)
+        self.estimator = functools.partial(estimate_with_verl, config.algorithm, self.settings.samples)
         # Started first, so that their imports overlap the loading of the model.
         self._episode_workers = start_workers(
             self.settings, self.run, config.actor_rollout_ref.rollout.agent.num_workers
@@ -51,12 +54,10 @@ class ArenaTrainer(ModelTrainer):
     def init(self) -> None:
         config = self._run_config
         self.places = Places(config, self._hosts, self.run.announce, self.run.check_stop)
-        self._further = [
-            FurtherTrainer(host_config(config, host), host, self) for host in self._hosts[1:] if host.ranks
-        ]
+        self._further = [ModelTrainer(host_config(config, host), host) for host in self._hosts[1:] if host.ranks]
         for trainer in (self, *self._further):
             with doing(f"{STARTING}, loading {trainer.host.model.path}"):
-                ModelTrainer.init(trainer)
+                trainer.set_up(self.places)
             self.places.note_workers(trainer.host, trainer.actor_rollout_wg)
         with doing(f"{STARTING} the samplers"):
             self._samplers_of = {
@@ -64,6 +65,7 @@ class ArenaTrainer(ModelTrainer):
             }
         for trainer in (self, *self._further):
             trainer.samplers = self._samplers_of[trainer.host.name]
+            trainer.shares_devices = len(self._hosts) > 1
             trainer.llm_server_manager = trainer.samplers.manager
 
     def fit(self, agent_loop_manager: EpisodeManager) -> None:
@@ -74,13 +76,15 @@ class ArenaTrainer(ModelTrainer):
             self._train(agent_loop_manager)
 
     def learner_on(self, trainer: ModelTrainer) -> VerlLearner:
+        game = self.settings.arena.game
+        pull = game.pull if game else 0.0
         if trainer.host.rank:
-            return AdapterLearner(trainer)
-        return WholeLearner(trainer, self._samplers_of.get(trainer.host.name + SNAPSHOT_MARK))
+            return AdapterLearner(trainer, pull, self.monitor.timed)
+        return FullLearner(trainer, pull, self.monitor.timed, self._samplers_of.get(trainer.host.name + SNAPSHOT_MARK))
 
     def _train(self, episodes: EpisodeManager) -> None:
         try:
-            self.start_loop(self.learner_on(self), episodes).train()
+            self.start_loop(episodes).train()
         finally:
             if self.settings.arena.tools:
                 episodes.close()
@@ -104,28 +108,27 @@ class ArenaTrainer(ModelTrainer):
         self.samplers.sleep_samplers()
         self.actor_rollout_wg.forget_policies()
         ArenaTrainer.__init__(self, config)
-        self._init_dataloader()
+        self.count_steps()
         return EpisodeManager(self._episode_workers)
 
-    def start_loop(self, learner: VerlLearner, episodes: EpisodeManager) -> Loop:
-        """`learner` is the first model's."""
-        trainer = self.config.trainer
+    def start_loop(self, episodes: EpisodeManager) -> Loop:
+        """Make the learners and the loop, and load the checkpoint."""
         resolved: Any = OmegaConf.to_container(self._run_config, resolve=True)
         # verl's runner finishes the logger under this name.
         self.logger = Loggers(resolved, self.run)
-        self.validation_generations_logger = ValidationGenerationsLogger(trainer.project_name, trainer.experiment_name)
         episodes.while_waiting = self.run.check_stop
         episodes.connect({name: samplers.manager.get_client() for name, samplers in self._samplers_of.items()})
-        learners = dict.fromkeys(self.host.ranks, learner)
-        for further in self._further:
-            learners |= dict.fromkeys(further.host.ranks, self.learner_on(further))
+        self.learners: dict[str, VerlLearner] = {}
+        for trainer in (self, *self._further):
+            self.learners |= dict.fromkeys(trainer.host.ranks, self.learner_on(trainer))
         loop = Loop(
             recipe=load_recipe(self.settings),
             options=LoopSettings.from_config(self.config, self.settings),
             run=self.run,
-            learners=learners,
+            learners=self.learners,
+            estimator=self.estimator,
             episodes=episodes,
-            monitor=VerlMonitor(self),
+            monitor=self.monitor,
             frozen=[self._samplers_of[host.name] for host in self._hosts if not host.ranks],
         )
         loop.start()

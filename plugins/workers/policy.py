@@ -1,4 +1,4 @@
-"""verl's FSDP worker, with a bank of adapters or one whole policy, and a temperature for each row."""
+"""verl's FSDP worker, with a store of adapters or one fully fine-tuned policy."""
 
 import functools
 import gc
@@ -20,12 +20,11 @@ from verl_arena.models import attention  # noqa: F401 - registers packed SDPA
 from verl_arena.plugins import startup
 from verl_arena.plugins.cpu import engine  # noqa: F401 - registers itself
 from verl_arena.plugins.moves import MovesEngine
-from verl_arena.plugins.names import TEMPERATURE
 from verl_arena.plugins.rendezvous import ON_LOOPBACK, open_store
 from verl_arena.plugins.workers import value_engine  # noqa: F401 - registers itself
-from verl_arena.plugins.workers.bank import PolicyBank
+from verl_arena.plugins.workers.adapters import AdapterStore
+from verl_arena.plugins.workers.full_weights import FullWeights
 from verl_arena.plugins.workers.loss import informed_loss
-from verl_arena.plugins.workers.whole import WholePolicy
 from verl_arena.storage.checkpoint import PolicyState
 
 # verl prefers an engine that names the vendor. Only our own workers import this, so a plain verl run keeps verl's.
@@ -47,15 +46,12 @@ class AnyDeviceWorker(TrainingWorker):
 
 
 class PolicyTrainingWorker(AnyDeviceWorker):
-    whole: WholePolicy | None = None
+    full: FullWeights | None = None
 
     def infer_batch(self, data: TensorDict) -> TensorDict:
-        as_reference = self.whole and tu.pop(data, "no_lora_adapter", False)
-        with self.whole.untrained() if self.whole and as_reference else nullcontext():
-            return super().infer_batch(_with_turn_temperatures(data))
-
-    def train_mini_batch(self, data: TensorDict) -> TensorDict:
-        return super().train_mini_batch(_with_turn_temperatures(data))
+        as_reference = self.full and tu.pop(data, "no_lora_adapter", False)
+        with self.full.untrained() if self.full and as_reference else nullcontext():
+            return super().infer_batch(data)
 
 
 class PolicyWorker(ActorRolloutRefWorker):
@@ -70,60 +66,60 @@ class PolicyWorker(ActorRolloutRefWorker):
         super().init_model()
         self.set_loss_fn(functools.partial(informed_loss, self.loss_fn))
         if self.config.model.lora_rank:
-            self.bank = PolicyBank(self.actor.engine)
+            self.adapters = AdapterStore(self.actor.engine)
         else:
-            self.actor.whole = WholePolicy(self.actor.engine)
+            self.actor.full = FullWeights(self.actor.engine)
         # From here on, garbage may hold device memory.
         gc.set_threshold(*startup.USUAL)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def add_policy(self, policy: str, state: PolicyState) -> None:
-        self.bank.add(policy, state)
+        self.adapters.add(policy, state)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def forget_policies(self) -> None:
-        self.bank.clear()
+        self.adapters.clear()
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def select_policy(self, policy: str, lr: float = 0.0) -> None:
-        """Make a policy live, with the rate of its next update. verl's scheduler still ticks, and is overruled here."""
-        if not self.actor.whole:
-            self.bank.select(policy)
+        """Activate a policy, with the rate of its next update. verl's scheduler still ticks, and is overruled here."""
+        if not self.actor.full:
+            self.adapters.select(policy)
         for group in self.actor.engine.optimizer.param_groups:
             group["lr"] = lr
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def gather_policy(self, with_optimizer: bool = False) -> PolicyState | None:
-        state = self.bank.gather(with_optimizer)
+        state = self.adapters.gather(with_optimizer)
         return state if self.rank == 0 else None
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def keep_reference(self) -> None:
-        self.actor.whole.keep_start()
+        self.actor.full.keep_start()
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def weight_buckets(self) -> list[list[str]]:
-        return self.actor.whole.buckets()
+        return self.actor.full.buckets()
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def gather_weights(self, names: Sequence[str]) -> bytes | None:
         """In the samplers' precision, and under the names that they read."""
         rollout = self.config.rollout
         dtype = torch.bfloat16 if rollout.dtype == "bfloat16" else torch.float32
-        return self.actor.whole.gather(names, dtype, as_stored="vllm" in rollout.name)
+        return self.actor.full.gather(names, dtype, as_stored="vllm" in rollout.name)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def save_weights(self, folder: str) -> None:
-        self.actor.whole.save_weights(folder)
+        self.actor.full.save_weights(folder)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def save_optimizer(self, folder: str) -> None:
-        self.actor.whole.save_optimizer(folder)
+        self.actor.full.save_optimizer(folder)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
-    def load_whole(self, weights: str, optimizer: str) -> None:
-        self.actor.whole.load_weights(weights)
-        self.actor.whole.load_optimizer(optimizer)
+    def load_full(self, weights: str, optimizer: str) -> None:
+        self.actor.full.load_weights(weights)
+        self.actor.full.load_optimizer(optimizer)
 
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def release_memory(self) -> None:
@@ -136,16 +132,3 @@ class PolicyWorker(ActorRolloutRefWorker):
     @register(dispatch_mode=Dispatch.ONE_TO_ALL)
     def attention_implementation(self) -> str:
         return self.actor.engine.module.config._attn_implementation
-
-
-def _with_turn_temperatures(data: TensorDict) -> TensorDict:
-    if TEMPERATURE in data.keys():  # noqa: SIM118 - a TensorDict iterates over rows
-        column = data.pop(TEMPERATURE)
-        temperatures = (column.values() if column.is_nested else column).reshape(-1)
-        data.pop("temperature")
-        if torch.all(temperatures == temperatures[0]):
-            # A scalar keeps fused kernels usable.
-            tu.assign_non_tensor_data(data, "temperature", float(temperatures[0]))
-        else:
-            data["temperature"] = temperatures
-    return data

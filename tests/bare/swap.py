@@ -13,7 +13,7 @@ from tests.adapters import random_adapter
 from tests.e2e.runs import relative_difference
 from tests.packing import packed
 from verl_arena.models.attention import PACKED_SDPA
-from verl_arena.plugins.workers.bank import PolicyBank
+from verl_arena.plugins.workers.adapters import AdapterStore
 from verl_arena.storage.checkpoint import PolicyState
 
 TOLERANCE = 0.01
@@ -40,7 +40,7 @@ def build_engine(base, mesh):
 def train(base, mesh, policies):
     """Each policy's weights and optimizer state afterwards."""
     engine = build_engine(base, mesh)
-    bank, states = PolicyBank(engine), {}
+    bank, states = AdapterStore(engine), {}
     for policy in policies:
         bank.add(policy, PolicyState(random_adapter(base, ord(policy))))
     for step in range(STEPS):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import math
-import os
 from dataclasses import asdict, replace
 
 import httpx
@@ -12,11 +11,8 @@ import torch
 from verl.trainer.ppo.v1 import register_trainer
 
 import verl_arena
-from benchmarks.verl_step import verl_step
 from verl_arena.plugins.episodes import ServerSampler
 from verl_arena.plugins.trainer import ArenaTrainer
-from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
-from verl_arena.storage.checkpoint import PolicyState
 from verl_arena.types.sampling import Sampling
 from verl_arena.utils import progress
 
@@ -27,36 +23,12 @@ SAMPLING = Sampling(max_tokens=16, temperature=0.6)
 progress.LINE_SECONDS = math.inf
 
 
-class Twinned(AdapterLearner):
-    """Gives each update's samples to verl's own step too, from its replay buffer on, for a twin of the policy."""
-
-    def __init__(self, trainer):
-        super().__init__(trainer)
-        self.trainer, self.workers = trainer, trainer.actor_rollout_wg
-
-    def add_policy(self, policy, state):
-        super().add_policy(policy, state)
-        self.workers.add_policy("twin", PolicyState(state.adapter))
-
-    def update_policy(self, policy, turns, lr):
-        if self.trainer.global_steps == 3:
-            self.trainer.config.actor_rollout_ref.actor.ppo_mini_batch_size = 1
-        metrics = super().update_policy(policy, turns, lr)
-        self.workers.select_policy("twin", lr)
-        verls = verl_step(self.trainer, turns, {})
-        twin = self.workers.gather_policy(with_optimizer=True)[0]
-        torch.save(twin.adapter.weights | twin.optimizer, self.trainer.run.path / "twin.pt")
-        self.trainer.report.setdefault("verl_grad_norms", []).append(float(verls["actor/grad_norm"]))
-        return metrics
-
-
 @register_trainer(TRAINER_MODE)
 class Probes(ArenaTrainer):
     def fit(self, manager):
         self.report = {"prompt": PROMPT, "package": verl_arena.__file__}
         self.report["attention"] = self.actor_rollout_wg.attention_implementation()[0]
-        self.learner = Twinned(self) if os.environ.get("PROBE_VERL_STEP") else AdapterLearner(self)
-        loop = self.start_loop(self.learner, manager)
+        loop = self.start_loop(manager)
         loop.ensure_checkpoint()
         asyncio.run(self.sample_each_policy())
         loop.train()
@@ -102,7 +74,7 @@ class Probes(ArenaTrainer):
     def sleep_and_wake(self):
         self.samplers.sleep_samplers()
         self.report["free_asleep"] = self.free_memory()
-        self.learner.wake_samplers()
+        self.learners["a"].wake_samplers()
         self.report["free_awake"] = self.free_memory()
         sampler = ServerSampler(self.get_llm_client())
         self.report["woken"] = asdict(asyncio.run(sampler.generate("a", PROMPT, SAMPLING, 1)))

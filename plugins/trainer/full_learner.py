@@ -1,17 +1,18 @@
-"""The learner of one policy that trains all weights. Its workers write to the run folder themselves."""
+"""The learner of one fully fine-tuned policy. Its workers write to the run folder themselves."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from verl_arena.plugins.rollout.samplers import Samplers
 from verl_arena.plugins.trainer.learner import VerlLearner
-from verl_arena.plugins.trainer.model_trainer import ModelTrainer
+from verl_arena.plugins.trainer.setup import ModelTrainer
+from verl_arena.training.interfaces import Timer
 
 
-class WholeLearner(VerlLearner):
-    def __init__(self, trainer: ModelTrainer, snapshots: Samplers | None = None) -> None:
+class FullLearner(VerlLearner):
+    def __init__(self, trainer: ModelTrainer, pull: float, timed: Timer, snapshots: Samplers | None = None) -> None:
         """`snapshots` are the samplers for a league's opponent."""
-        super().__init__(trainer)
+        super().__init__(trainer, pull, timed)
         self._policy = trainer.host.name
         self._buckets = self._workers.weight_buckets()[0]
         self._unsent = True
@@ -34,7 +35,7 @@ class WholeLearner(VerlLearner):
 
     def load(self, checkpoint: Path) -> None:
         super().load(checkpoint)
-        self._workers.load_whole(*(str(checkpoint / part / self._policy) for part in ("policies", "optimizer")))
+        self._workers.load_full(*(str(checkpoint / part / self._policy) for part in ("policies", "optimizer")))
 
     def _note_update(self, policy: str) -> None:
         self._unsent = True

@@ -18,7 +18,7 @@ _BUCKET_BYTES = 2**29
 """In fp32. A collective call to vLLM cannot carry more than 4 GiB."""
 
 
-class WholePolicy:
+class FullWeights:
     """Every rank must make the same calls."""
 
     def __init__(self, engine: Any) -> None:

@@ -11,8 +11,8 @@ from verl_arena.policies.adapters import Adapter, resized
 from verl_arena.storage.checkpoint import PolicyState
 
 
-class PolicyBank:
-    """Holds this rank's shards and optimizer state of the policies that are not live.
+class AdapterStore:
+    """Holds this rank's shards and optimizer state of the policies that are not active.
 
     The parameters and the optimizer stay the same objects, because FSDP and verl keep references to them.
     """
@@ -28,15 +28,15 @@ class PolicyBank:
         }
         self._slot = engine.module.peft_config["default"]
         self._ranks: dict[str, int] = {}
-        self._live_rank = self._slot.r
-        self._parked: dict[str, dict[str, tuple[torch.Tensor, dict[str, Any]]]] = {}
-        self._live: str | None = None
+        self._active_rank = self._slot.r
+        self._inactive: dict[str, dict[str, tuple[torch.Tensor, dict[str, Any]]]] = {}
+        self._active: str | None = None
 
     @torch.no_grad()
     def select(self, policy: str) -> None:
-        if policy == self._live:
+        if policy == self._active:
             return
-        incoming = self._parked.pop(policy)
+        incoming = self._inactive.pop(policy)
         self._settle()
         state, outgoing = self._engine.optimizer.state, {}
         for name, param in self._params.items():
@@ -45,16 +45,16 @@ class PolicyBank:
             outgoing[name] = (local.clone(), state.pop(param, {}))
             shard, state[param] = incoming[name]
             local.copy_(shard)
-        if self._live is not None:
-            self._parked[self._live] = outgoing
-        self._live = policy
+        if self._active is not None:
+            self._inactive[self._active] = outgoing
+        self._active = policy
         self._scale_for(self._ranks[policy])
 
     def clear(self) -> None:
-        """Drop every policy. The live one's weights stay in the slot until another is selected."""
-        self._parked.clear()
+        """Drop every policy. The active one's weights stay in the slot until another is selected."""
+        self._inactive.clear()
         self._engine.optimizer.state.clear()
-        self._live = None
+        self._active = None
         self._scale_for(self._slot.r)
 
     def add(self, policy: str, state: PolicyState) -> None:
@@ -68,14 +68,14 @@ class PolicyBank:
             is_moment = value.shape == param.shape
             own = shard_of(value, param) if is_moment else value
             moments[name][kind] = own.to(state_device(self._engine, self._device, is_moment))
-        self._parked[policy] = {
+        self._inactive[policy] = {
             name: (shard_of(weights[name], param).to_local().to(param.device), moments[name])
             for name, param in self._params.items()
         }
 
     @torch.no_grad()
     def gather(self, with_optimizer: bool = False) -> PolicyState:
-        """The live policy as whole tensors. Every rank must call it. The base stays where it is."""
+        """The active policy as whole tensors. Every rank must call it. The base stays where it is."""
         self._settle()
         config = self._slot.to_dict()
         config |= {"base_model_name_or_path": self._engine.model_config.path, "inference_mode": True}
@@ -84,17 +84,17 @@ class PolicyBank:
         if with_optimizer:
             for name, param in self._params.items():
                 for kind, value in self._engine.optimizer.state.get(param, {}).items():
-                    optimizer[f"{name}/{kind}"] = resized(name, whole_of(value), self._live_rank)
+                    optimizer[f"{name}/{kind}"] = resized(name, whole_of(value), self._active_rank)
         adapter = Adapter(json.loads(json.dumps(config, default=sorted)), weights)
-        return PolicyState(adapter.at_rank(self._live_rank), optimizer)
+        return PolicyState(adapter.at_rank(self._active_rank), optimizer)
 
     def _scale_for(self, rank: int) -> None:
         """A policy of a lower rank than the slot's has the scale that it would have alone."""
-        if rank != self._live_rank:
+        if rank != self._active_rank:
             for layer in self._engine.module.modules():
                 if isinstance(layer, LoraLayer):
                     layer.scaling["default"] = self._slot.lora_alpha / rank
-        self._live_rank = rank
+        self._active_rank = rank
 
     def _settle(self) -> None:
         settle(self._engine.module, self._device)

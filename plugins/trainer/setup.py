@@ -1,6 +1,7 @@
-"""verl's trainer for one copy of a model. It is set up by verl, and lends us its passes."""
+"""verl's trainer for one copy of a model. It sets up the workers, and no other file uses its private names."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import ray
 from omegaconf import DictConfig
@@ -10,7 +11,6 @@ from verl.utils.device import get_device_name
 
 from verl_arena.plugins.places import Places
 from verl_arena.plugins.rollout.samplers import Samplers
-from verl_arena.plugins.trainer.passes import rows_a_rank
 from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
 from verl_arena.settings.hosts import Host
 
@@ -18,7 +18,8 @@ from verl_arena.settings.hosts import Host
 class ModelTrainer(PPOTrainerSync):
     samplers: Samplers
     """Started once all models' workers have their memory."""
-    places: Places
+    shares_devices: bool
+    """Whether another model may come next on its GPUs."""
     use_reference_policy: bool
     _enable_hybrid_replicas = False
 
@@ -30,7 +31,9 @@ class ModelTrainer(PPOTrainerSync):
         super().__init__(config)
         self.host = host
 
-    def init(self) -> None:
+    def set_up(self, places: Places) -> None:
+        """Have verl start the FSDP workers, and no samplers."""
+        self._places = places
         # For full weights verl would build a second model. Ours swaps the first weights in, as it turns adapters off.
         uses_reference, self.use_reference_policy = self.use_reference_policy, False
         # verl starts no samplers here only if it is told that they have nodes of their own.
@@ -48,30 +51,31 @@ class ModelTrainer(PPOTrainerSync):
 
     def _init_dataloader(self) -> None:
         """The loop picks the problems."""
+        self.count_steps()
+
+    def count_steps(self) -> None:
+        """Take the number of steps from the config, where verl would take it from its dataloader."""
         self.total_training_steps = self.config.trainer.total_training_steps
         self.config.critic.optim.total_training_steps = self.total_training_steps
 
     def _init_resource_pool_mgr(self) -> None:
         workers = {Role.Actor: PolicyWorker, **({Role.Critic: AnyDeviceWorker} if self.use_critic else {})}
         self.role_worker_mapping = {role: ray.remote(worker) for role, worker in workers.items()}
-        self.resource_pool_manager = self.places.for_trainer(self.host, list(workers))
+        self.resource_pool_manager = self._places.for_trainer(self.host, list(workers))
 
-    def _get_required_batch_multiple(self, dp_size: int) -> int:
-        return dp_size * rows_a_rank(self.config, self.use_critic)
+    def start_after(self, step: int) -> None:
+        """Set what verl's own `fit` would before its first step, because verl's profiler and callbacks read it."""
+        self.global_steps = step
+        self.prev_step_profile = False
+        self.curr_step_profile = step + 1 in (self.config.global_profiler.steps or ())
 
+    @contextmanager
+    def profiled(self) -> Iterator[None]:
+        """Profile a step, if `global_profiler.steps` lists it."""
+        self._start_profiling()
+        yield
+        self._stop_profiling()
 
-class FurtherTrainer(ModelTrainer):
-    """For each trained model after the first, whose trainer keeps the step and the timers."""
-
-    def __init__(self, config: DictConfig, host: Host, first: ModelTrainer) -> None:
-        self._first = first
-        self.places = first.places
-        super().__init__(config, host)
-
-    @property
-    def timing_raw(self) -> dict[str, Any]:
-        return self._first.timing_raw
-
-    @property
-    def global_steps(self) -> int:
-        return self._first.global_steps
+    def end_rollout_profile(self) -> None:
+        if self.curr_step_profile:
+            self._stop_rollout_profiling()

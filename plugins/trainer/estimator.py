@@ -1,0 +1,42 @@
+"""verl's registry of advantage estimators, as the function that the training loop takes."""
+
+import numpy as np
+import torch
+from omegaconf import DictConfig
+from verl import DataProto
+from verl.trainer.ppo.core_algos import get_kl_controller
+from verl.trainer.ppo.ray_trainer import apply_kl_penalty, compute_advantage
+
+from verl_arena.plugins.advantages import GROUP_RELATIVE, sort_groups
+from verl_arena.training.advantages import Estimate, Trajectories
+
+
+def estimate_with_verl(algorithm: DictConfig, samples_a_problem: int, trajectories: Trajectories) -> Estimate:
+    """Take the KL penalty off the rewards if there is one, and run `algorithm.adv_estimator`."""
+    columns = {
+        "token_level_scores": trajectories.rewards,
+        "token_level_rewards": trajectories.rewards,
+        "response_mask": trajectories.mask.astype(np.float32),
+        **trajectories.extras,
+    }
+    tensors = {name: torch.from_numpy(column) for name, column in columns.items()}
+    data = DataProto.from_dict(tensors, {"uid": np.array(trajectories.groups, dtype=object)})
+    metrics = {}
+    if algorithm.use_kl_in_reward:
+        data, metrics = apply_kl_penalty(data, get_kl_controller(algorithm.kl_ctrl), algorithm.kl_penalty)
+    groups = sort_groups(data.batch["token_level_rewards"].sum(-1).tolist(), trajectories.groups)
+
+    data = compute_advantage(
+        data,
+        algorithm.adv_estimator,
+        gamma=algorithm.gamma,
+        lam=algorithm.lam,
+        num_repeat=samples_a_problem,
+        norm_adv_by_std_in_grpo=algorithm.norm_adv_by_std_in_grpo,
+        config=algorithm,
+    )
+    advantages = data.batch["advantages"].numpy()
+    if algorithm.adv_estimator in GROUP_RELATIVE:
+        advantages[groups.rows_without_signal] = 0.0
+    extras = {"returns": data.batch["returns"].numpy()} if "values" in columns else {}
+    return Estimate(advantages, extras, metrics | {"flat_groups": len(groups.flat), "lone_turns": len(groups.lone)})

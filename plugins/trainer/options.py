@@ -1,0 +1,78 @@
+"""The keys of verl's config that decide which passes an update takes, parsed once."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from omegaconf import DictConfig
+
+from verl_arena.plugins.whole_logits import has_whole_logits
+
+
+@dataclass(frozen=True)
+class UpdateOptions:
+    """How a model's policies are updated. The loss itself is verl's, and is configured in the workers."""
+
+    mini_batches: int
+    epochs: int
+    rows_multiple: int
+    """Each rank's number of rows must be a multiple of this."""
+    loss_agg_mode: str
+    loss_scale_factor: int | None
+    needs_old_log_probs: bool
+    """If not, there is one optimizer step, and its own log-probs serve as the old ones."""
+    needs_reference: bool
+    needs_entropy: bool
+    is_regularised: bool
+    """The loss has a KL or an entropy term, so a sample without an advantage has a gradient too."""
+    skips_samples: bool
+    """The loss is a sum over samples, to which one without an advantage adds nothing."""
+    joins_turns: bool
+    """The loss treats each token alone, so a conversation's turns give the same gradient in one sample."""
+    has_whole_logits: bool
+    rollout_correction: Mapping[str, Any]
+
+    @classmethod
+    def from_config(cls, config: DictConfig) -> "UpdateOptions":
+        actor = config.actor_rollout_ref.actor
+        correction = dict(config.algorithm.rollout_correction or {})
+        weighs, rejects = correction.get("rollout_is"), correction.get("rollout_rs")
+        kl_in_reward = config.algorithm.use_kl_in_reward
+        mini_batches = config.data.train_batch_size // actor.ppo_mini_batch_size
+        is_regularised = actor.use_kl_loss or actor.entropy_coeff != 0
+        is_vanilla = actor.policy_loss.loss_mode == "vanilla"
+        scales_by_longest = actor.loss_agg_mode == "seq-mean-token-sum-norm" and actor.loss_scale_factor is None
+        is_by_token = is_vanilla and actor.loss_agg_mode == "token-mean" and weighs in (None, "token") and not rejects
+        return cls(
+            mini_batches=mini_batches,
+            epochs=actor.ppo_epochs,
+            rows_multiple=_rows_multiple(config),
+            loss_agg_mode=actor.loss_agg_mode,
+            loss_scale_factor=actor.loss_scale_factor,
+            needs_old_log_probs=bool(mini_batches * actor.ppo_epochs > 1 or kl_in_reward or weighs or rejects),
+            needs_reference=actor.use_kl_loss or kl_in_reward,
+            needs_entropy=actor.calculate_entropy or actor.entropy_coeff != 0,
+            is_regularised=is_regularised,
+            skips_samples=is_vanilla and not is_regularised and not scales_by_longest,
+            joins_turns=is_by_token and (not config.critic.enable or config.critic.loss_agg_mode == "token-mean"),
+            has_whole_logits=has_whole_logits(config),
+            rollout_correction=correction,
+        )
+
+    @property
+    def stale_weight_limit(self) -> float:
+        """The cap on the importance weights of off-policy samples. It is 0 if verl's own correction weighs them."""
+        if self.rollout_correction.get("rollout_is"):
+            return 0.0
+        return float(self.rollout_correction.get("rollout_is_threshold", 2.0))
+
+
+def _rows_multiple(config: DictConfig) -> int:
+    actor, rollout = config.actor_rollout_ref.actor, config.actor_rollout_ref.rollout
+    if actor.use_dynamic_bsz:
+        return 1
+    sizes = [actor.ppo_micro_batch_size_per_gpu, rollout.log_prob_micro_batch_size_per_gpu]
+    if config.critic.enable:
+        sizes.append(config.critic.ppo_micro_batch_size_per_gpu or 1)
+    return math.lcm(*sizes)

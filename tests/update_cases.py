@@ -1,0 +1,141 @@
+"""Our update and verl's, on verl's real workers in this one process: `python -m tests.update_cases FOLDER`.
+
+It has a process to itself, because it sets verl's platform. Each `FOLDER/*/case.pt` gets a `result.pt`.
+"""
+
+import functools
+import os
+import sys
+import traceback
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from verl import DataProto
+from verl.trainer.ppo.core_algos import get_kl_controller
+from verl.trainer.ppo.ray_trainer import apply_kl_penalty, compute_advantage
+from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_add_to_batch
+from verl.utils import tensordict_utils as tu
+from verl.utils.config import omega_conf_to_dataclass
+from verl.utils.metric import reduce_metrics
+from verl.workers.engine_workers import TrainingWorkerConfig
+from verl.workers.utils.losses import value_loss
+from verl.workers.utils.padding import response_from_nested, response_to_nested
+
+from benchmarks.verl_step import verl_fields
+from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
+from verl_arena.plugins.trainer.estimator import estimate_with_verl
+from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
+from verl_arena.storage.checkpoint import PolicyState
+from verl_arena.training.updates import learn_from
+from verl_arena.utils.loading import load_module
+
+
+class GroupOfOne:
+    """A worker, called as a worker group is."""
+
+    world_size = 1
+
+    def __init__(self, worker):
+        self._worker = worker
+
+    def gather_policy(self, with_optimizer=False):
+        return [self._worker.gather_policy(with_optimizer)]
+
+    def infer_batch(self, batch):
+        return SimpleNamespace(get=lambda: self._worker.infer_batch(batch))
+
+    def train_mini_batch(self, batch):
+        return SimpleNamespace(get=lambda: self._worker.train_mini_batch(batch))
+
+    def __getattr__(self, name):
+        return getattr(self._worker, name)
+
+
+def critic_of(config):
+    config.critic.optim.total_training_steps = 1
+    own = omega_conf_to_dataclass(config.critic)
+    own.engine.infer_max_token_len_per_gpu = own.engine.max_token_len_per_gpu = 1024
+    critic = AnyDeviceWorker(TrainingWorkerConfig("value_model", own.model, own.engine, own.optim, own.checkpoint))
+    critic.reset()
+    critic.set_loss_fn(functools.partial(value_loss, config=own))
+    return critic
+
+
+def verls_update(config, actor, critic, turns):
+    """Take the stages of verl's step in its order, on nested columns, with every pass and every row."""
+    algorithm, options = config.algorithm, config.actor_rollout_ref.actor
+    batch = verl_fields(turns).exclude("uid")
+    mask = batch["response_mask"]
+
+    def flagged(**flags):
+        copy = batch.clone()
+        tu.assign_non_tensor(copy, temperature=turns[0].temperature, **flags)
+        return copy
+
+    for name, is_reference in {"old_log_probs": False, "ref_log_prob": True}.items():
+        output = actor.compute_log_prob(flagged(compute_loss=False, no_lora_adapter=is_reference))
+        batch[name] = response_from_nested(output["log_probs"], mask)
+    if critic:
+        batch["values"] = response_from_nested(critic.infer_batch(flagged(compute_loss=False))["values"], mask)
+
+    data = DataProto(batch.to_padded_tensor(), {"uid": np.array([turn.group for turn in turns], dtype=object)})
+    data.batch["token_level_scores"] = data.batch["token_level_rewards"] = data.batch["rm_scores"]
+    if algorithm.use_kl_in_reward:
+        data, _ = apply_kl_penalty(data, get_kl_controller(algorithm.kl_ctrl), algorithm.kl_penalty)
+    data, _ = compute_rollout_correction_and_add_to_batch(data, algorithm.rollout_correction)
+    estimator = algorithm.adv_estimator.removeprefix("arena_")
+    scaled = algorithm.norm_adv_by_std_in_grpo
+    data = compute_advantage(data, estimator, algorithm.gamma, algorithm.lam, 1, scaled, algorithm)
+    for name in {"advantages", "returns", "response_mask", "rollout_is_weights"} & set(data.batch.keys()):
+        batch[name] = response_to_nested(data.batch[name], mask)
+
+    rows = len(turns) * options.ppo_mini_batch_size // config.data.train_batch_size
+    sizes = {"global_batch_size": rows, "mini_batch_size": rows}
+    actor.update_actor(flagged(**sizes, epochs=options.ppo_epochs, calculate_entropy=options.entropy_coeff != 0))
+    return reduce_metrics(critic.train_mini_batch(flagged(**sizes))["metrics"]) if critic else {}
+
+
+def with_a_flipped_advantage(estimator, trajectories):
+    estimate = estimator(trajectories)
+    advantages = estimate.advantages.copy()
+    advantages[0] *= -1
+    return replace(estimate, advantages=advantages)
+
+
+def run(config, adapter, turns):
+    for path in config.arena.imports:
+        load_module(path, "arena.imports")
+    actor = PolicyWorker(config.actor_rollout_ref, "actor")
+    actor.init_model()
+    critic = critic_of(config) if config.critic.enable else None
+    groups = {"actor_rollout_wg": GroupOfOne(actor), "critic_wg": GroupOfOne(critic)}
+    trainer = SimpleNamespace(config=config, use_critic=bool(critic), samplers=None, shares_devices=False, **groups)
+    learner = AdapterLearner(trainer, 0.0, lambda stage: nullcontext())
+    for policy in ("verl", "ours", "flipped"):
+        actor.add_policy(policy, PolicyState(adapter))
+
+    lr = config.actor_rollout_ref.actor.optim.lr
+    actor.select_policy("verl", lr)
+    result = {"verl_critic": verls_update(config, actor, critic, turns)}
+    estimator = functools.partial(estimate_with_verl, config.algorithm, 1)
+    result["metrics"] = learn_from(turns, "ours", lr, learner, estimator, lambda stage: nullcontext())
+    result["critic"] = learner.finish_updates()
+    flipped = functools.partial(with_a_flipped_advantage, estimator)
+    learn_from(turns, "flipped", lr, learner, flipped, lambda stage: nullcontext())
+    return result | {policy: learner.policy_state(policy).optimizer for policy in ("verl", "ours", "flipped")}
+
+
+if __name__ == "__main__":
+    home = Path(sys.argv[1])
+    torch.distributed.init_process_group("gloo", f"file://{home / 'store'}", rank=0, world_size=1)
+    os.environ.update(WORLD_SIZE="1", RAY_LOCAL_WORLD_SIZE="1", RANK="0", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    for case in sorted(home.glob("*/case.pt")):
+        try:
+            result = run(**torch.load(case, weights_only=False))
+        except Exception:
+            result = {"error": traceback.format_exc()}
+        torch.save(result, case.with_name("result.pt"))
