@@ -33,6 +33,7 @@ class RunFolder:
         self.log = self.path / "verl.log"
         self.metrics = self.path / "metrics.jsonl"
         self.episodes = self.path / "episodes"
+        self.failures = self.path / "failures"
         self.pairs = self.path / "pairs"
         self.league = self.path / "league"
         self.ratings = self.path / "ratings"
@@ -120,10 +121,19 @@ class RunFolder:
         return [Problem(**{**row, "context": tuple(row["context"])}) for row in rows]
 
     def write_episodes(self, split: str, step: int, episodes: Sequence[Episode]) -> None:
-        name, rows = f"{split}_{step:06d}.jsonl", ({"step": step, **episode.to_json()} for episode in episodes)
-        write_lines(self.episodes / name, rows)
+        """Log a step's episodes and their preference pairs."""
+        name = _file_of(split, step)
+        write_lines(self.episodes / name, ({"step": step, **episode.to_json()} for episode in episodes))
         if pairs := [pair.to_json() for episode in episodes for pair in episode.pairs]:
             write_lines(self.pairs / name, pairs)
+
+    def write_failures(self, split: str, step: int, episodes: Sequence[Episode]) -> Path:
+        """Append those of the episodes that failed, with their tracebacks, to the step's file. Return its path."""
+        path = self.failures / _file_of(split, step)
+        for episode in episodes:
+            if episode.failure:
+                append_line(path, {"step": step, **episode.to_json()})
+        return path
 
     def announce(self, text: str) -> None:
         """Have the console show a line."""
@@ -195,12 +205,16 @@ class RunFolder:
 
     def _written_by_step(self, step_folders: Iterable[str]) -> list[Path]:
         found = self.checkpoint_folders()
-        own = {self.episodes, self.pairs, self.league, self.ratings}
+        own = {self.episodes, self.failures, self.pairs, self.league, self.ratings}
         for folder in own:
             found += (path for path in folder.glob("[!.]*") if _OF_A_STEP.fullmatch(path.name))
         for folder in {self.path / name for name in step_folders} - own:
             found += folder.glob("[!.]*")
         return found
+
+
+def _file_of(split: str, step: int) -> str:
+    return f"{split}_{step:06d}.jsonl"
 
 
 def new_previous(folder: Path) -> Path:

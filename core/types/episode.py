@@ -121,6 +121,8 @@ class Episode:
             **({} if self.trunk is None else {"trunk": self.trunk}),
             **asdict(self.grade),
             **(self._game_json() if self.outcomes else {}),
+            **({"failure": asdict(self.failure)} if self.failure else {}),
+            "rewards": self.rewards,
             "stats": self.stats,
             "cost": self.cost,
             "turns": [turn.to_json() | {"final": turn is self.final} for turn in self.turns],
