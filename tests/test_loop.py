@@ -2,9 +2,11 @@
 
 import asyncio
 import dataclasses
+import itertools
 import json
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,6 +16,7 @@ from verl_arena.errors import Stopped
 from verl_arena.policies.adapters import Adapter
 from verl_arena.policies.schedule import Schedule
 from verl_arena.storage.run_folder import Manifest, RunFolder
+from verl_arena.training.advantages import Estimate
 from verl_arena.training.loop import Loop, LoopSettings
 
 A, B = "layer.lora_A.weight", "layer.lora_B.weight"
@@ -34,8 +37,16 @@ async def both_speak(problem, team):
     return await team.second.say()
 
 
+def above_the_mean(trajectories):
+    rewards, groups = trajectories.rewards.sum(axis=1), np.array(trajectories.groups)
+    means = np.array([rewards[groups == group].mean() for group in groups])
+    return Estimate((rewards - means)[:, None] * trajectories.mask, {}, {})
+
+
 class Learner:
-    """An update adds its rate times its turns' total reward to B, if any group's rewards differ."""
+    """An update adds its rate times the sum of its samples' positive advantages to B."""
+
+    joins_turns = True
 
     def __init__(self, events, name=""):
         self.events, self.name, self.states = events, name, {}
@@ -52,13 +63,14 @@ class Learner:
     def write_policy(self, policy, folder):
         self.states[policy].adapter.save(folder)
 
-    def update_policy(self, policy, turns, lr):
+    def annotate(self, policy, samples):
+        return {}
+
+    def update_policy(self, policy, samples, lr):
         self.events.append(f"{self.name}update {policy}")
-        assert {turn.policy for turn in turns} == {policy}
-        varied = len({(turn.group, turn.reward) for turn in turns}) > len({turn.group for turn in turns})
-        if varied:
-            self.states[policy].adapter.weights[B] += lr * sum(turn.reward for turn in turns)
-        return {"updated": float(varied), "signal": float(varied), "lr": lr}
+        gain = sum(float(sample.advantages.clip(min=0).sum()) for sample in samples)
+        self.states[policy].adapter.weights[B] += lr * gain
+        return {"updated": float(gain > 0)}
 
     def finish_updates(self):
         self.events.append(f"{self.name}finish")
@@ -86,7 +98,7 @@ class Episodes:
 
     def begin(self, problems, samples, step, matches):
         episodes = self.train(problems, samples, step, matches)
-        return lambda stoppable=True: episodes
+        return lambda within=None: episodes
 
     def train(self, problems, samples, step, matches):
         self.events.append(f"play {step}")
@@ -162,7 +174,8 @@ class Run:
         self.episodes = Episodes(self.events, scripted_arena(script, own))
         usual = {"total_steps": 4, "batch_size": 2, "shuffle_seed": 0}
         options = LoopSettings(schedule=lambda policy, total: Schedule("linear", 1.0, total), **usual | options)
-        self.loop = Loop(self.recipe, options, self.folder, self.learners, self.episodes, Monitor(self.events))
+        monitor = Monitor(self.events)
+        self.loop = Loop(self.recipe, options, self.folder, self.learners, above_the_mean, self.episodes, monitor)
 
     def train(self):
         self.loop.start()
@@ -351,8 +364,6 @@ def test_a_recipe_may_try_problems_out_save_first_and_choose_the_batch(tmp_path)
         def batch(self, stage):
             stage.checkpoint()
             assert len(stage.play(PROBLEMS[:3], 1)) == 3
-            # As a recipe written for release 0.1.0 may.
-            assert stage.run.pools == tmp_path / "pools"
             return PROBLEMS[:1]
 
     run = Run(tmp_path, recipe=Choosy, total_steps=2, save_every=10).train()
@@ -375,3 +386,47 @@ def test_a_recipe_may_fix_the_validation_problems(tmp_path):
 
     run = Run(tmp_path, recipe=Fixing, total_steps=2, val_every=1).train()
     assert run.column("val/count/episodes") == [1, 3]
+
+
+def test_a_schedule_is_made_once_and_the_steps_of_a_long_run_are_not_counted_one_by_one(tmp_path, monkeypatch):
+    asked, learners = [], Recipe.learners
+    monkeypatch.setattr(Recipe, "learners", lambda recipe, step: asked.append(step) or learners(recipe, step))
+    run = Run(tmp_path, total_steps=10**6, arena={"token_budget": 300}).train()
+    assert asked == [1, 2]
+    assert run.column("policy/a/lr") == pytest.approx([1, 1 - 1e-6], abs=1e-9)
+
+
+def failing_in(run, fails):
+    """Have the workflow raise in the calls whose numbers `fails` accepts. A step has 16."""
+    calls = itertools.count()
+
+    async def workflow(problem, team):
+        if fails(next(calls)):
+            raise KeyError("no such key")
+        return await both_speak(problem, team)
+
+    run.episodes.arena.workflow = workflow
+    return run
+
+
+def test_a_failed_episode_is_left_out_counted_and_kept_with_its_traceback(tmp_path):
+    run = failing_in(Run(tmp_path, total_steps=3), lambda call: call in (3, 40)).train()
+    assert run.column("count/failed_episodes") == [1, 0, 1]
+    assert run.column("policy/a/turns") == [15, 16, 15]
+    assert run.column("seen") == [15, 31, 46]
+    tracebacks = [path.read_text() for path in sorted(run.folder.failures.iterdir())]
+    assert ["no such key" in text for text in tracebacks] == [True, True]
+
+
+def test_too_many_failed_episodes_stop_the_run_at_its_last_finished_step(tmp_path):
+    run = failing_in(Run(tmp_path), lambda call: 16 <= call < 21)
+    with pytest.raises(ArenaError, match=r"(?s)5 of 16 episodes failed.*arena.max_failed_share.*no such key"):
+        run.train()
+    assert run.saved_steps() == [1]
+    assert run.column("step") == [1]
+
+
+def test_a_failed_validation_episode_is_left_out_of_the_score(tmp_path):
+    run = failing_in(Run(tmp_path, val_only=True, val_samples=8), lambda call: call == 0).train()
+    assert run.column("val/count/failed_episodes") == [1]
+    assert run.column("val/count/episodes") == [7]

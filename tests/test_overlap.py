@@ -1,21 +1,19 @@
 """`arena.off_policy_steps=1` in the loop, without Ray."""
 
-import dataclasses
-import json
-
 import pytest
 
 from tests import test_loop
 from tests.support import scripted_arena, settings
 from tests.test_loop import B, Counting
-from verl_arena import ArenaError, Choice, Episode, Grade, Pair, Problem, ToolCall, Turn
+from verl_arena import ArenaError
 from verl_arena.errors import Stopped
-from verl_arena.storage.played import PLAYED, read_played, write_played
-from verl_arena.types.match import Match
+from verl_arena.storage.played import PLAYED
 
 
 class Run(test_loop.Run):
     """An answer depends on the weight that the sampler was last given, and is only made once it is waited for."""
+
+    hangs = False
 
     def __init__(self, folder, stop_in=None, arena=None, **options):
         super().__init__(folder, self.script, arena={"off_policy_steps": 1, **(arena or {})}, **options)
@@ -34,9 +32,11 @@ class Run(test_loop.Run):
     def begin(self, problems, samples, step, matches):
         self.events.append(f"begin {step}")
 
-        def wait(stoppable=True):
-            if stoppable and step == self.stop_in:
+        def wait(within=None):
+            if step == self.stop_in and within is None:
                 raise Stopped("stopped")
+            if step == self.stop_in and self.hangs:
+                raise TimeoutError
             self.sampled[step] = self.published
             return self.episodes.train(problems, samples, step, matches)
 
@@ -71,6 +71,16 @@ def test_a_resumed_run_equals_an_unbroken_one_after_a_checkpoint_or_a_stop(tmp_p
     assert resumed.weight("a") == whole.weight("a")
 
 
+def test_a_stop_does_not_wait_for_ever_for_the_next_steps_episodes(tmp_path):
+    run = Run(tmp_path / "stopped", stop_in=3)
+    run.hangs = True
+    with pytest.raises(Stopped):
+        run.train()
+    assert run.saved_steps() == [2]
+    resumed = Run(tmp_path / "resumed", resume_from=run.folder.checkpoint(2)).train()
+    assert resumed.column("policy/a/lag") == [0, 1]
+
+
 def test_a_checkpoint_that_lost_its_episodes_plays_the_step_anew(tmp_path):
     checkpoint = Run(tmp_path / "whole", save_every=2).train().folder.checkpoint(2)
     (checkpoint / PLAYED).unlink()
@@ -95,20 +105,3 @@ class Choosing(Counting):
 def test_a_recipe_that_chooses_its_problems_must_say_which_steps_wait():
     with pytest.raises(ArenaError, match="waits_at"):
         scripted_arena(None, settings(off_policy_steps=1, recipe={"name": f"{__name__}.Choosing"}))
-
-
-def test_played_episodes_come_back_with_every_field_and_with_shared_turns_shared(tmp_path):
-    grade = Grade(0.5, False, {"pred": "7"})
-    first = Turn("r", "t", "a", 1, "g", True, [{"role": "user", "content": "?"}], [1], [2, 3], [1, 0], [-0.1, 0.0], 0.7)
-    first = dataclasses.replace(first, calls=[ToolCall("f", "x", "y", True)], allowed={0: (2, 5)}, grade=grade)
-    other = Turn("r", "u", reward=1.0, parts={"score": 1.0})
-    problem = Problem("?", ["7"], "p", "s", {"k": 1}, ({"role": "system", "content": "!"},))
-    episode = Episode(problem, 3, [first], first, grade, {"s": 1.0}, {"tokens": 2}, match=Match("r", "@2"))
-    episode.choices, episode.pairs = [Choice((first, other), (0.1, 0.2), 1, 1.0, 0.05)], [Pair("repair", other, first)]
-    write_played(tmp_path, {"a": 4}, [episode])
-    updates, (read,) = read_played(tmp_path)
-    assert updates == {"a": 4} and dataclasses.asdict(read) == dataclasses.asdict(episode)
-    assert read.final is read.turns[0] is read.pairs[0].rejected is read.choices[0].candidates[0]
-    (tmp_path / PLAYED).write_text(json.dumps({"updates": {}}) + "\n{}\n")
-    with pytest.raises(ArenaError, match="played anew"):
-        read_played(tmp_path)

@@ -2,7 +2,6 @@
 
 import ast
 import configparser
-import importlib
 import inspect
 import itertools
 import os
@@ -46,13 +45,17 @@ def test_the_imports_keep_their_layers(tmp_path):
 @pytest.mark.parametrize(
     ("path", "line", "complaint"),
     [
-        ("play/speaker.py", "if TYPE_CHECKING:\n    from verl_arena.rollout.play import Play", "in a circle"),
-        ("episode.py", "from verl_arena import Problem", "in a circle"),
-        ("play/grading.py", "NAME = f'pkg://verl_arena.reward_fns.{name}'", "The package's layers BROKEN"),
-        ("loop.py", "def later():\n    import verl.utils", "Only the plugin imports verl, Ray and vLLM BROKEN"),
+        ("rollout/team.py", "if TYPE_CHECKING:\n    from verl_arena.rollout.play import Play", "in a circle"),
+        ("types/episode.py", "from verl_arena import Problem", "in a circle"),
+        ("rollout/grading.py", "NAME = f'pkg://verl_arena.reward_fns.{name}'", "The package's layers BROKEN"),
+        (
+            "training/loop.py",
+            "def later():\n    import verl.utils",
+            "Only the plugin imports verl, Ray and vLLM BROKEN",
+        ),
         ("tools/eval.py", "load('verl_arena.plugins.names.GAP')", "about training import the plugin BROKEN"),
         ("plugins/names.py", "import verl_arena.reward_fns.qa", "imports only the core BROKEN"),
-        ("plugins/workers/loss.py", "import verl_arena.plugins.trainer.batches", "in a circle|layers BROKEN"),
+        ("plugins/workers/loss.py", "import verl_arena.plugins.trainer.batch", "in a circle|layers BROKEN"),
         ("loose.py", "", "verl_arena.loose"),
     ],
 )
@@ -60,21 +63,6 @@ def test_the_import_check_finds_a_wrong_import_of_each_kind(tmp_path, path, line
     done = check_imports(tmp_path, path, line)
     assert done.returncode == 1
     assert re.search(complaint, done.stdout)
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        ("team", "play.team"),
-        ("credit.routing", "play.routing"),
-        ("plugins.config", "hydra_config.compose"),
-        ("reward_fns.math_values", "reward_fns.answers.values"),
-    ],
-)
-def test_an_old_import_path_gives_the_very_module_that_moved(old, new):
-    module = importlib.import_module(f"verl_arena.{old}")
-    assert module is importlib.import_module(f"verl_arena.{new}")
-    assert module.__spec__.name == f"verl_arena.{new}"
 
 
 @pytest.mark.parametrize("name", [name for name in verl_arena.__all__ if inspect.isclass(getattr(verl_arena, name))])

@@ -77,11 +77,18 @@ def paper_config(recipe):
 
 def small_config(recipe, base, changes):
     config = paper_config(recipe).copy()
-    sizes = {"actor_rollout_ref.model.path": str(base), "data.train_batch_size": 3, f"{ACTOR}.optim.lr": 1e-3}
-    sizes |= {"actor_rollout_ref.model.lora_rank": 16, "data.max_prompt_length": 64, "data.max_response_length": 64}
-    for key, value in (
-        sizes | {"actor_rollout_ref.rollout.n": 4, f"{ACTOR}.optim.total_training_steps": 1} | changes
-    ).items():
+    sizes = {
+        "actor_rollout_ref.model.path": str(base),
+        "actor_rollout_ref.model.lora_rank": 4,
+        "actor_rollout_ref.model.lora_alpha": 12,
+        "actor_rollout_ref.rollout.n": 4,
+        "data.train_batch_size": 3,
+        "data.max_prompt_length": 64,
+        "data.max_response_length": 64,
+        f"{ACTOR}.optim.lr": 1e-3,
+        f"{ACTOR}.optim.total_training_steps": 1,
+    }
+    for key, value in (sizes | changes).items():
         OmegaConf.update(config, key, value, force_add=True)
     return config
 

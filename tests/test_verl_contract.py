@@ -14,23 +14,14 @@ ENGINE = "verl.workers.engine.fsdp:FSDPEngineWithLMHead"
 REPLICA = "verl.workers.rollout.replica:RolloutReplica"
 
 METHODS = {
-    f"{TRAINER}._balance_batch": "batch metrics",
-    f"{TRAINER}._compute_advantage": "batch metrics",
-    f"{TRAINER}._compute_old_log_prob": "batch metrics",
-    f"{TRAINER}._compute_ref_log_prob": "batch metrics",
-    f"{TRAINER}._compute_values": "batch metrics",
-    f"{TRAINER}._get_required_batch_multiple": "dp_size",
     f"{TRAINER}._init_dataloader": "",
     f"{TRAINER}._init_resource_pool_mgr": "",
     f"{TRAINER}._load_checkpoint": "",
-    f"{TRAINER}._maybe_log_val_generations": "inputs outputs scores",
-    f"{TRAINER}._save_checkpoint": "",
     f"{TRAINER}._setup": "",
     f"{TRAINER}._start_profiling": "",
     f"{TRAINER}._step_once": "metrics timing_raw sample_batch_size",
     f"{TRAINER}._stop_profiling": "",
     f"{TRAINER}._stop_rollout_profiling": "",
-    f"{TRAINER}._validate": "",
     f"{ENGINE}._build_module": "",
     f"{ENGINE}._gradient_sync_context": "is_last_micro_batch",
     "ray._raylet:setproctitle": "title",
@@ -47,7 +38,6 @@ CALLERS = {
         '"_enable_hybrid_replicas"',
         "self._load_checkpoint()",
     ],
-    f"{TRAINER}._balance_batch": ["self._get_required_batch_multiple("],
     f"{TRAINER}._stop_profiling": ["self.curr_step_profile", "self.prev_step_profile"],
     f"{ENGINE}._build_model_optimizer": ["self._build_module()"],
     "ray._private.services:get_node_ip_address": ["ray_constants.ENABLE_RAY_CLUSTER"],
@@ -85,7 +75,7 @@ def test_the_vllm_server_still_asks_for_its_worker_extension():
     assert "level=self._resolve_sleep_level()" in source and "{self.name_suffix}" in source
 
 
-def test_every_private_method_that_we_use_is_listed_here():
+def test_the_private_methods_that_we_use_are_those_listed_here():
     trees = [
         ast.parse(path.read_text()) for folder in ("plugins", "benchmarks") for path in ROOT.glob(f"{folder}/**/*.py")
     ]
@@ -94,7 +84,7 @@ def test_every_private_method_that_we_use_is_listed_here():
     ours |= {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
     private = {name for name in ours if name.startswith("_") and not name.startswith("__")}
     used = {f"{kind}.{name}" for kind in (TRAINER, ENGINE, REPLICA) for name in private if hasattr(find(kind), name)}
-    assert len(used) > 10 and used - METHODS.keys() == set()
+    assert used == {name for name in METHODS if name.startswith("verl.")}
 
 
 @pytest.mark.parametrize("hardware", sorted(path.stem for path in ROOT.glob("configs/hardware/*.yaml")))

@@ -295,12 +295,13 @@ class Loop:
         finally:
             self._log(metrics | self._monitor.speed(episodes))
 
-        stalled = self._updates.idle_steps >= self._settings.arena.max_idle_steps
+        idle_steps = self._updates.idle_steps
+        stalled = idle_steps >= self._settings.arena.max_idle_steps
         if self._is_due(self._options.save_every) or stalled:
             self._checkpoint_if_saving()
         if stalled:
             raise ArenaError(
-                f"No policy had anything to learn for {self._updates.idle_steps} steps in a row (arena.max_idle_steps): "
+                f"No policy had anything to learn for {idle_steps} steps in a row (arena.max_idle_steps): "
                 f"in every group all rewards were equal or missing. Read the answers in {self._run.episodes}: "
                 "the problems may be too hard or too easy, or the reward may not find the answer."
             )
