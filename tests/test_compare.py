@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 
 import pytest
 from omegaconf import OmegaConf
@@ -93,9 +94,10 @@ def test_a_budget_may_end_seeds_at_different_steps_and_names_stay_text_on_the_pa
     found = compare(make(1, 0.2, *own), make(2, 0.4, *own, steps=4, tokens=50))
     assert found["arms"] == {HOSTILE: [0.2, 0.4]}
     page = (tmp_path / "comparison.html").read_text()
-    assert "<script" not in page
-    assert page.count("&lt;script&gt;alert(1)&lt;/script&gt; $x^$") == 4
-    assert page.count("<svg") == 2
+    assert "<script>alert" not in page
+    ((name, curve),) = json.loads(re.search(r'"application/json">(.*)</script>', page)[1])["curves"]["val/acc"]
+    assert name == HOSTILE
+    assert [(point["step"], point["tokens"]) for point in curve] == [(0, 0), (1, 75), (3, 200)]
 
 
 def test_mistakes_are_named(make, tmp_path):

@@ -16,6 +16,8 @@ from tests.test_games import game
 from tests.test_tools import add, user_of
 from verl_arena import Problem
 from verl_arena.results import meanings
+from verl_arena.results.comparison import Arm, Comparison
+from verl_arena.results.comparison_page import write_comparison
 from verl_arena.results.metrics import training_metrics, validation_metrics
 from verl_arena.results.ratings import Ratings
 from verl_arena.results.report import episodes as sampling
@@ -239,3 +241,29 @@ def test_nothing_is_cut_off_on_a_phone_and_nothing_is_loaded(browser, run):
         assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     finally:
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+
+def test_a_comparison_draws_each_arm_by_tokens_and_by_step_and_its_names_stay_text(browser, tmp_path):
+    def rows(score):
+        return [{"step": 0, "val/acc": 0.5}, {"step": 2, "val/acc": score, "count/tokens": 300}]
+
+    arms = [Arm(HOSTILE, {1: rows(0.5), 2: rows(0.7)}), Arm("plain", {1: rows(0.2), 2: rows(0.3)})]
+    _, page = write_comparison(Comparison(arms, "val/acc", claim=HOSTILE), tmp_path / "gap.json")
+    browser.get(page.as_uri())
+    assert (browser.title, texts(browser, "h1"), texts(browser, "img")) == ("Comparison", [f"Claim: {HOSTILE}"], [])
+    assert f"plain minus {HOSTILE}" in texts(browser, "th")
+    assert texts(browser, "figure h3") == ["val/acc by tokens", "val/acc by step"]
+    last = drawn(browser, "val/acc by tokens", "chart.data.datasets[0].data.at(-1)")
+    assert last == pytest.approx({"x": 300, "y": 0.6})
+    assert "tokens 300" in figure(browser, "val/acc by tokens").text
+
+
+def test_failed_episodes_are_pointed_out_and_drawn_only_if_there_were_any(browser, tmp_path):
+    run = RunFolder(tmp_path)
+    run.append_metrics(1, {"count/episodes": 8, "count/failed_episodes": 0})
+    opened(browser, run)
+    assert texts(browser, ".remark, figure h3") == []
+    run.append_metrics(2, {"count/episodes": 5, "count/failed_episodes": 3})
+    opened(browser, run)
+    assert texts(browser, ".remark")[0].startswith("3 of 16 training episodes failed")
+    assert texts(browser, "figure h3") == ["failed_episodes"]

@@ -1,6 +1,7 @@
 """Arms compared over seeds."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -28,23 +29,23 @@ class Arm:
     budget: int | None = None
 
     def scores(self, metric: str) -> dict[int, float]:
-        """Each seed's last."""
+        """Return each seed's last value."""
         return {seed: _measured(rows, metric)[-1][metric] for seed, rows in self.rows.items()}
 
     def starts(self, metric: str) -> dict[int, float]:
-        """Before training, for the seeds that measured it."""
+        """Return the values before training, for the seeds that measured them."""
         firsts = {seed: _measured(rows, metric)[0] for seed, rows in self.rows.items()}
         return {seed: row[metric] for seed, row in firsts.items() if row["step"] == 0}
 
     @property
     def seats(self) -> dict[str, float]:
-        """Of a game: each seat's figures in the last validation, averaged over the seeds."""
+        """Each seat's payoffs and wins in the last validation, averaged over the seeds."""
         lasts = means(row for rows in self.rows.values() for row in _measured(rows, "val/payoff")[-1:])
         return {key: value for key, value in lasts.items() if key.startswith(("val/seat/", "val/against/"))}
 
     @property
     def tokens(self) -> float:
-        """The mean over its runs."""
+        """The mean tokens that one of its runs sampled."""
         return fmean(tokens_spent(rows) for rows in self.rows.values())
 
 
@@ -77,13 +78,6 @@ class Difference:
         return about | interval | {"detectable": self.detectable, "verdict": self.verdict}
 
 
-@dataclass(frozen=True)
-class Point:
-    step: float
-    tokens: float
-    estimate: Estimate
-
-
 class Comparison:
     def __init__(self, arms: Sequence[Arm], metric: str, claim: str = "", notes: Sequence[str] = ()) -> None:
         if not arms:
@@ -99,35 +93,33 @@ class Comparison:
         return mean_of(list(arm.scores(self.metric).values()), self.limits)
 
     def differences(self) -> list[Difference]:
-        """Each arm against each one before it."""
+        """Compare each arm with each one before it."""
         pairs = itertools.combinations(self.arms, 2)
         found = [self._paired(b.name, a.name, b.scores(self.metric), a.scores(self.metric)) for a, b in pairs]
         return [difference for difference in found if difference]
 
     def gains(self) -> list[Difference]:
-        """Each arm against its own start."""
+        """Compare each arm with its own start."""
         metric = self.metric
         found = [self._paired(arm.name, "its start", arm.scores(metric), arm.starts(metric)) for arm in self.arms]
         return [gain for gain in found if gain]
 
-    def curve(self, arm: Arm, metric: str) -> list[Point]:
-        """At the steps that all of its seeds measured, and at their ends, which a budget may put at different steps."""
+    def curve(self, arm: Arm, metric: str) -> list[dict[str, float]]:
+        """Return a point for each step that all seeds measured, and for their ends, which a budget may set apart."""
         by_step = defaultdict(list)
-        ends = []
         for rows in arm.rows.values():
             spent = itertools.accumulate(tokens_spent([row]) for row in rows)
             points = [(row["step"], total, row.get(metric)) for row, total in zip(rows, spent, strict=True)]
             measured = [point for point in points if point[2] is not None]
-            for point in measured[:-1]:
-                by_step[point[0]].append(point)
-            ends += measured[-1:]
+            for point in measured:
+                by_step[math.inf if point is measured[-1] else point[0]].append(point)
 
         limits = _limits(self.arms, metric)
         curve = []
-        for together in (*by_step.values(), ends):
+        for _, together in sorted(by_step.items()):
             if len(together) == len(arm.rows):
                 steps, tokens, values = zip(*together, strict=True)
-                curve.append(Point(fmean(steps), fmean(tokens), mean_of(values, limits)))
+                curve.append({"step": fmean(steps), "tokens": fmean(tokens), **asdict(mean_of(values, limits))})
         return curve
 
     def to_json(self) -> dict[str, Any]:

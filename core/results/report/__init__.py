@@ -1,10 +1,6 @@
 """A run as one self-contained HTML page."""
 
-import base64
-import hashlib
 import json
-import re
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +11,16 @@ from verl_arena.results.report.bands import figures_by_step
 from verl_arena.results.report.charts import charts
 from verl_arena.results.report.episodes import sample_episodes
 from verl_arena.results.report.headline import headline
+from verl_arena.results.report.page import opening, render
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.files import replace_text, require_own, write_output
 from verl_arena.utils.notices import listening, notice
-
-_SCRIPTS = ("common.js", "curves.js", "browser.js", "page.js")
-_OPENING = r"<!doctype html>.{0,200}default-src 'none'.{0,200}<title>verl-arena</title>"
 
 
 def write_report(run: RunFolder, output: Path | None = None) -> Path:
     if not run.metrics.is_file():
         raise ArenaError(f"{run.path} is not a run folder: it has no {run.metrics.name}.")
-    require_own(output or run.report, "report", _OPENING)
+    require_own(output or run.report, "report", opening("verl-arena"))
     heard: list[str] = []
     try:
         with listening(heard.append):
@@ -36,10 +30,11 @@ def write_report(run: RunFolder, output: Path | None = None) -> Path:
     data["notes"] = [line.removeprefix("note: ") for line in dict.fromkeys(heard)]
     for text in data["notes"]:
         notice(text)
+    page = render("page.html", ["browser.js", "page.js"], data)
     if output:
-        write_output(output, _page(data))
+        write_output(output, page)
     else:
-        replace_text(run.report, _page(data))
+        replace_text(run.report, page)
     return output or run.report
 
 
@@ -57,19 +52,3 @@ def _data(run: RunFolder) -> dict[str, Any]:
         "ratings": json.loads(ratings.read_text()) if ratings else None,
         **sample_episodes(run),
     }
-
-
-def _page(data: dict[str, Any]) -> str:
-    def read(name: str) -> str:
-        return (resources.files(__name__) / name).read_text("utf-8")
-
-    library = read("vendor/chart.umd.min.js").partition("//# sourceMappingURL")[0]
-    script = "\n".join([library, '(() => {"use strict";', *map(read, _SCRIPTS), "})();"])
-    # Only our own script may run, and the data holds no "<" that could end its element.
-    parts = {
-        "DIGEST": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "STYLE": read("page.css"),
-        "SCRIPT": script,
-        "DATA": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
-    }
-    return re.sub(f"@({'|'.join(parts)})@", lambda found: parts[found[1]], read("page.html"))

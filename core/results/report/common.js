@@ -10,3 +10,7 @@ function html(tag, className, ...children) {
   element.append(...children.filter(Boolean));
   return element;
 }
+
+function table(head, rows) {
+  return html("div", "matrix", html("table", "", html("tr", "", ...head.map((text) => html("th", "", text))), ...rows));
+}

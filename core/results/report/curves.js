@@ -1,4 +1,5 @@
 // The charts. A line has points [step, value], and may have a band of [step, low, high].
+// A chart's `axis` names what stands in for the step, if anything does.
 
 const COLOURS = ["#2a78d6", "#e0701a", "#1a9e74", "#c04fa0", "#8a6fdf", "#a88a12", "#d6453d", "#1aa3b8"];
 const DASHES = [[], [7, 4], [2, 3], [10, 3, 2, 3]];
@@ -91,20 +92,21 @@ function swatch(index) {
 }
 
 // Each line's value at a step, or at its last step before that.
-function readout({ lines, share }, step) {
+function readout({ lines, share, axis = "step" }, step) {
+  const place = (x) => `${axis} ${number(x, 10)}`;
   const rows = lines.map((line, index) => {
     const [own, value] = line.points.findLast(([x]) => x <= step) ?? [];
     const [, low, high] = line.band.find(([x]) => x === own) ?? [];
     const twin = lines.slice(0, index).find((other) => areEqual(other, line));
     const remarks = [
       low !== undefined && `[${exact(low, share)}, ${exact(high, share)}]`,
-      own !== undefined && own !== step && `at step ${own}`,
+      own !== undefined && own !== step && `at ${place(own)}`,
       twin && `equal to ${twin.name}`,
     ];
     const shown = html("b", "", own === undefined ? "-" : exact(value, share));
     return html("div", "", swatch(index), `${line.name} `, shown, html("span", "soft", remarks.filter(Boolean).map((text) => ` ${text}`).join("")));
   });
-  return [html("div", "soft", `step ${step}`), ...rows];
+  return [html("div", "soft", place(step)), ...rows];
 }
 
 function chart(entry, steps, parent) {

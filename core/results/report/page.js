@@ -1,7 +1,3 @@
-function table(head, rows) {
-  return html("div", "matrix", html("table", "", html("tr", "", ...head.map((text) => html("th", "", text))), ...rows));
-}
-
 function headline(found, change) {
   const cell = ([value, interval]) => html("td", "", html("b", "", value), " ", html("span", "soft interval", interval));
   const rows = found?.rows.map(([label, ...cells]) => html("tr", "", html("th", "", label), ...cells.map(cell))) ?? [];
