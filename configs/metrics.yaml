@@ -41,7 +41,7 @@
 "count/tokens": All that the step sampled, with replays, judges and what a recipe tried out.
 "count/failed_episodes": Episodes that raised an error or ran out of time. They are left out of training, of every mean and of count/episodes.
 "count/illegal_moves": Games that ended in an illegal move.
-"count/overlong_games": Games that were ended for their length.
+"count/overlong_games": Episodes that passed arena.max_turns or the prompt limit. A team scores 0, and a game pays arena.game.overlong.
 "count/*": How often this happened in the step. The run warns of each kind once.
 "timing_s/*": Seconds for the whole step, for sampling (gen), for the updates (update_actor) or for validation (testing).
 "perf/throughput": Prompt and answer tokens a second and rank, over the turns that may be trained on.

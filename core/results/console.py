@@ -48,7 +48,7 @@ def warnings(row: Row) -> Iterator[tuple[str, str]]:
         ("unreadable_verdicts", "of a judge's verdicts could not be read"),
         ("invalid_tool_calls", "tool calls got an error as their result"),
         ("illegal_moves", "games ended in an illegal move; see arena.game.forfeit"),
-        ("overlong_games", "games passed arena.max_turns or data.max_prompt_length; see arena.game.overlong"),
+        ("overlong_games", "episodes passed arena.max_turns or data.max_prompt_length, and were ended there"),
         ("replaced_rewards", "rewards that the workflow had set were replaced by the credit rule"),
         ("unscored_episodes", "episodes got no score and are left out"),
     ):
@@ -70,7 +70,7 @@ def failure_lines(rows: Sequence[Row]) -> Iterator[str]:
         failed = sum(row.get(prefix + "failed_episodes", 0) for row in rows)
         total = failed + sum(row.get(prefix + "episodes", 0) for row in rows)
         if failed:
-            yield f"{failed:.0f} of {total:.0f} {split} episodes failed and were left out; tracebacks in episodes/"
+            yield f"{failed:.0f} of {total:.0f} {split} episodes failed and were left out; tracebacks in failures/"
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

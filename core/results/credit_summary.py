@@ -1,6 +1,7 @@
 """Credited episodes as text: who earned the reward, and where failures began."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from verl_arena.results.console import printable, table
 from verl_arena.results.intervals import limits_of, mean_of
@@ -47,18 +48,16 @@ def _row(episodes: Sequence[Episode], role: str, occurrence: int | None) -> list
         turns = [turn for turn in episode.turns if turn.role == role and occurrence in (None, turn.occurrence)]
         notes += [turn.notes for turn in turns]
         if rewards := [turn.reward for turn in turns if turn.reward is not None]:
-            credits.append((episode.problem.id, sum(rewards)))
+            # A role that speaks twice gets its credit twice, unless the rule has split it by message.
+            of_role = episode.stats.get(f"credit/{role}") if occurrence is None else None
+            credits.append((episode.problem.id, fmean(rewards) if of_role is None else of_role))
     counts = [str(sum(name in note for note in notes)) for name in ("first_error", "repair")]
     if not credits:
         return ["-", "-", *counts]
     by_problem = list(means_by_key(credits).values())
     # A credit can be negative, even where none of these is.
     estimate = mean_of(by_problem, limits_of([-1.0, *by_problem]))
-    return [
-        f"{estimate.mean:+.3f}",
-        estimate.interval("+.3f") if len(by_problem) > 1 else "-",
-        *counts,
-    ]
+    return [f"{estimate.mean:+.3f}", estimate.interval("+.3f"), *counts]
 
 
 def _shown(text: str) -> str:

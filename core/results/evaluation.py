@@ -34,12 +34,16 @@ class Result:
     """The mean tokens of an episode, by role."""
     truncated: float
     """The share of final turns that ran into their token limit."""
+    illegal: float
+    """The share of episodes that ended in an illegal move."""
+    overlong: float
+    """The share of episodes that were ended for their length."""
     unscored: int
     failed: int
     figures: dict[str, Estimate] = field(default_factory=dict)
     """The recipe's own metrics. Only the overall result has them."""
     seat: dict[str, Any] = field(default_factory=dict)
-    """For a seat's result: its role and opponent, and the shares of its wins, draws and early endings."""
+    """For a seat's result: its role and opponent, and the shares of its wins and draws."""
 
     @property
     def estimate(self) -> Estimate:
@@ -97,6 +101,8 @@ def _result(name: str, rolled_out: Sequence[Episode], score: Callable[[Episode],
         samples=max(counts),
         tokens={role: total / len(episodes) for role, total in tokens.items()},
         truncated=fmean(episode.final.truncated for episode in episodes),
+        illegal=fmean(episode.ending == "illegal" for episode in episodes),
+        overlong=fmean(episode.ending == "overlong" for episode in episodes),
         unscored=len(episodes) - sum(counts),
         failed=len(rolled_out) - len(episodes),
     )
@@ -123,10 +129,7 @@ def _seat_results(episodes: Sequence[Episode]) -> list[Result]:
 
 def _seat_result(role: str, opponent: str, episodes: Sequence[Episode]) -> Result:
     games = [episode for episode in episodes if _opponent(episode) == opponent and is_ours(episode, role)]
-    shares = means(
-        wins(game.outcomes, role) | {ending: game.ending == ending for ending in ("illegal", "overlong")}
-        for game in finished(games)
-    )
+    shares = means(wins(game.outcomes, role) for game in finished(games))
     result = _result(f"{role} against {opponent}", games, lambda game: game.outcomes.get(role))
     return replace(result, seat={"against": opponent, "role": role, "win": None, "draw": None} | shares)
 

@@ -6,8 +6,6 @@ from verl_arena.results.console import printable, table
 from verl_arena.results.evaluation import Result
 from verl_arena.results.intervals import Estimate
 
-_SEAT_SHARES = {"won": "win", "drawn": "draw", "illegal": "illegal", "overlong": "overlong"}
-
 
 def results_table(results: Sequence[Result]) -> str:
     """Return a row for each result. A column is shown if any of them has something in it."""
@@ -29,14 +27,20 @@ def _cells(result: Result) -> dict[str, str]:
     tokens = f"{sum(result.tokens.values()):.0f}"
     if len(result.tokens) > 1:
         tokens += " = " + " + ".join(f"{role} {count:.0f}" for role, count in result.tokens.items())
-    shares = {column: result.seat.get(key) for column, key in _SEAT_SHARES.items()}
     return {
         "name": result.name,
         "score": format(estimate.mean, measure.form).rjust(6),
         "95% interval": estimate.interval(measure.form),
-        **{column: "" if share is None else f"{share:.0%}" for column, share in shares.items()},
+        "won": _share(result.seat.get("win")),
+        "drawn": _share(result.seat.get("draw")),
+        "illegal": _share(result.illegal or None),
+        "overlong": _share(result.overlong or None),
         "unscored": str(result.unscored or ""),
         "failed": str(result.failed or ""),
-        "cut off": f"{result.truncated:.0%}",
+        "cut off": _share(result.truncated),
         "tokens": tokens,
     }
+
+
+def _share(share: float | None) -> str:
+    return "" if share is None else f"{share:.0%}"

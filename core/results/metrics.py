@@ -127,9 +127,10 @@ def _counts(episodes: Sequence[Episode]) -> dict[str, int]:
     for name in ("replaced_rewards", "unfinished_blames", "withheld_calls"):
         if count := total(name):
             counts[name] = count
-    if endings := [episode.ending for episode in episodes if episode.outcomes or episode.ending]:
-        counts["illegal_moves"] = endings.count("illegal")
-        counts["overlong_games"] = endings.count("overlong")
+    for name, ending in (("illegal_moves", "illegal"), ("overlong_games", "overlong")):
+        count = sum(episode.ending == ending for episode in episodes)
+        if count or any(episode.outcomes for episode in episodes):
+            counts[name] = count
     return counts
 
 
