@@ -13,7 +13,7 @@ from verl_arena import Turn
 from verl_arena.hydra_config.compose import compose
 from verl_arena.plugins.advantages import arena_grpo, sort_groups
 from verl_arena.plugins.trainer.estimator import estimate_with_verl
-from verl_arena.policies.schedule import Schedule
+from verl_arena.settings.schedule import Schedule
 from verl_arena.training.advantages import assign_advantages
 from verl_arena.training.samples import to_samples
 

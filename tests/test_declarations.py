@@ -36,11 +36,9 @@ def test_declared_paths_become_absolute_and_other_options_stay(here):
     assert arena.recipe.corpus == "docs"
 
 
-def test_a_recipe_that_declares_nothing_has_its_paths_found_as_in_the_first_release(here):
-    arena = absolute("+arena.recipe.corpus=docs", "+arena.recipe.index=new", "+arena.workflow.adapter=maps")
-    assert arena.recipe.corpus == str(here / "docs")
-    assert arena.recipe.index == str(here / "new")
-    assert arena.workflow.adapter == str(here / "mine/maps")
+def test_a_recipe_that_declares_nothing_has_its_options_left_alone(here):
+    arena = absolute("+arena.recipe.corpus=docs", "+arena.recipe.index=new")
+    assert (arena.recipe.corpus, arena.recipe.index) == ("docs", "new")
 
 
 @pytest.mark.parametrize(
@@ -57,8 +55,8 @@ def test_a_wrong_declaration_is_refused(here, files, message):
         absolute(f"arena.files={files}")
 
 
-@pytest.mark.parametrize(("files", "rewound"), [("{step_folders:[games]}", "games"), ("null", "pools")])
-def test_resuming_sets_aside_the_later_files_of_a_step_folder(here, tiny, files, rewound):
+def test_resuming_sets_aside_the_later_files_of_a_step_folder(here, tiny):
+    files = "{step_folders:[games]}"
     data = write_problems(here / "problems.jsonl", 30)
     overrides = ["+recipe=agon", "hardware=cpu", f"actor_rollout_ref.model.path={tiny}", f"data.train_files={data}"]
     plan = open_config(compose([*overrides, f"arena.files={files}"]))
@@ -71,7 +69,7 @@ def test_resuming_sets_aside_the_later_files_of_a_step_folder(here, tiny, files,
     open_config(compose([*overrides, f"arena.files={files}"]))
 
     previous = plan.run.path / "previous/1"
-    assert list(previous.rglob("*.txt")) == [previous / rewound / "log_3.txt"]
+    assert list(previous.rglob("*.txt")) == [previous / "games/log_3.txt"]
     assert len(list(plan.run.path.glob("*/log_*.txt"))) == 3
 
 

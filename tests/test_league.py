@@ -12,8 +12,8 @@ from tests.support import scripted_arena, settings
 from tests.test_games import ROLES, game
 from verl_arena import ArenaError, Outcome, Problem, Recipe
 from verl_arena.policies.adapters import Adapter
-from verl_arena.policies.schedule import Schedule
 from verl_arena.results.ratings import Ratings
+from verl_arena.settings.schedule import Schedule
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.rate import cross_play, spread
 from verl_arena.training.loop import Loop, LoopSettings

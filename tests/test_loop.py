@@ -14,7 +14,7 @@ from tests.support import scripted_arena, settings
 from verl_arena import ArenaError, Problem, Recipe
 from verl_arena.errors import Stopped
 from verl_arena.policies.adapters import Adapter
-from verl_arena.policies.schedule import Schedule
+from verl_arena.settings.schedule import Schedule
 from verl_arena.storage.run_folder import Manifest, RunFolder
 from verl_arena.training.advantages import Estimate
 from verl_arena.training.loop import Loop, LoopSettings

@@ -10,9 +10,6 @@ import argparse
 import warnings
 from pathlib import Path
 
-from omegaconf.errors import OmegaConfBaseException
-
-from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose_recipe
 from verl_arena.utils.progress import doing
 
@@ -34,10 +31,7 @@ def run(args: argparse.Namespace) -> None:
         from verl_arena.plugins.launch.opening import claim
         from verl_arena.plugins.launch.preflight import prepare
 
-    try:
-        plan = prepare(config, args.elsewhere)
-    except OmegaConfBaseException as error:
-        raise ArenaError(str(error)) from None
+    plan = prepare(config, args.elsewhere)
     if plan.run.lock.exists():
         claim(plan.run).release()
     here = not args.elsewhere and not plan.on_cluster

@@ -12,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.errors import config_errors
 from verl_arena.utils.notices import listening
 from verl_arena.utils.secrets import masked
 
@@ -97,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             tqdm.write(masked(line), file=sys.stderr)
 
     try:
-        with listening(say_once):
+        with listening(say_once), config_errors():
             args.run(args)
     except BrokenPipeError:
         # The reader left, as `head` does. Python would complain again when it flushes at exit.

@@ -1,4 +1,4 @@
-"""Samplers for the verbs that play episodes without Ray: embedded ones, or a server."""
+"""Samplers for the subcommands that play episodes without Ray: embedded ones, or a server."""
 
 import argparse
 import os
@@ -10,28 +10,32 @@ from typing import Any
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
 from verl_arena.samplers.endpoint import EndpointSampler
-from verl_arena.settings.hosts import Router, frozen_speakers
+from verl_arena.samplers.router import Router
+from verl_arena.settings.instances import frozen_instances
 from verl_arena.tools.targets import Target
-from verl_arena.types.match import is_base
 from verl_arena.utils.progress import doing
 
 
 @asynccontextmanager
 async def sampling(arena: Arena, target: Target, args: argparse.Namespace) -> AsyncIterator[None]:
     """Give the arena a sampler that holds the target's policies."""
-    seated = {
-        policy
+    settings = arena.settings
+    seats = [
+        settings.seat_table[label]
         for seating in target.seatings()
-        for role, policy in seating.items()
-        if not arena.settings.roles[role].endpoint
-    }
-    speakers = seated | set(frozen_speakers(arena.settings, arena.game))
-    endpoint = _endpoint(arena, speakers, args) if args.endpoint else None
+        for role, label in seating.items()
+        if not settings.roles[role].endpoint
+    ]
+    policies = {seat.label for seat in seats if seat.policy}
+    bases = {seat.label for seat in seats} - policies
+    bases.update(instance.name for instance in frozen_instances(settings, arena.game))
+    endpoint = _endpoint(arena, policies | bases, args) if args.endpoint else None
     try:
         if endpoint:
             await endpoint.check()
-        weights = {} if endpoint else {name: target.weights(name) for name in seated if not is_base(name)}
-        arena.sampler = endpoint or embedded_sampler(arena, target, weights, filter(is_base, speakers))
+        arena.sampler = endpoint or embedded_sampler(
+            arena, target, {name: target.weights(name) for name in policies}, bases
+        )
         yield
     finally:
         await arena.close()
@@ -41,7 +45,7 @@ async def sampling(arena: Arena, target: Target, args: argparse.Namespace) -> As
 
 @doing("loading the model")
 def embedded_sampler(arena: Arena, target: Target, weights: Mapping[str, Any], bases: Iterable[str]) -> Router:
-    """`weights` has an adapter or a whole model's path for each policy or snapshot. `bases` speak too."""
+    """Load the `bases`, and for each policy or snapshot in `weights` its adapter or the full model at its path."""
     import torch
     from transformers.utils.logging import disable_progress_bar
 
@@ -49,10 +53,10 @@ def embedded_sampler(arena: Arena, target: Target, weights: Mapping[str, Any], b
 
     disable_progress_bar()
     settings, rollout = arena.settings, target.config.actor_rollout_ref.rollout
-    wholes = {name: own for name, own in weights.items() if isinstance(own, str)}
-    adapters = {name: own for name, own in weights.items() if name not in wholes}
+    full_models = {name: path for name, path in weights.items() if isinstance(path, str)}
+    adapters = {name: adapter for name, adapter in weights.items() if name not in full_models}
     models = {base: settings.model_of(base) for base in {*bases, *map(settings.base_of, adapters)}}
-    for name, path in wholes.items():
+    for name, path in full_models.items():
         model = settings.model_of(name)
         models[name] = replace(model, path=path, tokenizer_path=model.tokenizer_path or model.path)
 
@@ -62,16 +66,17 @@ def embedded_sampler(arena: Arena, target: Target, weights: Mapping[str, Any], b
     rows = rollout.max_num_seqs if arena.game else min(64, rollout.max_num_seqs)
     longest = settings.max_prompt_tokens + settings.sampling.max_tokens
     samplers = {name: EmbeddedSampler(model, device, dtype, rows, memory, longest) for name, model in models.items()}
-    for name in wholes:
+    for name in full_models:
         samplers[name].answer_as(name)
     for name, adapter in adapters.items():
         samplers[settings.base_of(name)].load_adapter(name, adapter)
     return Router(settings, samplers)
 
 
-def _endpoint(arena: Arena, speakers: Collection[str], args: argparse.Namespace) -> EndpointSampler:
+def _endpoint(arena: Arena, labels: Collection[str], args: argparse.Namespace) -> EndpointSampler:
     settings = arena.settings
-    names = {base: model.path for base, (_, model) in settings.bases.items()} | {own: own for own in settings.policies}
+    names = {label: base.model.path for label, base in settings.seat_table.bases.items()}
+    names |= {policy: policy for policy in settings.policies}
     for item in args.served:
         policy, _, name = item.partition("=")
         if policy not in names or not name:
@@ -80,4 +85,4 @@ def _endpoint(arena: Arena, speakers: Collection[str], args: argparse.Namespace)
     if args.api_key_env and not os.environ.get(args.api_key_env):
         raise ArenaError(f"--api-key-env: {args.api_key_env} is not set.")
     key = os.environ[args.api_key_env] if args.api_key_env else None
-    return EndpointSampler(args.endpoint, {speaker: names[speaker] for speaker in speakers}, arena.chats.of, key)
+    return EndpointSampler(args.endpoint, {label: names[label] for label in labels}, arena.chats.of, key)

@@ -1,7 +1,8 @@
-"""What the verbs that play episodes have in common: finding a run and its problems, without Ray."""
+"""What the subcommands that play episodes have in common: finding a run and its problems, without Ray."""
 
 import argparse
 import asyncio
+import functools
 import os
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from verl_arena.hydra_config.paths import make_paths_absolute
 from verl_arena.hydra_config.problems import deals, read_splits, validation_deals
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.recipe import load_recipe
+from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder, is_whole_model
 from verl_arena.types.episode import Episode
 from verl_arena.types.problem import Problem
@@ -38,29 +40,35 @@ class Target:
     warm: tuple[str, ...] = ()
     """Without a checkpoint: the policies that are seated with the adapters that the config starts them from."""
 
+    @functools.cached_property
+    def settings(self) -> Settings:
+        """The config, parsed once."""
+        return settings_of(self.config)
+
     def arena(self) -> Arena:
         with doing("loading the recipe"):
-            arena = Arena(settings_of(self.config))
+            arena = Arena(self.settings)
         if self.checkpoint and not self.at_start:
             arena.recipe.load(self.checkpoint / RECIPE_STATE)
         return arena
 
     def seatings(self) -> list[dict[str, str]]:
-        settings = load_recipe(settings_of(self.config)).settings
+        """Return the distinct seatings, with its untrained model in place of each policy that has no weights here."""
+        settings = load_recipe(self.settings).settings
         held = settings.policies if self.checkpoint else self.warm
         seatings = []
         for seating in settings.seatings():
-            own = {role: policy if policy in held else settings.base_of(policy) for role, policy in seating.items()}
-            if own not in seatings:
-                seatings.append(own)
+            seated = {role: label if label in held else settings.base_of(label) for role, label in seating.items()}
+            if seated not in seatings:
+                seatings.append(seated)
         return seatings
 
     def weights(self, policy: str) -> Any:
-        """An adapter, or the path of a whole model."""
+        """Return the policy's adapter, or the path of its fully fine-tuned model."""
         from verl_arena.policies.adapters import Adapter
         from verl_arena.policies.start import starting_adapter
 
-        settings = settings_of(self.config)
+        settings = self.settings
         if not self.checkpoint:
             return Adapter.load(Path(settings.policies[policy].adapter or ""))
         trained = read_weights(self.checkpoint / "policies" / policy)
@@ -109,7 +117,7 @@ def add_problem_arguments(parser: argparse.ArgumentParser, output: str) -> None:
 
 
 def find_target(args: argparse.Namespace, name: str | None = None) -> Target:
-    """The command's own target, or another run under the same overrides."""
+    """Return the command's own target, or another run under the same overrides."""
     untrained = args.base and not name
     _refuse_idle_options(args)
     name = name or args.target

@@ -14,6 +14,7 @@ from yaml import YAMLError
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.environment import seal
+from verl_arena.hydra_config.migration import migrate
 from verl_arena.hydra_config.overrides import apply_override
 from verl_arena.hydra_config.register import register_with_hydra
 from verl_arena.storage.run_folder import RunFolder
@@ -61,10 +62,11 @@ def verls_defaults() -> DictConfig:
 
 
 def saved_config(run: RunFolder, overrides: Sequence[str] = ()) -> DictConfig:
-    """A run's resolved config."""
+    """Return a run's resolved config in today's form, whichever release saved it."""
     if not run.config.is_file():
         raise ArenaError(f"{run.path} is not a run folder: it has no {run.config.name}.")
     config: Any = OmegaConf.load(run.config)
+    migrate(config, run)
     OmegaConf.set_struct(config, True)
     for item in overrides:
         apply_override(config, item, str(run.config))

@@ -17,6 +17,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from verl_arena.errors import ArenaError
+from verl_arena.hydra_config.errors import config_errors
 from verl_arena.hydra_config.paths import file_entries
 from verl_arena.utils import secrets
 from verl_arena.utils.notices import notice
@@ -63,6 +64,7 @@ class _Leaf(NamedTuple):
     """As it was written, with its interpolations."""
 
 
+@config_errors()
 def seal(config: DictConfig) -> None:
     """Replace, in place, each text that comes from the environment. Refuse a credential where verl needs the value."""
     leaves = list(_leaves(config))
@@ -71,10 +73,7 @@ def seal(config: DictConfig) -> None:
     if not any(_in_sealed_form(leaf.text) != leaf.text for leaf in leaves):
         return
 
-    try:
-        files = {(id(node), key) for node, key in file_entries(config) if not _is_option(node, key)}
-    except OmegaConfBaseException as error:
-        raise ArenaError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    files = {(id(node), key) for node, key in file_entries(config) if not _is_option(node, key)}
     kept_open = []
     for leaf in leaves:
         if not _is_sealable(leaf.name) or (id(leaf.node), leaf.key) in files or not _seal(leaf):

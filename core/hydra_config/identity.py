@@ -16,8 +16,10 @@ _SECTIONS = ("arena", "data", "algorithm", "reward", "actor_rollout_ref", "criti
 _CIRCUMSTANCES = (
     "arena.arm",
     "arena.console",
+    "arena.episode_timeout",
     "arena.files*",
     "arena.fork_workers",
+    "arena.max_failed_share",
     "arena.max_idle_steps",
     "arena.max_restarts",
     "arena.resource_timeout",

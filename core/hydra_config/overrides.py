@@ -3,22 +3,29 @@
 from collections.abc import Iterable
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, OverrideType
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
 from verl_arena.errors import ArenaError
 
 
 def overridden_keys(items: Iterable[str]) -> set[str]:
+    """Return the keys and the config groups that these overrides set."""
     return {_parse(item).key_or_group for item in items}
+
+
+def given_keys(config: DictConfig) -> set[str]:
+    """Return the keys on the command line. A run's saved config has none."""
+    return overridden_keys(OmegaConf.select(config, "hydra.overrides.task", default=()))
 
 
 def apply_override(config: DictConfig, item: str, where: str) -> None:
     """Change a composed config. As in Hydra, only an override with a leading `+` may add a key."""
     override = _parse(item)
+    if override.is_sweep_override():
+        raise _unreadable(item)
     key = override.key_or_group
     try:
         if override.is_delete():
@@ -34,21 +41,13 @@ def apply_override(config: DictConfig, item: str, where: str) -> None:
 
 def _parse(item: str) -> Override:
     try:
-        override = OverridesParser.create().parse_override(item)
+        return OverridesParser.create().parse_override(item)
     except HydraException:
-        return _parse_as_yaml(item)
-    return _parse_as_yaml(item) if override.is_sweep_override() else override
+        raise _unreadable(item) from None
 
 
-def _parse_as_yaml(item: str) -> Override:
-    """Release 0.1.0 took a value with commas, brackets or accents without Hydra's quotes."""
-    key, equals, text = item.partition("=")
+def _unreadable(item: str) -> ArenaError:
+    key, equals, value = item.partition("=")
     if not equals:
-        raise ArenaError(f"Cannot read the override {item!r}. Write KEY=VALUE.")
-    try:
-        parsed = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={text}"]))
-    except (YAMLError, OmegaConfBaseException):
-        raise ArenaError(f"Cannot read the value of {item!r}. Put it in quotes, as in \"{key}='...'\".") from None
-    assert isinstance(parsed, dict)
-    kind = OverrideType.FORCE_ADD if key.startswith("+") else OverrideType.CHANGE
-    return Override(kind, key.lstrip("+"), value_type=None, _value=parsed["value"])
+        return ArenaError(f"Cannot read the override {item!r}. Write KEY=VALUE.")
+    return ArenaError(f"Cannot read {item!r} as one value. Put it in quotes, as in \"{key}='{value}'\".")

@@ -8,10 +8,10 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from verl_arena.compat import UNDECLARED_FILES
 from verl_arena.data.folders import matches, split_spec
 from verl_arena.errors import ArenaError
 from verl_arena.settings.arena import FileSettings
+from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.validation import parse
 
 Entry = tuple[Any, Any]
@@ -33,13 +33,18 @@ _INPUTS = (
 )
 
 
-def make_paths_absolute(config: DictConfig) -> None:
-    """A user's file is looked for in the working folder, and then beside their recipe."""
+def resolve_run_folder(config: DictConfig) -> RunFolder:
+    """Name the experiment if the user has not, and make its folder's path absolute."""
     trainer = config.trainer
     choices = config.hydra.runtime.choices
     trainer.experiment_name = trainer.experiment_name or f"{choices.get('recipe')}-{choices.get('scale')}"
     trainer.default_local_dir = str(Path(trainer.default_local_dir).expanduser().resolve())
+    return RunFolder(trainer.default_local_dir)
 
+
+def make_paths_absolute(config: DictConfig) -> None:
+    """Make every path absolute. A user's file is looked for in the working folder, and then beside their recipe."""
+    resolve_run_folder(config)
     for node, key in _output_entries(config):
         node[key] = os.path.abspath(os.path.expanduser(node[key]))
 
@@ -75,10 +80,10 @@ def input_entries(config: DictConfig) -> Iterator[Entry]:
 
 
 def files_of(config: DictConfig) -> FileSettings:
-    """What the recipe has declared in `arena.files`."""
+    """Return what the recipe has declared in `arena.files`."""
     declared = config.arena.get("files")
     if declared is None:
-        return UNDECLARED_FILES
+        return FileSettings()
     plain = OmegaConf.to_container(declared, resolve=True) if OmegaConf.is_config(declared) else declared
     files = parse(FileSettings, plain, "arena.files")
     for name in (*files.inputs, *files.outputs):

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from verl_arena.data import hold_out, read_problems
 from verl_arena.data.selection import at_most
 from verl_arena.errors import ArenaError
-from verl_arena.hydra_config.overrides import overridden_keys
+from verl_arena.hydra_config.overrides import given_keys
 from verl_arena.settings.run import Settings
 from verl_arena.types.problem import Problem
 from verl_arena.utils.notices import notice
@@ -43,7 +43,7 @@ def read_splits(config: DictConfig, settings: Settings, training: bool = True) -
     train = at_most(train, data.train_max_samples, shuffle_seed(config, settings))
     kept = at_most(val, _most_to_validate(config), None)
     is_users = not str(val_files).startswith("preset:")
-    if len(kept) < len(val) and is_users and "data.val_max_samples" not in _given_keys(config):
+    if len(kept) < len(val) and is_users and "data.val_max_samples" not in given_keys(config):
         notice(f"validation uses the first {len(kept)} of {len(val)} problems. data.val_max_samples=-1 uses all.")
     return train, kept
 
@@ -62,14 +62,9 @@ def validation_deals(count: int) -> list[Problem]:
 
 def _most_to_validate(config: DictConfig) -> int:
     """A number of held-out problems on the command line wins over the limit that a scale sets."""
-    given = _given_keys(config)
+    given = given_keys(config)
     is_lifted = "arena.data.held_out" in given and "data.val_max_samples" not in given and not config.data.val_files
     return -1 if is_lifted else config.data.val_max_samples
-
-
-def _given_keys(config: DictConfig) -> set[str]:
-    """Return the keys on the command line. A run's saved config has none."""
-    return overridden_keys(OmegaConf.select(config, "hydra.overrides.task", default=()))
 
 
 def _data_seed(config: DictConfig, settings: Settings) -> int:

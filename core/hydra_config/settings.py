@@ -1,13 +1,16 @@
 """Our typed settings, read out of verl's config."""
 
+from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.hydra_config.environment import revealed
-from verl_arena.policies.schedule import Schedule
+from verl_arena.hydra_config.problems import shuffle_seed
 from verl_arena.settings.arena import PolicySettings
+from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.run import Settings
+from verl_arena.settings.schedule import Schedule
 from verl_arena.utils.loading import load_module
 
 
@@ -25,13 +28,27 @@ def _sections(config: DictConfig) -> dict[str, Any]:
     return {key: OmegaConf.to_container(config[key], resolve=True) for key in Settings.SECTIONS}
 
 
-def run_schedule(config: DictConfig) -> Schedule:
-    """Parse verl's learning-rate keys. `Schedule.for_policy` makes each policy's schedule from the result."""
-    optim = config.actor_rollout_ref.actor.optim
+def loop_settings_of(config: DictConfig, settings: Settings) -> LoopSettings:
+    """Parse the loop's keys from a config that the launch has completed."""
+    trainer = config.trainer
+    return LoopSettings(
+        total_steps=trainer.total_training_steps,
+        batch_size=config.data.train_batch_size,
+        schedule=_schedule(config.actor_rollout_ref.actor.optim),
+        shuffle_seed=shuffle_seed(config, settings),
+        val_before_train=trainer.val_before_train,
+        val_only=trainer.val_only,
+        val_every=trainer.test_freq,
+        save_every=trainer.save_freq,
+        keep_checkpoints=trainer.max_actor_ckpt_to_keep,
+        resume_from=Path(trainer.resume_from_path) if trainer.resume_from_path else None,
+    )
+
+
+def _schedule(optim: DictConfig) -> Schedule:
     return Schedule(
         kind=optim.lr_scheduler_type,
         peak=optim.lr,
-        total=config.trainer.total_training_steps,
         warmup=optim.lr_warmup_steps,
         min_ratio=optim.min_lr_ratio or 0.0,
         cycles=optim.num_cycles,
@@ -41,7 +58,7 @@ def run_schedule(config: DictConfig) -> Schedule:
 
 
 def schedule_of(config: DictConfig, policy: PolicySettings, total: int) -> Schedule:
-    return run_schedule(config).for_policy(policy, total)
+    return _schedule(config.actor_rollout_ref.actor.optim).for_policy(policy, total)
 
 
 def import_user_files(settings: Settings) -> None:

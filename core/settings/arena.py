@@ -220,7 +220,7 @@ class ArenaSettings(Strict):
     branching: Literal["best", "first"] | None = None
     """Compare each later turn with others that follow the same history: that of the best episode, or of the first."""
     files: FileSettings | None = None
-    """The files that a recipe's own options name."""
+    """The files that a recipe's own options name. With null it has none."""
     seed: int = 42
     """For sampling, first weights and, unless `data.seed` is set, the data's order. Recipes take `rollout.seed`."""
     imports: tuple[str, ...] = ()

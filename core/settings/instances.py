@@ -16,7 +16,7 @@ def needed_instances(settings: Settings, game: GameSettings | None) -> list[Mode
     if league and league.opponents.get(BASE):
         needed += (seat.base for seat in policies)
     if settings.snapshots_held:
-        needed += (table.snapshot(name, 0).instance for name in settings.policies)
+        needed += table.snapshot_instances.values()
     distinct = {instance.name: instance for instance in needed if instance}
     return sorted(distinct.values(), key=lambda instance: (not instance.ranks, bool(instance.gpus)))
 

@@ -46,6 +46,8 @@ class Settings:
     """Episodes a problem in training."""
     lora_rank: int = 16
     """The rank of a policy that names none."""
+    val_samples: int = 1
+    """Episodes a problem in validation."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
@@ -68,6 +70,7 @@ class Settings:
             custom_reward=config["reward"]["custom_reward_function"],
             sandbox_fusion=config["reward"]["sandbox_fusion"],
             samples=rollout["n"],
+            val_samples=val["n"],
             lora_rank=parse(NonNegative, model["lora_rank"], "actor_rollout_ref.model.lora_rank"),
         )
         check_roles(settings)

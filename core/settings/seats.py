@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from verl_arena.errors import ArenaError
 from verl_arena.models.settings import ModelSettings
 from verl_arena.settings.arena import PolicySettings, RoleSettings
-from verl_arena.types.match import BASE, read_label, snapshot_label
+from verl_arena.types.match import BASE, read_label
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class SeatTable:
         self.instances = dict(self.bases)
         """Every instance that the run could need, by label."""
         self._seats = {label: Seat(label, base, base) for label, base in self.bases.items()}
-        self._snapshot_instances: dict[str, ModelInstance] = {}
+        self.snapshot_instances: dict[str, ModelInstance] = {}
+        """The instance that serves each policy's snapshots."""
 
         for name, policy in policies.items():
             base = instance = snapshots = by_path[policy.model or model.path]
@@ -81,7 +82,7 @@ class SeatTable:
                 snapshots = ModelInstance(f"{name}@", base.model, base.key, snapshots_of=name)
                 self.instances |= {instance.name: instance, snapshots.name: snapshots}
             self._seats[name] = Seat(name, base, instance, name)
-            self._snapshot_instances[name] = snapshots
+            self.snapshot_instances[name] = snapshots
 
         self.frozen_in: dict[str, Seat] = {}
         """What `base` stands for in each role: the model that the role names, or else that of its first policy."""
@@ -98,12 +99,9 @@ class SeatTable:
         if label in self._seats:
             return self._seats[label]
         policy, step = read_label(label)
-        return Seat(label, self.bases[BASE]) if step is None else self.snapshot(policy, step)
-
-    def snapshot(self, policy: str, step: int) -> Seat:
-        """Return the seat of a policy as it was after a step."""
-        base = self._seats[policy].base
-        return Seat(snapshot_label(step, policy), base, self._snapshot_instances[policy], policy, step)
+        if step is None:
+            return Seat(label, self.bases[BASE])
+        return Seat(label, self._seats[policy].base, self.snapshot_instances[policy], policy, step)
 
 
 def _bases_by_path(

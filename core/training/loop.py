@@ -15,13 +15,13 @@ from verl_arena.errors import ArenaError, Stopped
 from verl_arena.hydra_config.problems import shuffle_seed
 from verl_arena.hydra_config.settings import schedule_of
 from verl_arena.policies.adapters import Adapter
-from verl_arena.policies.schedule import Schedule
 from verl_arena.policies.start import starting_adapter
 from verl_arena.recipe import Recipe, Stage
 from verl_arena.results.failures import Failures
 from verl_arena.results.metrics import means, seating_name, tokens_spent, training_metrics, validation_metrics
 from verl_arena.settings.arena import PolicySettings
 from verl_arena.settings.run import Settings
+from verl_arena.settings.schedule import Schedule
 from verl_arena.storage.checkpoint import PolicyState, add_played, load_policy, manifest_of, save_checkpoint
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.played import PLAYED, read_played

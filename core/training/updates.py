@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
-from verl_arena.policies.schedule import Schedule
 from verl_arena.recipe import Recipe
 from verl_arena.settings.arena import PolicySettings
+from verl_arena.settings.schedule import Schedule
 from verl_arena.training.advantages import Estimator, assign_advantages
 from verl_arena.training.interfaces import Learner, Metrics, Timer
 from verl_arena.training.samples import to_samples

@@ -3,7 +3,8 @@
 import logging
 import sys
 import traceback
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.environment import seal
+from verl_arena.hydra_config.errors import config_errors
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.study_file import study_of_sweep
 from verl_arena.plugins.failures import is_death
@@ -41,7 +42,7 @@ class Launch(Callback):
         logging.getLogger("httpx").setLevel(logging.WARNING)
         self._restarts = Restarts()
         self._until_job_ends = ExitStack()
-        try:
+        with _exiting_on_errors():
             seal(config)
             fork_server = start_fork_server(config)
             plan = prepare(config)
@@ -49,12 +50,6 @@ class Launch(Callback):
             fork_workers_from(fork_server, config)
             self._until_job_ends.enter_context(with_variables(take_sealed_variables(config, plan.on_cluster)))
             self._terminal = Terminal(plan.run, config, plan.step, plan.header)
-        except (ArenaError, OmegaConfBaseException, OSError) as error:
-            sys.exit(masked(f"verl-arena: {error}"))
-        except KeyboardInterrupt as error:
-            sys.exit(exit_status(error))
-        except Exception:
-            sys.exit(masked(traceback.format_exc()))
         if plan.finished:
             self._terminal.finish("This run is complete. trainer.resume_mode=disable starts it again.")
             sys.exit(0)
@@ -94,13 +89,23 @@ class Launch(Callback):
         config_dir = next((Path(source.path) for source in sources if source.provider == "command-line"), None)
         # The runs' configs are composed anew, and Hydra allows one application at a time.
         GlobalHydra.instance().clear()
-        try:
+        with _exiting_on_errors():
             study = study_of_sweep(items, default_seed=config.arena.seed)
             folder = Path("runs/sweep")
             if "trainer.default_local_dir" in overridden_keys(items):
                 folder = Path(config.trainer.default_local_dir)
             sys.exit(run_study(study, folder, config_dir))
-        except (ArenaError, OmegaConfBaseException, OSError) as error:
-            sys.exit(masked(f"verl-arena: {error}"))
-        except Exception:
-            sys.exit(masked(traceback.format_exc()))
+
+
+@contextmanager
+def _exiting_on_errors() -> Iterator[None]:
+    """End the program on any error, with credentials masked. Only an unexpected one shows its traceback."""
+    try:
+        with config_errors():
+            yield
+    except (ArenaError, OSError) as error:
+        sys.exit(masked(f"verl-arena: {error}"))
+    except KeyboardInterrupt as error:
+        sys.exit(exit_status(error))
+    except Exception:
+        sys.exit(masked(traceback.format_exc()))

@@ -9,8 +9,8 @@ from omegaconf import DictConfig, OmegaConf
 from verl_arena.arena import Arena
 from verl_arena.data.selection import fitting
 from verl_arena.errors import ArenaError
-from verl_arena.hydra_config.overrides import overridden_keys
-from verl_arena.hydra_config.paths import files_of, make_paths_absolute
+from verl_arena.hydra_config.overrides import given_keys
+from verl_arena.hydra_config.paths import files_of, make_paths_absolute, resolve_run_folder
 from verl_arena.hydra_config.problems import deals, read_splits
 from verl_arena.hydra_config.settings import import_user_files, settings_of
 from verl_arena.models.families import load_shape
@@ -26,7 +26,7 @@ from verl_arena.plugins.launch.keys import notes_on_keys
 from verl_arena.plugins.launch.models import settle_models
 from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported
 from verl_arena.plugins.launch.rehearsal import trains_on_choices
-from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, is_finished
+from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, is_finished, keep_earlier_defaults
 from verl_arena.plugins.launch.trials import try_reward, try_tools
 from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS, has_whole_logits
 from verl_arena.recipe import Course
@@ -67,15 +67,16 @@ def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
 
 
 def _plan(config: DictConfig, elsewhere: bool) -> Plan:
-    hardware_detected = "hardware" not in overridden_keys(config.hydra.overrides.task)
+    hardware_detected = "hardware" not in given_keys(config)
     check_hardware(config, hardware_detected)
     on_cluster = names_cluster(config)
     runs_here = not elsewhere and not on_cluster
 
     notes = list(notes_on_keys(config))
     _follow_older_keys(config)
+    run = resolve_run_folder(config)
+    kept_lines = keep_earlier_defaults(config, run)
     make_paths_absolute(config)
-    run = RunFolder(config.trainer.default_local_dir)
     run.require_own(files_of(config).step_folders)
     settings = settings_of(config)
     import_user_files(settings)
@@ -124,6 +125,7 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
         *header.checkpoint_lines(config),
         f"run folder  {run.path}",
         *header.remarks(notes),
+        *kept_lines,
     ]
 
     configure_backends(config, settings)
@@ -177,7 +179,7 @@ def _with_named_validation(course: Course, config: DictConfig, arena: Arena) -> 
 
 def _settle_total_steps(config: DictConfig, course: Course) -> None:
     trainer = config.trainer
-    given = overridden_keys(config.hydra.overrides.task)
+    given = given_keys(config)
     if "trainer.total_epochs" in given and "trainer.total_training_steps" not in given and not course.steps:
         # A scale's number of steps must not overrule the command line.
         trainer.total_training_steps = None

@@ -13,8 +13,8 @@ from verl_arena.errors import ArenaError
 from verl_arena.plugins import advantages
 from verl_arena.plugins.launch.keys import refuse_keys
 from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
-from verl_arena.policies.schedule import SCHEDULES
 from verl_arena.settings.run import Settings
+from verl_arena.settings.schedule import SCHEDULES
 from verl_arena.utils.validation import Count, NonNegative, Positive, parse, suggest
 
 _NEEDS_MORE = {

@@ -1,6 +1,7 @@
 """Which checkpoint a run goes on from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from omegaconf import DictConfig
@@ -11,6 +12,7 @@ from verl_arena.data.order import fingerprint
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.identity import changes
+from verl_arena.hydra_config.migration import keep_saved_values
 from verl_arena.results.metrics import tokens_spent
 from verl_arena.settings.run import Settings
 from verl_arena.storage.damage import Needs, damage_in
@@ -19,8 +21,19 @@ from verl_arena.storage.run_folder import CRITIC, RunFolder, is_whole_model
 from verl_arena.types.problem import Problem
 
 
+def keep_earlier_defaults(config: DictConfig, run: RunFolder) -> list[str]:
+    """Have a run that an earlier release began go on under its saved values. Returns the header's line about that."""
+    if not run.holds(_asked_for(config, run)) or not run.config.exists():
+        return []
+    with _reading_saved_config(run):
+        kept = ", ".join(keep_saved_values(config, saved_config(run)))
+    if not kept:
+        return []
+    return [f"note: this run keeps {kept} from its saved config. The command line can change that"]
+
+
 def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, train: Sequence[Problem]) -> Path | None:
-    """One that does not belong to this run is refused."""
+    """Return the checkpoint to resume from, if any. One that does not belong to this run is refused."""
     checkpoint = _asked_for(config, run)
     if checkpoint is None:
         return None
@@ -71,8 +84,14 @@ def _tokens_until(checkpoint: Path, run: RunFolder) -> int:
 
 
 def _changes(run: RunFolder, config: DictConfig) -> list[str]:
-    try:
+    with _reading_saved_config(run):
         return changes(saved_config(run), config)
+
+
+@contextmanager
+def _reading_saved_config(run: RunFolder) -> Iterator[None]:
+    try:
+        yield
     except (YAMLError, OmegaConfBaseException, ValueError):
         raise ArenaError(
             f"{run.config} is cut short or damaged. Delete it to resume without comparing the settings."

@@ -21,8 +21,8 @@ class AdapterLearner(VerlLearner):
         self._snapshots: set[str] = set()
 
     def adapter_shape(self, policy: str) -> Adapter:
-        host = self._trainer.host
-        return self._shape.at_rank(host.ranks.get(policy, host.rank))
+        instance = self._trainer.instance
+        return self._shape.at_rank(instance.ranks.get(policy, instance.rank))
 
     def add_policy(self, policy: str, state: PolicyState) -> None:
         self._workers.add_policy(policy, state)

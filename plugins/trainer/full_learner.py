@@ -13,7 +13,7 @@ class FullLearner(VerlLearner):
     def __init__(self, trainer: ModelTrainer, pull: float, timed: Timer, snapshots: Samplers | None = None) -> None:
         """`snapshots` are the samplers for a league's opponent."""
         super().__init__(trainer, pull, timed)
-        self._policy = trainer.host.name
+        self._policy = trainer.instance.name
         self._buckets = self._workers.weight_buckets()[0]
         self._unsent = True
         self._snapshots = snapshots

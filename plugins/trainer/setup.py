@@ -12,7 +12,7 @@ from verl.utils.device import get_device_name
 from verl_arena.plugins.places import Places
 from verl_arena.plugins.rollout.samplers import Samplers
 from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
-from verl_arena.settings.hosts import Host
+from verl_arena.settings.seats import ModelInstance
 
 
 class ModelTrainer(PPOTrainerSync):
@@ -23,13 +23,13 @@ class ModelTrainer(PPOTrainerSync):
     use_reference_policy: bool
     _enable_hybrid_replicas = False
 
-    def __init__(self, config: DictConfig, host: Host) -> None:
-        """`config` is the host's own."""
+    def __init__(self, config: DictConfig, instance: ModelInstance) -> None:
+        """`config` is the instance's own."""
         # verl's base class compares its mode with "sync" in many places, and its driver rewrites the device.
         config.trainer.v1.trainer_mode = "sync"
         config.trainer.device = get_device_name()
         super().__init__(config)
-        self.host = host
+        self.instance = instance
 
     def set_up(self, places: Places) -> None:
         """Have verl start the FSDP workers, and no samplers."""
@@ -43,7 +43,7 @@ class ModelTrainer(PPOTrainerSync):
         rollout.nnodes = nodes
         self.use_reference_policy, self.ref_in_actor = uses_reference, True
         self.ref_policy_wg = self.actor_rollout_wg
-        if uses_reference and not self.host.rank:
+        if uses_reference and not self.instance.rank:
             self.actor_rollout_wg.keep_reference()
 
     def _load_checkpoint(self) -> None:
@@ -61,7 +61,7 @@ class ModelTrainer(PPOTrainerSync):
     def _init_resource_pool_mgr(self) -> None:
         workers = {Role.Actor: PolicyWorker, **({Role.Critic: AnyDeviceWorker} if self.use_critic else {})}
         self.role_worker_mapping = {role: ray.remote(worker) for role, worker in workers.items()}
-        self.resource_pool_manager = self._places.for_trainer(self.host, list(workers))
+        self.resource_pool_manager = self._places.for_trainer(self.instance, list(workers))
 
     def start_after(self, step: int) -> None:
         """Set what verl's own `fit` would before its first step, because verl's profiler and callbacks read it."""

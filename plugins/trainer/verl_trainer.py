@@ -11,7 +11,7 @@ from verl.trainer.ppo.v1 import register_trainer
 from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.settings import import_user_files, settings_of
 from verl_arena.plugins.episodes import EpisodeManager, start_workers
-from verl_arena.plugins.host_config import host_config, hosts_in
+from verl_arena.plugins.instance_config import instance_config, instances_in
 from verl_arena.plugins.places import Places
 from verl_arena.plugins.rollout.samplers import Samplers
 from verl_arena.plugins.trainer.activity import publish_activity
@@ -41,8 +41,8 @@ class ArenaTrainer(ModelTrainer):
         self.run = RunFolder(config.trainer.default_local_dir)
         publish_activity(self.run)
         self._run_config = config
-        self._hosts = hosts_in(config, self.settings)
-        super().__init__(host_config(config, self._hosts[0]), self._hosts[0])
+        self._instances = instances_in(config, self.settings)
+        super().__init__(instance_config(config, self._instances[0]), self._instances[0])
         import_user_files(self.settings)
         self.monitor = VerlMonitor(self)
         self.estimator = functools.partial(estimate_with_verl, config.algorithm, self.settings.samples)
@@ -53,19 +53,24 @@ class ArenaTrainer(ModelTrainer):
 
     def init(self) -> None:
         config = self._run_config
-        self.places = Places(config, self._hosts, self.run.announce, self.run.check_stop)
-        self._further = [ModelTrainer(host_config(config, host), host) for host in self._hosts[1:] if host.ranks]
+        self.places = Places(config, self._instances, self.run.announce, self.run.check_stop)
+        self._further = [
+            ModelTrainer(instance_config(config, instance), instance)
+            for instance in self._instances[1:]
+            if instance.ranks
+        ]
         for trainer in (self, *self._further):
-            with doing(f"{STARTING}, loading {trainer.host.model.path}"):
+            with doing(f"{STARTING}, loading {trainer.instance.model.path}"):
                 trainer.set_up(self.places)
-            self.places.note_workers(trainer.host, trainer.actor_rollout_wg)
+            self.places.note_workers(trainer.instance, trainer.actor_rollout_wg)
         with doing(f"{STARTING} the samplers"):
             self._samplers_of = {
-                host.name: Samplers(host_config(config, host), *self.places.for_samplers(host)) for host in self._hosts
+                instance.name: Samplers(instance_config(config, instance), *self.places.for_samplers(instance))
+                for instance in self._instances
             }
         for trainer in (self, *self._further):
-            trainer.samplers = self._samplers_of[trainer.host.name]
-            trainer.shares_devices = len(self._hosts) > 1
+            trainer.samplers = self._samplers_of[trainer.instance.name]
+            trainer.shares_devices = len(self._instances) > 1
             trainer.llm_server_manager = trainer.samplers.manager
 
     def fit(self, agent_loop_manager: EpisodeManager) -> None:
@@ -78,9 +83,11 @@ class ArenaTrainer(ModelTrainer):
     def learner_on(self, trainer: ModelTrainer) -> VerlLearner:
         game = self.settings.arena.game
         pull = game.pull if game else 0.0
-        if trainer.host.rank:
+        if trainer.instance.rank:
             return AdapterLearner(trainer, pull, self.monitor.timed)
-        return FullLearner(trainer, pull, self.monitor.timed, self._samplers_of.get(trainer.host.name + SNAPSHOT_MARK))
+        return FullLearner(
+            trainer, pull, self.monitor.timed, self._samplers_of.get(trainer.instance.name + SNAPSHOT_MARK)
+        )
 
     def _train(self, episodes: EpisodeManager) -> None:
         try:
@@ -120,7 +127,7 @@ class ArenaTrainer(ModelTrainer):
         episodes.connect({name: samplers.manager.get_client() for name, samplers in self._samplers_of.items()})
         self.learners: dict[str, VerlLearner] = {}
         for trainer in (self, *self._further):
-            self.learners |= dict.fromkeys(trainer.host.ranks, self.learner_on(trainer))
+            self.learners |= dict.fromkeys(trainer.instance.ranks, self.learner_on(trainer))
         loop = Loop(
             recipe=load_recipe(self.settings),
             options=LoopSettings.from_config(self.config, self.settings),
@@ -129,7 +136,7 @@ class ArenaTrainer(ModelTrainer):
             estimator=self.estimator,
             episodes=episodes,
             monitor=self.monitor,
-            frozen=[self._samplers_of[host.name] for host in self._hosts if not host.ranks],
+            frozen=[self._samplers_of[instance.name] for instance in self._instances if not instance.ranks],
         )
         loop.start()
         return loop

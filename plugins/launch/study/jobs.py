@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock
 from omegaconf import DictConfig, OmegaConf, open_dict
-from omegaconf.errors import OmegaConfBaseException
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.errors import config_errors
 from verl_arena.hydra_config.identity import leaves
 from verl_arena.hydra_config.study_file import Study, run_folder_of
 from verl_arena.plugins.instance_config import INSTANCES
@@ -85,19 +85,20 @@ def open_job(
 ) -> Job:
     """Check the run's config, claim its folder and write its inputs."""
     try:
-        config = compose(study.overrides_of(arm, seed, more), config_dir)
-        fork_server = start_fork_server(config)
-        _fit_into_study(config, arm, seed, folder)
-        plan = prepare(config)
-        if plan.changes:
-            raise ArenaError(f"{plan.run.path} was begun with other settings: {'; '.join(plan.changes)}.")
-        if study.metric.startswith("val/") and not plan.val:
-            raise ArenaError(f"there are no validation problems to measure {study.metric} on.")
-        if study.metric == "val/acc" and plan.arena.game:
-            raise ArenaError("a game has no val/acc. Give the study a `metric`, such as val/payoff.")
-        workers = _workers_of(config)
-        lock = open_run(plan, config, shipper)
-    except (ArenaError, OmegaConfBaseException) as error:
+        with config_errors():
+            config = compose(study.overrides_of(arm, seed, more), config_dir)
+            fork_server = start_fork_server(config)
+            _fit_into_study(config, arm, seed, folder)
+            plan = prepare(config)
+            if plan.changes:
+                raise ArenaError(f"{plan.run.path} was begun with other settings: {'; '.join(plan.changes)}.")
+            if study.metric.startswith("val/") and not plan.val:
+                raise ArenaError(f"there are no validation problems to measure {study.metric} on.")
+            if study.metric == "val/acc" and plan.arena.game:
+                raise ArenaError("a game has no val/acc. Give the study a `metric`, such as val/payoff.")
+            workers = _workers_of(config)
+            lock = open_run(plan, config, shipper)
+    except ArenaError as error:
         raise ArenaError(f"{arm}, seed {seed}: {error}") from None
     for line in plan.header:
         if line.startswith("warning") and line not in _warned:

@@ -14,7 +14,8 @@ class Schedule:
 
     kind: str
     peak: float
-    total: int
+    total: int = 1
+    """The updates that it runs over."""
     warmup: int = 0
     min_ratio: float = 0.0
     cycles: float = 0.5

@@ -1,0 +1,51 @@
+"""Runs that an earlier release began: their saved configs open, and they resume under the defaults of their start."""
+
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from verl_arena.hydra_config.overrides import given_keys
+from verl_arena.storage.run_folder import RunFolder
+
+CHANGED_DEFAULTS: dict[str, Any] = {"arena.files": None}
+"""Today's default of each key that once had another. `migrate` writes the earlier one."""
+
+
+def migrate(saved: DictConfig, run: RunFolder) -> None:
+    """Write into a saved config, in place, what the release that saved it took for granted."""
+    arena = saved.arena
+    # This key came with today's defaults, and every config since has it.
+    if "episode_timeout" in arena:
+        return
+    arena.files = arena.get("files") or _undeclared_files(arena, run)
+
+
+def keep_saved_values(config: DictConfig, saved: DictConfig) -> list[str]:
+    """Give a resuming run its saved values, where only a new default would change them.
+
+    Returns a `KEY=VALUE` for each value that was kept.
+    """
+    given = given_keys(config)
+    kept = []
+    for key, default in CHANGED_DEFAULTS.items():
+        before, now = (OmegaConf.select(source, key, default=default) for source in (saved, config))
+        if key not in given and now == default != before:
+            OmegaConf.update(config, key, before, force_add=True)
+            kept.append(f"{key}={before}")
+    return kept
+
+
+def _undeclared_files(arena: DictConfig, run: RunFolder) -> dict[str, list[str]] | None:
+    """Return a declaration of the files that were once found by their names alone, or None if the run has none."""
+    inputs = [
+        f"arena.{owner}.{option}"
+        for owner in ("workflow", "credit", "recipe")
+        for option in ("adapter", "corpus", "tokenizer_path")
+        if option in arena[owner]
+    ]
+    files = {
+        "inputs": inputs,
+        "outputs": ["arena.recipe.index"] if "index" in arena.recipe else [],
+        "step_folders": ["pools"] if (run.path / "pools").is_dir() else [],
+    }
+    return files if any(files.values()) else None
