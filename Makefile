@@ -2,10 +2,11 @@ PYTHON ?= python3
 STUDY ?= routing
 COMMA := ,
 LOCAL := scripts/local-only
-# Starting verl keeps one core busy, so two files run at a time.
-PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+WORKERS ?= 2
+PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest
+BY_FILE := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-study test-games test-models test-services test-tutorial test-learning test-recipes test-faults test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed svamp bench
+.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-training test-update test-study test-games test-models test-services test-tutorial test-learning test-recipes test-faults test-cluster test-memory test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed svamp bench
 
 setup: .venv/.ready
 
@@ -21,25 +22,28 @@ demo-routing demo-team demo-blame demo-scope: demo-%: .venv/.ready
 	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m benchmarks.studies $* --demo "$(ARM)"
 
 test: .venv/.ready
-	$(PYTEST)
+	$(PYTEST) $(BY_FILE)
 
-test-recipes test-faults: test-%: .venv/.ready
-	$(PYTEST) -m $* tests/e2e tests/release
+test-recipes: .venv/.ready
+	$(PYTEST) $(BY_FILE) -m recipes tests/e2e
 
 test-release: .venv/.ready
-	$(PYTEST) --dist load -m 'release and not recipes' tests/release
+	$(PYTEST) -n $(WORKERS) -m release tests/release
 
 test-paper: .venv/.ready
-	$(PYTEST) --dist load -m paper tests/test_check.py
+	$(PYTEST) -n $(WORKERS) -m paper tests/test_check.py
 
-test-study test-games test-models test-services test-tutorial test-learning: test-%: .venv/.ready
-	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest -m $* tests/e2e/test_$*.py
+test-update: .venv/.ready
+	$(PYTEST) -n $(WORKERS) -m update tests/e2e/test_verl_update.py
+
+test-training test-study test-games test-models test-services test-tutorial test-learning test-faults test-cluster test-memory: test-%: .venv/.ready
+	$(PYTEST) -m $* tests/e2e/test_$*.py
 
 test-vllm: .venv-vllm/.ready
 	$(LOCAL) .venv-vllm/bin/python -m pytest -m vllm tests/e2e/test_vllm.py
 
 test-twin test-slurm: test-%: .venv-vllm/.ready
-	OMP_NUM_THREADS=1 $(LOCAL) .venv-vllm/bin/python -m pytest -m twin tests/e2e/test_$*.py
+	OMP_NUM_THREADS=1 $(LOCAL) .venv-vllm/bin/python -m pytest -m $* tests/e2e/test_$*.py
 
 test-install: .venv/.ready
 	.venv/bin/python -m pytest -m install tests/test_install.py

@@ -81,7 +81,21 @@ def launch_study(folder, overrides, arms, seeds=(1, 2), **more):
     study = {"claim": "Nothing differs.", "seeds": list(seeds), "overrides": overrides, "arms": arms, **more}
     (folder / "mine.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
     command = [ROOT / "scripts/local-only", Path(sys.executable).with_name("verl-arena"), "study", "mine.yaml"]
-    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*command, "--config-dir", TOY], cwd=folder, **pipes)
+
+
+def train_in_one_start(folder, overrides, arms, metric, status=0, seed=42):
+    """Train several runs as a study, on one start of verl. Return their folders by arm, and what was printed.
+
+    `arms` gives each run's recipe, and then its overrides. A run that fails ends the start, so it must be the last.
+    """
+    written = {name: {"recipe": recipe, "overrides": more} for name, (recipe, *more) in arms.items()}
+    done = finish(launch_study(folder, overrides, written, seeds=[seed], metric=metric), folder, check=False)
+    log = folder / "runs/mine/verl.log"
+    assert done.returncode == status, done.stdout + done.stderr + (log.read_text()[-6000:] if log.exists() else "")
+    assert "in 1 start of verl" in done.stdout, done.stdout
+    return {name: folder / f"runs/mine/arms/{name}/seed-{seed}" for name in arms}, done.stdout
 
 
 def wait_for(path, process):

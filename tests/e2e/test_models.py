@@ -86,7 +86,7 @@ def test_eval_rate_and_export_read_every_kind_of_policy(run, home, capsys):
 
 
 def test_full_weights_get_the_update_of_verls_own_step(tiny, problems, tmp_path):
-    trainer, env = probed("whole_twin")
+    trainer, env = probed("verl_twin")
     options = ["+arena=base", "hardware=cpu", f"actor_rollout_ref.model.path={tiny}", f"data.train_files={problems}"]
     options += ["+arena.roles={solver:{policy:a},other:{policy:twin}}", "actor_rollout_ref.model.lora_rank=0"]
     options += [f"arena.workflow={{path:{TOY}/toy.py,name:together}}", "arena.data.held_out=0"]

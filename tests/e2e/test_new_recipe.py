@@ -10,7 +10,7 @@ import pytest
 from tests.e2e.runs import ROOT, steps
 from verl_arena.tools.main import main
 
-pytestmark = [pytest.mark.e2e, pytest.mark.recipes]
+pytestmark = pytest.mark.e2e
 
 
 def test_it_trains(tiny, problems, tmp_path):

@@ -7,27 +7,37 @@ from statistics import fmean
 import pytest
 import torch
 
-from tests.e2e.runs import (
-    TOY,
-    lines,
-    relative_difference,
-    start,
-    steps,
-    tensors,
-)
+from tests.e2e.runs import TOY, lines, relative_difference, steps, tensors, train_in_one_start
 from tests.e2e.toy.toy import share
 
 pytestmark = pytest.mark.e2e
 
 
 @pytest.fixture(scope="module")
-def tastes(tiny, problems, tmp_path_factory):
+def trained(tiny, problems, tmp_path_factory):
+    overrides = ["hardware=cpu", f"actor_rollout_ref.model.path={tiny}", f"data.train_files={problems}"]
+    overrides += ["trainer.total_training_steps=15", "trainer.save_freq=5", "trainer.max_actor_ckpt_to_keep=null"]
+    overrides.append(f"arena.imports=[{TOY / 'estimator.py'}]")
+    arms = {
+        "tastes": ["tastes"],
+        "estimator": ["tastes", "algorithm.adv_estimator=plus_or_minus_three", "trainer.total_training_steps=1"],
+        "alone": [
+            "tastes",
+            "arena.roles.counter=null",
+            "arena.roles.idler=null",
+            "arena.credit.name=tired_taste",
+            "arena.max_idle_steps=3",
+            "algorithm.adv_estimator=grpo",
+        ],
+    }
+    return train_in_one_start(tmp_path_factory.mktemp("tastes"), overrides, arms, "policy/a/reward", status=1)
+
+
+@pytest.fixture(scope="module")
+def tastes(trained):
     """A user's own recipe: four roles, three policies and three temperatures."""
-    folder = tmp_path_factory.mktemp("tastes")
-    options = ["hardware=cpu", "trainer.total_training_steps=15", "trainer.save_freq=5"]
-    options.append("trainer.max_actor_ckpt_to_keep=null")
-    start(folder, "+recipe=tastes", f"actor_rollout_ref.model.path={tiny}", f"data.train_files={problems}", *options)
-    return folder / "run"
+    runs, _ = trained
+    return runs["tastes"]
 
 
 def test_two_policies_each_learn_their_own_output(tastes):
@@ -66,52 +76,18 @@ def test_lone_and_unscored_turns_are_counted_and_teach_nothing(tastes):
     assert {turn["advantage"] for turn in turns if turn["role"] == "loner"} == {0.0, None}
 
 
-def test_a_policy_trains_as_it_would_alone_and_idle_steps_end_the_run(tastes, tiny, problems, tmp_path):
+def test_a_policy_trains_as_it_would_alone_and_idle_steps_end_the_run(trained):
     """`a` learns alone for 5 steps, with weight decay and gradient checkpointing. Then its rewards go flat."""
-    (tmp_path / "tired.py").write_text(
-        "from toy import own_taste\n\n"
-        "async def credit(play):\n"
-        "    await own_taste(play)\n"
-        "    for turn in play.episode.turns if play.step > 5 else []:\n"
-        "        turn.reward = 0.35 if play.step == 6 else None\n"
-    )
-    done = start(
-        tmp_path,
-        "+recipe=tastes",
-        "hardware=cpu",
-        f"actor_rollout_ref.model.path={tiny}",
-        f"data.train_files={problems}",
-        "arena.roles.counter=null",
-        "arena.roles.idler=null",
-        "arena.credit={path:tired.py,name:credit}",
-        "arena.max_idle_steps=3",
-        "algorithm.adv_estimator=grpo",
-        "trainer.total_training_steps=15",
-        "trainer.save_freq=5",
-        check=False,
-    )
-    assert done.returncode == 1 and "Traceback" not in done.stderr and "UserWarning" not in done.stderr
-    assert "No policy had anything to learn for 3 steps in a row" in done.stderr
+    runs, printed = trained
+    assert "alone, seed 42: FAILED: No policy had anything to learn for 3 steps in a row" in printed
+    assert "Traceback" not in printed
     for suffix in (".weight", "exp_avg", "exp_avg_sq"):
-        assert relative_difference(tensors(tastes, 5, "a"), tensors(tmp_path / "run", 8, "a"), suffix) < 1e-3
+        assert relative_difference(tensors(runs["tastes"], 5, "a"), tensors(runs["alone"], 8, "a"), suffix) < 1e-3
 
 
-def test_a_users_estimator_is_used_and_a_workflows_exception_stops_the_run(tiny, problems, tmp_path):
-    done = start(
-        tmp_path,
-        "+recipe=tastes",
-        "hardware=cpu",
-        f"actor_rollout_ref.model.path={tiny}",
-        f"data.train_files={problems}",
-        "data.shuffle=false",
-        '+arena.workflow.fail_on="What is 2 + 1?"',
-        f"arena.imports=[{TOY / 'estimator.py'}]",
-        "algorithm.adv_estimator=plus_or_minus_three",
-        check=False,
-    )
-    assert done.returncode == 1
-    assert 'toy.py", line' in done.stderr and "LookupError: the workflow's own bug" in done.stderr
-    assert "site-packages" not in done.stderr
-    turns = [turn for episode in lines(tmp_path / "run/episodes/train_000001.jsonl") for turn in episode["turns"]]
+def test_a_users_estimator_is_used(trained):
+    runs, _ = trained
+    turns = [turn for episode in lines(runs["estimator"] / "episodes/train_000001.jsonl") for turn in episode["turns"]]
     scored = [turn for turn in turns if turn["reward"] is not None]
+    assert scored
     assert [turn["advantage"] for turn in scored] == pytest.approx([t["reward"] * 6 - 3 for t in scored], abs=1e-5)

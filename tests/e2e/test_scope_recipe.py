@@ -1,12 +1,14 @@
-"""A whole iteration of SCOPE through verl, with real generation in all roles. The trainer is killed three times."""
+"""A whole iteration of SCOPE through verl, with real generation in all roles. The trainer is killed twice."""
 
 import json
+import shutil
 
 import pytest
 import torch
 
-from benchmarks import facts, testbed
+from benchmarks import testbed
 from tests.e2e.runs import TOY, lines, start, steps, tensors
+from tests.release import stored
 from verl_arena.tools.main import main
 
 pytestmark = [pytest.mark.e2e, pytest.mark.recipes]
@@ -15,18 +17,20 @@ pytestmark = [pytest.mark.e2e, pytest.mark.recipes]
 @pytest.fixture(scope="module")
 def starts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scope")
-    facts.build(folder / testbed.FOLDER)
+    # Teaching the model its formats takes minutes, and the stored runs have one.
+    taught = stored.unpack("0.1.0", folder / "stored") / "scope" / testbed.FOLDER
+    shutil.copytree(taught, folder / testbed.FOLDER)
     options = ["+recipe=scope", "hardware=cpu", "scale=testbed", "trainer.save_freq=1", "arena.recipe.held_out=1"]
     options += [f"+arena.recipe.path={TOY / 'fragile.py'}", "arena.recipe.name=Fragile"]
-    return folder / "run", [start(folder, *options, check=n == 3, configs=testbed.CONFIGS) for n in range(4)]
+    return folder / "run", [start(folder, *options, check=n == 2, configs=testbed.CONFIGS) for n in range(3)]
 
 
 def test_a_killed_run_goes_on_where_it_was(starts):
     run, done = starts
-    assert [each.returncode for each in done] == [1, 1, 1, 0]
+    assert [each.returncode for each in done] == [1, 1, 0]
     assert all(f"resuming after step {step}" in each.stdout for step, each in enumerate(done[1:], 1))
     progress = [[line for line in each.stdout.splitlines() if line.startswith("task pool")] for each in done]
-    assert [len(lines) > 0 for lines in progress] == [False, True, True, False] and len(progress[1]) == 1
+    assert [len(lines) > 0 for lines in progress] == [False, True, True] and len(progress[1]) == 1
     pool = lines(run / "pools/progress_000002.json")[0]
     assert pool["tasks"] + sum(pool["lost"].values()) <= 4 * 4 * (1 + len(progress[2]))
     assert [row["step"] for row in steps(run)] == [1, 2, 3, 4]

@@ -70,9 +70,16 @@ def run(folder, caller, problems, *more, faults="", check=True):
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory, caller, problems):
+def interrupted(tmp_path_factory, caller, problems):
+    """A run that takes three steps with no checkpoint due, and meets Ctrl-C in its fourth."""
     folder = tmp_path_factory.mktemp("unbroken")
-    assert "tools       numbers: double" in run(folder, caller, problems, "trainer.save_freq=3").stdout
+    return folder, run(folder, caller, problems, "trainer.total_training_steps=4", faults="Ctrl-C@4", check=False)
+
+
+@pytest.fixture(scope="module")
+def unbroken(interrupted):
+    folder, done = interrupted
+    assert "tools       numbers: double" in done.stdout, done
     return folder
 
 
@@ -104,10 +111,10 @@ def test_a_run_outlives_its_sampler_and_its_worker_and_ends_as_if_unbroken(unbro
     assert [step for step, _ in curve(tmp_path / "tensorboard_log", "policy/a/reward")] == [1, 2, 3]
 
 
-def test_ctrl_c_saves_the_last_finished_step(tmp_path, caller, problems):
-    done = run(tmp_path, caller, problems, faults="Ctrl-C@3", check=False)
+def test_ctrl_c_saves_the_last_finished_step(interrupted):
+    _, done = interrupted
     assert "Ctrl-C again stops at once" in done.stdout and "accelerator" not in done.stderr
-    assert done.returncode == 130 and "resumes from global_step_2" in done.stderr
+    assert done.returncode == 130 and "resumes from global_step_3" in done.stderr
 
 
 def test_a_judge_that_stays_down_is_waited_for_and_the_run_saves_before_it_stops(tmp_path, caller, problems):

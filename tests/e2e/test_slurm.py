@@ -11,7 +11,7 @@ import pytest
 from tests.e2e import twin
 from tests.e2e.runs import ROOT, TOY, steps
 
-pytestmark = [pytest.mark.e2e, pytest.mark.twin]
+pytestmark = [pytest.mark.e2e, pytest.mark.slurm]
 
 JOB = {"SLURM_JOB_ID": "7", "SLURM_NNODES": "2", "SLURM_JOB_NODELIST": "node2,node3", "SLURM_GPUS_PER_NODE": "h100:1"}
 PROFILED = [

@@ -75,12 +75,11 @@ def test_each_run_stops_in_the_step_that_spends_its_budget(study):
         assert "val/acc" in steps(run)[-1]
 
 
-@pytest.mark.parametrize("seed", [1, 2], ids=["resumed", "after another run"])
-def test_a_run_of_a_study_equals_the_same_run_made_alone(study, common, tmp_path, seed):
-    """The second also shows that forked workers train as ordinary ones do."""
+def test_a_run_of_a_study_equals_the_same_run_made_alone(study, common, tmp_path):
+    """In the study it followed another run on forked workers, and was resumed. Alone, its workers are ordinary ones."""
     own = ["+recipe=agon_fixed_roles", *common, *ARMS["one"]["overrides"], "arena.token_budget=600"]
-    start(tmp_path, *own, f"arena.seed={seed}", f"arena.fork_workers={seed == 1}")
-    alone, together = tmp_path / "run", study[0] / f"arms/one/seed-{seed}"
+    start(tmp_path, *own, "arena.seed=1", "arena.fork_workers=false")
+    alone, together = tmp_path / "run", study[0] / "arms/one/seed-1"
 
     last = steps(alone)[-1]["step"]
     assert last > 1

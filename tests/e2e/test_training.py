@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-import torch
 
 from tests.e2e.runs import (
     SECRETS,
@@ -24,7 +23,7 @@ from tests.e2e.runs import (
     tensors,
 )
 
-pytestmark = pytest.mark.e2e
+pytestmark = [pytest.mark.e2e, pytest.mark.training]
 
 
 @pytest.fixture(scope="module")
@@ -150,20 +149,3 @@ def test_two_ranks_with_padding_give_the_update_that_one_gives(straight, resumed
         assert relative_difference(one, two, suffix) < 1e-4
     for mine, theirs in zip(steps(straight), steps(resumed), strict=True):
         assert mine[f"policy/{policy}/grad_norm"] == pytest.approx(theirs[f"policy/{policy}/grad_norm"], rel=1e-3)
-
-
-def test_grpo_gives_the_update_of_verls_own_step(tiny, problems, tmp_path):
-    """In step 1 the old log-prob pass is skipped, in step 2 a flat group is too, and step 3 has two mini-batches."""
-    trainer, env = probed(PROBE_VERL_STEP="1")
-    options = [item for item in small_agon(tiny, problems)[1:] if not item.startswith("arena.policies")]
-    options += ["actor_rollout_ref.rollout.n=12", "reward.custom_reward_function.name=coin_or_flat"]
-    options += ["data.shuffle=false", "arena.data.held_out=0", "trainer.total_training_steps=3"]
-    start(tmp_path, "+recipe=grpo", "hardware=cpu", *options, trainer, env=env)
-    run = tmp_path / "run"
-    assert [row["policy/a/flat_groups"] for row in steps(run)] == [0, 1, 0]
-    assert ["timing_s/old_log_prob" in row for row in steps(run)] == [False, False, True]
-    ours, verls = tensors(run, 3, "a"), torch.load(run / "twin.pt")
-    for suffix in ("lora_A.weight", "lora_B.weight", "exp_avg", "exp_avg_sq", "step"):
-        assert relative_difference(ours, verls, suffix) < 1e-4
-    verl_grad_norms = json.loads((run / "probes.json").read_text())["verl_grad_norms"]
-    assert [row["policy/a/grad_norm"] for row in steps(run)] == pytest.approx(verl_grad_norms, rel=1e-4)

@@ -7,7 +7,7 @@ import torch
 
 from tests.e2e.runs import probed, relative_difference, small_agon, start, steps, tensors
 
-pytestmark = [pytest.mark.e2e]
+pytestmark = [pytest.mark.e2e, pytest.mark.update]
 
 ACTOR = "actor_rollout_ref.actor"
 HARDWARE = {

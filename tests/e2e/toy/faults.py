@@ -1,4 +1,7 @@
-"""Agon, with the fault that FAULT names striking in step FAULT_STEP, or while its checkpoint is written."""
+"""Agon, with the fault that FAULT names striking in step FAULT_STEP, or while its checkpoint is written.
+
+That step is the second of a start. The fault `a few fail` strikes in every step.
+"""
 
 import asyncio
 import os
@@ -8,18 +11,27 @@ import zlib
 from dataclasses import dataclass
 
 import psutil
+import ray
 
 from verl_arena.recipes.agon import Agon
 
-FAULT, STEP, struck = os.environ.get("FAULT"), int(os.environ.get("FAULT_STEP", 0)), []
+FAULT = os.environ.get("FAULT")
+STEP = int(os.environ.get("FAULT_STEP", 0))
+EPISODES_A_STEP = 16
+begun = []
+"""The episodes of this start, which has one episode worker."""
+
+
+def has_struck():
+    return len(begun) > EPISODES_A_STEP
 
 
 def reward(data_source, solution_str, ground_truth, extra_info=None):
-    if struck and FAULT == "reward hangs":
+    if has_struck() and FAULT == "too many fail":
         time.sleep(3600)
-    if struck and FAULT == "reward crashes":
+    if has_struck() and FAULT == "reward crashes":
         os.kill(os.getpid(), signal.SIGKILL)
-    return (1.0, -1.0, 1.0, -1.0, float("nan"))[zlib.crc32(solution_str.encode()) % 5]
+    return (1.0, -1.0, 1.0, -1.0, None)[zlib.crc32(solution_str.encode()) % 5]
 
 
 def driver():
@@ -28,12 +40,27 @@ def driver():
 
 @dataclass
 class Faulty(Agon):
-    async def measure(self, play):
-        if play.step == STEP:
-            struck.append(True)
-            if FAULT in ("SIGINT", "SIGTERM"):
+    async def workflow(self, problem, team):
+        # The driver rehearses the workflow before Ray starts.
+        if not ray.is_initialized():
+            return await super().workflow(problem, team)
+        begun.append(problem)
+        place = len(begun) % EPISODES_A_STEP
+        if FAULT == "a few fail":
+            if place == 1:
+                raise LookupError("the workflow's own bug")
+            if place == 2:
+                return None
+            if len(begun) == 3:
                 await asyncio.sleep(3600)
-        await super().measure(play)
+        if has_struck() and FAULT == "too many fail" and place % 4:
+            raise LookupError("the workflow's own bug")
+        if has_struck() and FAULT == "SIGTERM":
+            await asyncio.sleep(3600)
+        return await super().workflow(problem, team)
+
+    def waits_at(self, step):
+        return False
 
     def batch(self, stage):
         self.step = stage.step
@@ -41,15 +68,13 @@ class Faulty(Agon):
             return
         if FAULT == "disk full":
             (stage.run.episodes / f".train_{STEP:06d}.jsonl.partial").symlink_to("/dev/full")
-        elif FAULT in ("SIGINT", "SIGTERM"):
-            driver().send_signal(getattr(signal, FAULT))
+        elif FAULT == "SIGTERM":
+            driver().terminate()
         elif FAULT == "SIGINT twice":
             for _ in range(2):
                 driver().send_signal(signal.SIGINT)
                 time.sleep(3)
             time.sleep(3600)
-        elif FAULT.startswith("ray::"):
-            next(child for child in driver().children(recursive=True) if FAULT in " ".join(child.cmdline())).kill()
 
     def save(self, folder):
         if FAULT == "SIGTERM":

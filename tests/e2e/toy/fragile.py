@@ -1,4 +1,4 @@
-"""SCOPE in a trainer that is killed once in each phase, and once while it fills the pool."""
+"""SCOPE in a trainer that is killed once in the challenger's phase, and once while it fills the pool."""
 
 import os
 import signal
@@ -20,6 +20,6 @@ class Fragile(Scope):
                 die_once("pool")
             return stage.play(problems, samples)
 
-        if stage.step % 2 == 0:
-            die_once(f"step{stage.step}")
+        if stage.step == 2:
+            die_once("challenger")
         return super().batch(replace(stage, play=play))

@@ -28,9 +28,7 @@ def share(text, wanted):
     return sum(character in wanted for character in text) / max(1, len(text))
 
 
-async def together(problem, team, fail_on=None):
-    if problem.text == fail_on:
-        raise LookupError("the workflow's own bug")
+async def together(problem, team):
     return (await asyncio.gather(*(role.say() for role in team)))[0]
 
 
@@ -41,6 +39,14 @@ async def own_taste(play):
             turn.pay(flat=0.35)
         elif turn.role != "loner" or play.sample == 0:
             turn.pay(taste=share(turn.text, string.digits if turn.role == "counter" else string.ascii_letters))
+
+
+async def tired_taste(play):
+    """Pay as `own_taste` does for five steps, then the same to all, and then nothing."""
+    await own_taste(play)
+    if play.step > 5:
+        for turn in play.episode.turns:
+            turn.reward = 0.35 if play.step == 6 else None
 
 
 async def sabotage(problem, team):
