@@ -8,7 +8,7 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.host_config import HOSTS
+from verl_arena.plugins.instance_config import INSTANCES
 from verl_arena.plugins.launch.loopback import NO_USAGE_REPORTS
 from verl_arena.plugins.names import CPU_PLATFORM
 from verl_arena.plugins.resources import CPUS_A_RANK, Needs
@@ -19,7 +19,7 @@ _SPARE_CPUS = 4
 
 
 def check_hardware(config: DictConfig, detected: bool) -> None:
-    """`detected` says that the user named no hardware."""
+    """Refuse hardware that this machine cannot be. `detected` says that the user named none."""
     on_cpu = config.trainer.device == "cpu"
     on_cluster = names_cluster(config)
     if on_cpu and detected and on_cluster:
@@ -35,7 +35,7 @@ def check_hardware(config: DictConfig, detected: bool) -> None:
 
 
 def check_this_machine(config: DictConfig, settings: Settings) -> None:
-    """For a run that starts a Ray of its own, once its models are settled."""
+    """Refuse a run with a Ray of its own that needs more GPUs, or another sampler, than this machine has."""
     wanted = config.trainer.n_gpus_per_node
     seen = torch.cuda.device_count()
     if config.trainer.device != "cpu" and wanted > seen:
@@ -66,13 +66,14 @@ def configure_backends(config: DictConfig, settings: Settings) -> None:
     else:
         _size_own_ray(config, needs)
     if not OmegaConf.select(init, hook := "runtime_env.worker_process_setup_hook"):
-        OmegaConf.update(init, hook, "verl_arena.plugins.startup.collect_less_often", force_add=True)
+        function = "cpu.spinning.set_up_worker" if config.trainer.device == "cpu" else "startup.collect_less_often"
+        OmegaConf.update(init, hook, f"verl_arena.plugins.{function}", force_add=True)
     own = OmegaConf.select(init, "runtime_env.env_vars", default={})
     OmegaConf.update(init, "runtime_env.env_vars", {**_environment(config, needs), **own}, force_add=True)
 
 
 def cluster_address(config: DictConfig) -> str | None:
-    """Of the Ray cluster that the run joins. None for a run that starts its own."""
+    """Return the address of the Ray cluster that the run joins, or None if it starts its own."""
     address = config.ray_kwargs.ray_init.get("address") or os.environ.get("RAY_ADDRESS")
     if address == "local" and config.trainer.nnodes > 1:
         raise ArenaError(f"trainer.nnodes={config.trainer.nnodes} needs a cluster, and the Ray address is `local`.")
@@ -95,15 +96,18 @@ def _size_own_ray(config: DictConfig, needs: Needs) -> None:
     sizes = {"address": "local", "num_cpus": init.num_cpus or max(_cores(), needs.cpus + _SPARE_CPUS)}
     if config.trainer.device == "cpu":
         sizes["num_gpus"] = needs.gpus
+    # Workers that Ray starts ahead of need lack the run's environment, so they would only ever sit idle.
+    system: dict[str, int] = {"enable_worker_prestart": False, "prestart_worker_first_driver": False}
+    if "RAY_worker_niceness" not in os.environ:
+        # At Ray's own 15, a worker gets a thirtieth of a core that another program wants.
+        system["worker_niceness"] = 0
+    sizes["_system_config"] = {**system, **(init.get("_system_config") or {})}
     for key, value in sizes.items():
         OmegaConf.update(init, key, value, force_add=True)
-    # Workers that Ray starts ahead of need lack the run's environment, so they would only ever sit idle.
-    for key in ("enable_worker_prestart", "prestart_worker_first_driver"):
-        OmegaConf.update(init, f"_system_config.{key}", False, force_add=True)
 
 
 def _environment(config: DictConfig, needs: Needs) -> dict[str, str]:
-    """For Ray's processes."""
+    """Return the variables for Ray's processes."""
     environment = {"VLLM_USE_V2_MODEL_RUNNER": "0", **NO_USAGE_REPORTS}
     if not names_cluster(config):
         # The workers would inherit the one that `on_this_machine` gives Ray.
@@ -117,7 +121,7 @@ def _environment(config: DictConfig, needs: Needs) -> dict[str, str]:
     threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, _cores() // config.trainer.n_gpus_per_node))
     # The driver's platform was fixed before there was a config, so only Ray's processes can be told.
     environment |= {"VERL_PLATFORM": CPU_PLATFORM, "OMP_NUM_THREADS": threads, "TQ_NUM_THREADS": threads}
-    if needs.gpus > 1 or HOSTS in config:
+    if needs.gpus > 1 or INSTANCES in config:
         # Each of vLLM's servers would bind itself to the same cores.
         environment["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
     return environment
