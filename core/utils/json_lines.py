@@ -73,7 +73,7 @@ def notice_damage(path: Path, lines: Sequence[int]) -> None:
 def append_line(path: Path, row: Mapping[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(_finite(row)) + "\n")
+        file.write(as_line(row))
 
 
 def write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
