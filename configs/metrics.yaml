@@ -1,10 +1,10 @@
-# What each figure of metrics.jsonl means, for the report and the manual. A * stands for a name; the first match counts.
-# A figure under val/ means the same as the one without, in validation.
+# What each metric of metrics.jsonl means, for the report and the manual. A * stands for a name; the first match counts.
+# A metric under val/ means the same as the one without, in validation.
 "train/acc": The share of episodes whose final answer is right.
 "train/score": The final answer's score, rescaled to between 0 and 1.
 "train/tokens": Tokens that all roles wrote in an episode.
 "seating/*/acc": The share of right final answers with the policies in this order of roles.
-"source/*/*": The same figures, and the reward function's own, for one data source.
+"source/*/*": The same metrics, and the reward function's own, for one data source.
 "train/seat/*/payoff": A seat's mean payoff in self-play. It says nothing about strength.
 "train/seat/*/win": The share of self-play games in which the seat had the highest payoff.
 "train/against/*/payoff": The mean payoff against this opponent, over all seats.
@@ -41,7 +41,8 @@
 "count/tokens": All that the step sampled, with replays, judges and what a recipe tried out.
 "count/failed_episodes": Episodes that raised an error or ran out of time. They are left out of training, of every mean and of count/episodes.
 "count/illegal_moves": Games that ended in an illegal move.
-"count/overlong_games": Episodes that passed arena.max_turns or the prompt limit. A team scores 0, and a game pays arena.game.overlong.
+"count/overlong_games": Episodes that were ended for passing arena.max_turns or the prompt limit. They get the lowest score, or arena.game.overlong if it is set, and are trained on.
+"count/uneven_rewards": Episodes in which one role's turns share a group and got different rewards.
 "count/*": How often this happened in the step. The run warns of each kind once.
 "timing_s/*": Seconds for the whole step, for sampling (gen), for the updates (update_actor) or for validation (testing).
 "perf/throughput": Prompt and answer tokens a second and rank, over the turns that may be trained on.
@@ -57,7 +58,7 @@
 "routing/entropy": The entropy of the routing distribution, in nats.
 "routing/share/*": How often this role's candidate is chosen.
 "routing/specialization": The share routed to the specialist whose words the problem has most of.
-"router/*": A figure of the router's own training.
+"router/*": A metric of the router's own training.
 "scope/gate/*": The share of the challenger's tasks that pass this gate.
 "scope/difficulty": The solver's mean score on a task that the challenger wrote.
 "scope/in_band": The share of the challenger's tasks that are fit for the pool.

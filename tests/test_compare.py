@@ -118,11 +118,11 @@ def test_the_detectable_gap_is_detected_four_times_in_five(seeds):
     assert (stats.ttest_1samp(draws, 0, axis=1).pvalue < 0.05).mean() == pytest.approx(0.8, abs=0.025)
 
 
-def test_an_interval_stays_within_its_figures_range():
+def test_an_interval_stays_within_its_metrics_range():
     rng = random.Random(0)
     for low, high in [(0, 1), (-1, 1), (0, math.inf)] * 30:
         values = [rng.uniform(low, min(high, 50)) for _ in range(rng.randint(1, 4))]
-        estimate = mean_of(values, limits_of(values))
+        estimate = mean_of(values, limits_of("val/acc", values))
         assert low <= estimate.low <= estimate.mean <= estimate.high <= high
 
 

@@ -77,7 +77,7 @@ def test_each_policy_alone_both_directions_tokens_and_a_paired_comparison(run, s
     assert (report["comparison"]["difference"]["mean"], report["comparison"]["better"]) == (0.5, 10)
     printed = capsys.readouterr().out
     assert "100.0%  [72.2%, 100.0%]" in printed
-    assert re.search(r"agon/leak_rate +0.000 +\[no spread\]", printed)
+    assert re.search(r"agon/leak_rate +0.000 +\[0.000, 0.278\]", printed)
 
 
 def test_an_endpoint_that_lacks_a_policy_or_keeps_failing_is_an_error(run, server, tmp_path):

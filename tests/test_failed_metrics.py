@@ -6,6 +6,7 @@ from verl_arena import ArenaError, Grade, Problem, Turn
 from verl_arena.results import console
 from verl_arena.results.failures import Failures
 from verl_arena.results.metrics import training_metrics, validation_metrics
+from verl_arena.storage.run_folder import RunFolder
 from verl_arena.types.episode import Episode, Failure
 
 TRACEBACK = """An episode of problem 7 failed.
@@ -33,7 +34,19 @@ def test_a_failed_episode_changes_no_metric_but_its_own_count():
     assert validation_metrics({"a": mixed, "b": good}) == expected
 
 
-def test_the_console_shows_a_step_and_a_validation_in_which_all_failed():
+def test_costs_are_averaged_and_what_went_wrong_is_summed_and_warned_of():
+    episodes = [episode(), episode(), episode()]
+    for troubled in episodes[:2]:
+        troubled.cost["uneven_rewards"] = 1
+        troubled.ending = "overlong"
+    row = training_metrics(episodes)
+    assert row["cost/generations"] == 1
+    assert "count/generations" not in row
+    assert (row["count/uneven_rewards"], row["count/overlong_games"]) == (2, 2)
+    assert dict(console.warnings(row)).keys() == {"count/uneven_rewards", "count/overlong_games"}
+
+
+def test_the_console_shows_a_step_and_a_validation_in_which_all_failed(tmp_path):
     failed = [episode(failure=RAISED)] * 3
     row = {"step": 1, "timing_s/step": 2, **training_metrics(failed), **validation_metrics({"a": failed[:2]})}
     assert row["count/episodes"] == 0
@@ -42,6 +55,7 @@ def test_the_console_shows_a_step_and_a_validation_in_which_all_failed():
     training, validation = console.before_and_after([row])
     assert training.startswith("3 of 3 training episodes failed")
     assert validation.startswith("2 of 2 validation episodes failed")
+    assert training.endswith(f"tracebacks in {RunFolder(tmp_path).failures.name}/")
 
 
 def test_each_kind_is_announced_once_with_the_line_that_says_what_went_wrong():

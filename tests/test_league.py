@@ -15,7 +15,7 @@ from verl_arena.policies.adapters import Adapter
 from verl_arena.results.ratings import Ratings
 from verl_arena.settings.schedule import Schedule
 from verl_arena.storage.run_folder import RunFolder
-from verl_arena.tools.rate import cross_play, spread
+from verl_arena.tools.rate import chosen_steps, cross_play
 from verl_arena.training.loop import Loop, LoopSettings
 
 DEALS = [Problem("", id=str(n)) for n in range(8)]
@@ -131,4 +131,7 @@ def test_three_wins_in_four_are_191_points_and_a_draw_is_half_a_win():
 
 
 def test_versions_are_spread_up_to_the_last():
-    assert list(spread(dict.fromkeys(range(0, 70, 10)), 3)) == [20, 40, 60]
+    assert chosen_steps(range(0, 70, 10), 3) == [20, 40, 60]
+    assert chosen_steps([0, 1, 2, 3], 2) == chosen_steps([1, 2, 3], 2) == [1, 3]
+    assert chosen_steps([0, 5], 6) == [5]
+    assert chosen_steps([0], 6) == [0]

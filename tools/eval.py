@@ -94,7 +94,7 @@ async def _evaluate(
 
     Only the first run gets controls. Return the overall result.
     """
-    rollouts = Rollouts(arena, problems, args.samples or target.config.actor_rollout_ref.rollout.val_kwargs.n)
+    rollouts = Rollouts(arena, problems, args.samples or arena.settings.val_samples)
     temperature = arena.settings.val_sampling.temperature
     if rollouts.samples > 1 and not temperature and not arena.game:
         notice(f"validation is greedy, so a problem's {rollouts.samples} samples are alike. Add: {_SAMPLING}")
@@ -132,7 +132,7 @@ async def _evaluate(
 
 def _compare(first: Result, second: Result) -> dict[str, Any]:
     """Print how much better the first is, and return that as JSON."""
-    paired = first.measure.compare(first.per_problem, second.per_problem)
+    paired = first.measure.compare(first.scores, second.scores)
     if not paired:
         raise ArenaError(f"No problem has a score from both {first.name} and {second.name}.")
     amount = first.measure.describe_difference(paired.difference)

@@ -10,7 +10,7 @@ import argparse
 import asyncio
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from statistics import fmean
 
@@ -20,6 +20,7 @@ from verl_arena.hydra_config.compose import saved_config
 from verl_arena.results.payoffs import margin
 from verl_arena.results.ratings import Ratings
 from verl_arena.results.report import write_report
+from verl_arena.results.report.bands import spread
 from verl_arena.rollout.players import require_known
 from verl_arena.settings.instances import frozen_instances
 from verl_arena.storage.run_folder import RunFolder
@@ -62,11 +63,12 @@ def run(args: argparse.Namespace) -> None:
     require_known(args.players, list(arena.players), "--with")
     problems = find_problems(target, arena, args)
 
-    versions = spread(folder.versions(), args.versions)
+    saved = folder.versions()
+    versions = chosen_steps(saved, args.versions)
     players = [BASE, *dict.fromkeys([*_named_players(arena), *args.players]), *map(snapshot_label, versions)]
     weights = {
-        snapshot_label(step, policy): read_weights(path / policy)
-        for step, path in versions.items()
+        snapshot_label(step, policy): read_weights(saved[step] / policy)
+        for step in versions
         for policy in arena.settings.policies
     }
     frozen = [instance.name for instance in frozen_instances(arena.settings, arena.game)]
@@ -84,12 +86,9 @@ def run(args: argparse.Namespace) -> None:
     print(f"\nresults in {output} and {write_report(folder)}")
 
 
-def spread(versions: Mapping[int, Path], most: int) -> dict[int, Path]:
-    """Pick versions at even spaces. Step 0 is left out where there are others: it is usually the base."""
-    steps = [step for step in versions if step] or list(versions)
-    count = min(most, len(steps))
-    chosen = (steps[(n + 1) * len(steps) // count - 1] for n in range(count))
-    return {step: versions[step] for step in chosen}
+def chosen_steps(steps: Collection[int], most: int) -> list[int]:
+    """Pick steps at even spaces. Step 0 is left out where there are others: it is usually the base."""
+    return spread(sorted({0, *steps}), most + 1)[1:] or [0]
 
 
 async def cross_play(arena: Arena, players: Sequence[str], problems: Sequence[Problem], samples: int) -> Ratings:

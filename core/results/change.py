@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from verl_arena.results.logged import episode_logs, logged_episodes
-from verl_arena.results.measures import means_by_key, measure_of, score_of
+from verl_arena.results.measures import Scores, measure_of, numbers_by_key, score_of
 from verl_arena.results.payoffs import against_opponents
 from verl_arena.storage.run_folder import RunFolder, step_in
 from verl_arena.types.episode import Episode
@@ -29,5 +29,5 @@ def change_line(run: RunFolder) -> str | None:
     return None
 
 
-def _scores(episodes: Sequence[Episode]) -> dict[str, float]:
-    return means_by_key((episode.problem.id, score_of(episode)) for episode in against_opponents(episodes))
+def _scores(episodes: Sequence[Episode]) -> Scores:
+    return numbers_by_key((episode.problem.id, score_of(episode)) for episode in against_opponents(episodes))

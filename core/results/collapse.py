@@ -19,13 +19,13 @@ _IN_GAME = "Where a seat picks among choices, raise arena.game.pull"
 
 
 class CollapseWatch:
-    """Give it a run's rows of `metrics.jsonl` in order."""
+    """A check that is fed a run's rows of `metrics.jsonl` in order."""
 
     def __init__(self) -> None:
         self._flat_steps = Counter[str]()
 
     def warnings(self, row: Row) -> Iterator[tuple[str, str]]:
-        """(topic, text), as `console.warnings` gives them."""
+        """Yield (topic, text), as `console.warnings` does."""
         for policy, entropy in named(row, "policy/", "/entropy").items():
             if entropy is not None and entropy < LOW_ENTROPY and not _has_mastered(row):
                 found = f"its entropy is {entropy:.3f}, so its answers hardly vary"

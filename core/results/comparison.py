@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.results.intervals import UNBOUNDED, Estimate, Range, detectable_gap, limits_of, mean_of
+from verl_arena.results.intervals import Estimate, Range, detectable_gap, limits_of, mean_of
 from verl_arena.results.metrics import means, tokens_spent
 from verl_arena.utils.validation import suggest
 
@@ -17,8 +17,6 @@ Rows = Sequence[Mapping[str, Any]]
 
 _UNEQUAL_TOKENS = 1.1
 """Arms that spent more than this times another's tokens are remarked on."""
-_SIGNED = {"payoff", "reward", "credit"}
-"""A metric with one of these in its name can be of any size and sign, whatever a few seeds happened to score."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +69,8 @@ class Difference:
         return "higher" if self.estimate.mean > 0 else "lower"
 
     def to_json(self) -> dict[str, Any]:
-        interval = asdict(self.estimate)
-        if self.detectable is None:
-            interval |= {"low": None, "high": None}
         about = {"first": self.first, "second": self.second, "seeds": self.seeds}
-        return about | interval | {"detectable": self.detectable, "verdict": self.verdict}
+        return about | self.estimate.to_json() | {"detectable": self.detectable, "verdict": self.verdict}
 
 
 class Comparison:
@@ -94,15 +89,15 @@ class Comparison:
 
     def differences(self) -> list[Difference]:
         """Compare each arm with each one before it."""
-        pairs = itertools.combinations(self.arms, 2)
-        found = [self._paired(b.name, a.name, b.scores(self.metric), a.scores(self.metric)) for a, b in pairs]
-        return [difference for difference in found if difference]
+        scores = {arm.name: arm.scores(self.metric) for arm in self.arms}
+        pairs = itertools.combinations(scores, 2)
+        return list(filter(None, (self._paired(b, a, scores[b], scores[a]) for a, b in pairs)))
 
     def gains(self) -> list[Difference]:
         """Compare each arm with its own start."""
         metric = self.metric
-        found = [self._paired(arm.name, "its start", arm.scores(metric), arm.starts(metric)) for arm in self.arms]
-        return [gain for gain in found if gain]
+        found = (self._paired(arm.name, "its start", arm.scores(metric), arm.starts(metric)) for arm in self.arms)
+        return list(filter(None, found))
 
     def curve(self, arm: Arm, metric: str) -> list[dict[str, float]]:
         """Return a point for each step that all seeds measured, and for their ends, which a budget may set apart."""
@@ -130,27 +125,22 @@ class Comparison:
             "arms": {arm.name: list(arm.scores(metric).values()) for arm in arms},
             "seeds": {arm.name: list(arm.rows) for arm in arms},
             "tokens": {arm.name: [tokens_spent(rows) for rows in arm.rows.values()] for arm in arms},
-            "means": {arm.name: self._mean_json(arm) for arm in arms},
+            "means": {arm.name: self.mean(arm).to_json() for arm in arms},
             "differences": [difference.to_json() for difference in self.differences()],
             "gains": [gain.to_json() for gain in self.gains()],
             **({"seats": {arm.name: arm.seats for arm in arms}} if any(arm.seats for arm in arms) else {}),
             "notes": self.notes,
         }
 
-    def _mean_json(self, arm: Arm) -> dict[str, Any]:
-        unknown = {"low": None, "high": None} if len(arm.rows) < 2 else {}
-        return asdict(self.mean(arm)) | unknown
-
     def _paired(self, first: str, second: str, ours: dict[int, float], theirs: dict[int, float]) -> Difference | None:
         seeds = [seed for seed in ours if seed in theirs]
         if not seeds:
             return None
-        gaps = [ours[seed] - theirs[seed] for seed in seeds]
+        # Without rounding, gaps that are equal could differ in their last bits and pass for a spread.
+        gaps = [round(ours[seed] - theirs[seed], 12) for seed in seeds]
         width = self.limits[1] - self.limits[0]
-        varies = max(gaps) - min(gaps) > 1e-12
-        return Difference(
-            first, second, seeds, mean_of(gaps, (-width, width)), detectable_gap(gaps) if varies else None
-        )
+        detectable = detectable_gap(gaps) if len(set(gaps)) > 1 else None
+        return Difference(first, second, seeds, mean_of(gaps, (-width, width)), detectable)
 
 
 def _measured(rows: Rows, metric: str) -> Rows:
@@ -158,9 +148,8 @@ def _measured(rows: Rows, metric: str) -> Rows:
 
 
 def _limits(arms: Sequence[Arm], metric: str) -> Range:
-    if _SIGNED & set(metric.split("/")):
-        return UNBOUNDED
-    return limits_of(row[metric] for arm in arms for rows in arm.rows.values() for row in _measured(rows, metric))
+    values = [row[metric] for arm in arms for rows in arm.rows.values() for row in _measured(rows, metric)]
+    return limits_of(metric, values)
 
 
 def _require_metric(arms: Sequence[Arm], metric: str) -> None:

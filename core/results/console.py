@@ -16,10 +16,10 @@ def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
         gradient = f"grad {_number(row[f'policy/{name}/grad_norm'], '.3f')}" if updated else "no update"
         parts.append(f"{name}: reward {_number(row.get(f'policy/{name}/reward'), '.2f')}, {gradient}")
     right = [f"{role} {acc:4.0%}" for role, acc in named(row, "role/", "/acc").items()]
-    figures = [f"{key.rpartition('/')[2]} {_number(row[key], '.2f')}" for key in shown if key in row]
+    chosen = [f"{key.rpartition('/')[2]} {_number(row[key], '.2f')}" for key in shown if key in row]
     parts += _payoffs(row, "train/")
-    if figures:
-        parts.append(", ".join(figures))
+    if chosen:
+        parts.append(", ".join(chosen))
     elif right:
         parts.append("right: " + ", ".join(right))
     if row.get("cost/tokens", 0) > row.get("train/tokens", 0):
@@ -50,6 +50,7 @@ def warnings(row: Row) -> Iterator[tuple[str, str]]:
         ("illegal_moves", "games ended in an illegal move; see arena.game.forfeit"),
         ("overlong_games", "episodes passed arena.max_turns or data.max_prompt_length, and were ended there"),
         ("replaced_rewards", "rewards that the workflow had set were replaced by the credit rule"),
+        ("uneven_rewards", "episodes paid one role's turns differently in one group; see arena.credit.group_by"),
         ("unscored_episodes", "episodes got no score and are left out"),
     ):
         if count := row.get(f"count/{name}"):

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from verl_arena.results.console import printable, table
-from verl_arena.results.intervals import limits_of, mean_of
-from verl_arena.results.measures import means_by_key
+from verl_arena.results.intervals import estimate_of
+from verl_arena.results.measures import numbers_by_key
 from verl_arena.results.metrics import means
 from verl_arena.types.episode import Episode
 
@@ -54,9 +54,7 @@ def _row(episodes: Sequence[Episode], role: str, occurrence: int | None) -> list
     counts = [str(sum(name in note for note in notes)) for name in ("first_error", "repair")]
     if not credits:
         return ["-", "-", *counts]
-    by_problem = list(means_by_key(credits).values())
-    # A credit can be negative, even where none of these is.
-    estimate = mean_of(by_problem, limits_of([-1.0, *by_problem]))
+    estimate = estimate_of("credit", numbers_by_key(credits))
     return [f"{estimate.mean:+.3f}", estimate.interval("+.3f"), *counts]
 
 

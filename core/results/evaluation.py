@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.results.intervals import Estimate, limits_of, mean_of
-from verl_arena.results.measures import Measure, measure_of, numbers_by_key, score_of
+from verl_arena.results.intervals import Estimate, estimate_of
+from verl_arena.results.measures import Measure, Scores, by_problem, measure_of, numbers_by_key, score_of
 from verl_arena.results.metrics import finished, means
 from verl_arena.results.payoffs import against_opponents, is_ours, our_payoffs, wins
 from verl_arena.settings.game import SELF
@@ -27,9 +27,7 @@ class Result:
 
     name: str
     measure: Measure
-    per_problem: dict[str, float]
-    """The mean score, by problem id."""
-    samples: int
+    scores: Scores
     tokens: dict[str, float]
     """The mean tokens of an episode, by role."""
     truncated: float
@@ -47,13 +45,18 @@ class Result:
 
     @property
     def estimate(self) -> Estimate:
-        return self.measure.estimate(list(self.per_problem.values()), self.samples)
+        return estimate_of(self.measure.name, self.scores)
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
-        del fields["measure"], fields["seat"]
-        totals = {self.measure.name: asdict(self.estimate), "total_tokens": sum(self.tokens.values())}
-        return fields | totals | self.seat
+        del fields["measure"], fields["scores"], fields["seat"]
+        derived = {
+            self.measure.name: asdict(self.estimate),
+            "per_problem": {problem: fmean(samples) for problem, samples in self.scores.items()},
+            "samples": max(map(len, self.scores.values())),
+            "total_tokens": sum(self.tokens.values()),
+        }
+        return fields | derived | self.seat
 
 
 def results_of(by_seating: Sequence[Played], solo_answers: SoloAnswers) -> list[Result]:
@@ -93,17 +96,15 @@ def _result(name: str, rolled_out: Sequence[Episode], score: Callable[[Episode],
     for episode in episodes:
         for turn in episode.turns:
             tokens[turn.role] += turn.tokens
-    counts = list(map(len, scores.values()))
     return Result(
         name=name,
         measure=measure_of(episodes),
-        per_problem={problem: fmean(values) for problem, values in scores.items()},
-        samples=max(counts),
+        scores=scores,
         tokens={role: total / len(episodes) for role, total in tokens.items()},
         truncated=fmean(episode.final.truncated for episode in episodes),
         illegal=fmean(episode.ending == "illegal" for episode in episodes),
         overlong=fmean(episode.ending == "overlong" for episode in episodes),
-        unscored=len(episodes) - sum(counts),
+        unscored=len(episodes) - sum(map(len, scores.values())),
         failed=len(rolled_out) - len(episodes),
     )
 
@@ -129,7 +130,7 @@ def _seat_results(episodes: Sequence[Episode]) -> list[Result]:
 
 def _seat_result(role: str, opponent: str, episodes: Sequence[Episode]) -> Result:
     games = [episode for episode in episodes if _opponent(episode) == opponent and is_ours(episode, role)]
-    shares = means(wins(game.outcomes, role) for game in finished(games))
+    shares = means(wins(game.outcomes, role) for game in finished(games) if role in game.outcomes)
     result = _result(f"{role} against {opponent}", games, lambda game: game.outcomes.get(role))
     return replace(result, seat={"against": opponent, "role": role, "win": None, "draw": None} | shares)
 
@@ -139,9 +140,5 @@ def _opponent(episode: Episode) -> str:
 
 
 def _recipe_metrics(episodes: Sequence[Episode]) -> dict[str, Estimate]:
-    estimates = {}
-    for name in sorted(means(episode.stats for episode in episodes)):
-        by_problem = numbers_by_key((episode.problem.id, episode.stats.get(name)) for episode in episodes)
-        limits = limits_of(value for values in by_problem.values() for value in values)
-        estimates[name] = mean_of(list(map(fmean, by_problem.values())), limits)
-    return estimates
+    values = by_problem(episodes, lambda episode: episode.stats.items())
+    return {name: estimate_of(name, values[name]) for name in sorted(values)}

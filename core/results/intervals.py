@@ -1,8 +1,8 @@
 """95% intervals. The unit is a problem or a seed, because the samples within one are not independent."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from statistics import NormalDist, fmean, stdev, variance
 
 POWER = 0.8
@@ -11,6 +11,8 @@ _Z = NormalDist().inv_cdf(0.975)
 
 Range = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
+_AMOUNTS = {"payoff", "reward", "credit"}
+"""A metric with one of these in its name can be of any size and sign, whatever its values happened to be."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,13 @@ class Estimate:
         """Format the interval. Equal values give one of no width, which must not pass for certainty."""
         return f"[{self.low:{form}}, {self.high:{form}}]" if self.low < self.high else "[no spread]"
 
+    def to_json(self) -> dict[str, float | None]:
+        """Return the fields. The ends of an interval of no width are None."""
+        return asdict(self) if self.low < self.high else {"mean": self.mean, "low": None, "high": None}
+
 
 def pass_rate(per_problem: Sequence[float], samples: int) -> Estimate:
-    """Wilson's interval for the mean of each problem's share of right answers.
+    """Return Wilson's interval for the mean of each problem's share of right answers.
 
     Its count lies between the number of problems and the number of answers, by how alike a problem's answers are.
     """
@@ -44,9 +50,9 @@ def pass_rate(per_problem: Sequence[float], samples: int) -> Estimate:
 
 
 def mean_of(values: Sequence[float], limits: Range) -> Estimate:
-    """Student's interval, cut to the figure's limits. Of one value, it is that value."""
+    """Return Student's interval, cut to the metric's limits. Equal values give one of no width."""
     mean = fmean(values)
-    if len(values) < 2:
+    if len(set(values)) < 2:
         return Estimate(mean, mean, mean)
     from scipy import stats
 
@@ -54,17 +60,27 @@ def mean_of(values: Sequence[float], limits: Range) -> Estimate:
     return Estimate(mean, max(limits[0], mean - half), min(limits[1], mean + half))
 
 
-def limits_of(values: Iterable[float]) -> Range:
-    """A figure's limits as far as its values show them: it is a share, a signed share, an amount, or unbounded."""
-    seen = list(values)
-    for low, high in ((0.0, 1.0), (-1.0, 1.0), (0.0, math.inf)):
-        if all(low <= value <= high for value in seen):
-            return low, high
+def limits_of(metric: str, values: Collection[float]) -> Range:
+    """Return the narrowest limits that fit a metric: those of a share, a signed share, a count, or none."""
+    if _AMOUNTS.isdisjoint(metric.split("/")):
+        for low, high in ((0.0, 1.0), (-1.0, 1.0), (0.0, math.inf)):
+            if all(low <= value <= high for value in values):
+                return low, high
     return UNBOUNDED
 
 
+def estimate_of(metric: str, by_problem: Mapping[str, Sequence[float]]) -> Estimate:
+    """Estimate a metric's mean over problems: by Wilson's interval if it is a rate, and else by Student's."""
+    means = list(map(fmean, by_problem.values()))
+    seen = set().union(*by_problem.values())
+    limits = limits_of(metric, seen)
+    if limits != UNBOUNDED and seen <= {0, 1}:
+        return pass_rate(means, max(map(len, by_problem.values())))
+    return mean_of(means, limits)
+
+
 def paired_difference(differences: Sequence[float]) -> Estimate:
-    """The mean of per-problem differences in [-1, 1].
+    """Estimate the mean of per-problem differences in [-1, 1].
 
     Half a problem won and half a problem lost are added to the spread, so a few ties do not pass for certainty.
     """
@@ -74,7 +90,7 @@ def paired_difference(differences: Sequence[float]) -> Estimate:
 
 
 def detectable_gap(differences: Sequence[float]) -> float:
-    """The smallest true gap that a paired t-test on so many differences of this spread finds four times in five."""
+    """Return the smallest true gap that a paired t-test on such differences finds four times in five."""
     from scipy import optimize, stats
 
     freedom = len(differences) - 1

@@ -1,4 +1,4 @@
-"""What a figure means, in a sentence."""
+"""What a metric means, in a sentence."""
 
 import functools
 import re
@@ -6,12 +6,12 @@ from importlib import resources
 
 import yaml
 
-UNKNOWN = "A figure that the recipe logs."
+UNKNOWN = "A metric that the recipe logs."
 
 
 @functools.cache
 def meanings() -> dict[str, str]:
-    """By pattern, in which * stands for a name."""
+    """Return the sentences by pattern, in which * stands for a name."""
     return dict(yaml.safe_load((resources.files("verl_arena.configs") / "metrics.yaml").read_text("utf-8")))
 
 

@@ -2,17 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from verl_arena.results.intervals import UNBOUNDED, Estimate, mean_of, paired_difference, pass_rate
+from verl_arena.results.intervals import UNBOUNDED, Estimate, mean_of, paired_difference
 from verl_arena.results.payoffs import our_payoffs
 from verl_arena.types.episode import Episode
 
 Keyed = Iterable[tuple[str, Any]]
 """Values, each with a key such as a metric's name or a problem's id. A key may repeat."""
+Scores = dict[str, list[float]]
+"""Each sample's value, by problem."""
+ByProblem = dict[str, Scores]
+"""The values behind some means, by metric and problem."""
 
 
 @dataclass(frozen=True)
@@ -32,14 +36,12 @@ class Measure:
     name: str
     form: str
     """The format of a score."""
-    estimate: Callable[[Sequence[float], int], Estimate]
-    """Estimates the mean from each problem's score and the number of samples."""
     estimate_difference: Callable[[Sequence[float]], Estimate]
     describe_difference: Callable[[Estimate], str]
 
-    def compare(self, first: Mapping[str, float], second: Mapping[str, float]) -> Paired | None:
+    def compare(self, first: Scores, second: Scores) -> Paired | None:
         """Pair two sides' scores by problem. Return None if they share no problem."""
-        gaps = [first[problem] - second[problem] for problem in first if problem in second]
+        gaps = [fmean(first[problem]) - fmean(second[problem]) for problem in first if problem in second]
         if not gaps:
             return None
         better = sum(gap > 0 for gap in gaps)
@@ -50,14 +52,12 @@ class Measure:
 PASS_RATE = Measure(
     name="pass@1",
     form=".1%",
-    estimate=pass_rate,
     estimate_difference=paired_difference,
     describe_difference=lambda gap: f"{100 * gap.mean:+.1f} points [{100 * gap.low:+.1f}, {100 * gap.high:+.1f}]",
 )
 PAYOFF = Measure(
     name="payoff",
     form="+.3f",
-    estimate=lambda scores, samples: mean_of(scores, UNBOUNDED),
     estimate_difference=lambda gaps: mean_of(gaps, UNBOUNDED),
     describe_difference=lambda gap: f"{gap.mean:+.3f} in payoff {gap.interval('+.3f')}",
 )
@@ -81,7 +81,16 @@ def numbers_by_key(values: Keyed) -> dict[str, list[float]]:
     for key, value in values:
         if isinstance(value, int | float) and math.isfinite(value):
             numbers[key].append(value)
-    return numbers
+    return dict(numbers)
+
+
+def by_problem(episodes: Iterable[Episode], metrics_of: Callable[[Episode], Keyed]) -> ByProblem:
+    """Group the episodes' metrics by name and by problem, which is the unit of an interval."""
+    grouped: ByProblem = {}
+    for episode in episodes:
+        for name, numbers in numbers_by_key(metrics_of(episode)).items():
+            grouped.setdefault(name, {}).setdefault(episode.problem.id, []).extend(numbers)
+    return grouped
 
 
 def means_by_key(values: Keyed) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The metrics of a batch of episodes. Failed episodes are counted, and left out of everything else."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from verl_arena.types.turn import Grade, Turn
 
 _PREFIX = {"train": "", "val": "val/"}
 """By split. Only the final answer's metrics and the payoffs begin with `train/`."""
+_COSTS = ("generations", "tokens", "gradings")
+"""These keys of `Episode.cost` are averaged. The others count what went wrong, and are summed."""
 
 
 def means(rows: Iterable[Mapping[str, Any]]) -> dict[str, float]:
@@ -90,7 +93,7 @@ def _detail_metrics(episode: Episode, split: str) -> Keyed:
     yield from _grade_metrics(episode.grade, source)
     yield from _prefixed(source, details)
     yield f"{split}/tokens", sum(turn.tokens for turn in episode.turns)
-    for name in ("generations", "tokens", "gradings"):
+    for name in _COSTS:
         yield f"{_PREFIX[split]}cost/{name}", episode.cost.get(name)
     for turn in _our_turns(episode):
         role = f"{_PREFIX[split]}role/{turn.role}/"
@@ -110,28 +113,22 @@ def _prefixed(prefix: str, values: Mapping[str, Any]) -> Keyed:
 
 
 def _counts(episodes: Sequence[Episode]) -> dict[str, int]:
-    def total(name: str) -> int:
-        return sum(episode.cost.get(name, 0) for episode in episodes)
-
+    totals = Counter(endless_replays=0, unreadable_verdicts=0)
+    for episode in episodes:
+        totals.update(episode.cost)
     turns = [turn for episode in episodes for turn in episode.turns]
-    counts = {
+    endings = [episode.ending for episode in episodes]
+    return {
         "episodes": len(episodes),
         "unscored_episodes": sum(not episode.rewards for episode in episodes),
+        "illegal_moves": endings.count("illegal"),
+        "overlong_games": endings.count("overlong"),
         "cut_prompts": sum(turn.cut_tokens > 0 for turn in turns),
-        "endless_replays": total("endless_replays"),
-        "unreadable_verdicts": total("unreadable_verdicts"),
         "pairs": sum(len(episode.pairs) for episode in episodes),
         "invalid_tool_calls": sum(not call.valid for turn in turns for call in turn.calls),
         "reward_timeouts": sum(bool(turn.grade.details.get("timeout")) for turn in turns if turn.grade),
+        **{name: total for name, total in totals.items() if name not in _COSTS},
     }
-    for name in ("replaced_rewards", "unfinished_blames", "withheld_calls"):
-        if count := total(name):
-            counts[name] = count
-    for name, ending in (("illegal_moves", "illegal"), ("overlong_games", "overlong")):
-        count = sum(episode.ending == ending for episode in episodes)
-        if count or any(episode.outcomes for episode in episodes):
-            counts[name] = count
-    return counts
 
 
 def _our_turns(episode: Episode) -> list[Turn]:

@@ -33,12 +33,12 @@ def result_of(lead: float) -> float:
 
 
 def wins(payoffs: Mapping[str, float], role: str) -> dict[str, bool]:
-    """The highest payoff is a `win`, unless all are equal, which is a `draw`. A seat alone has neither."""
+    """Tell whether a seat has the highest payoff (`win`), or all are equal (`draw`). A seat alone has neither."""
     if len(payoffs) < 2:
         return {}
     best = max(payoffs.values())
     is_draw = min(payoffs.values()) == best
-    return {"win": payoffs.get(role) == best and not is_draw, "draw": is_draw}
+    return {"win": payoffs[role] == best and not is_draw, "draw": is_draw}
 
 
 def payoff_metrics(episode: Episode, prefix: str) -> Iterator[tuple[str, float]]:

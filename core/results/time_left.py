@@ -10,7 +10,7 @@ _RECENT_STEPS = 20
 
 
 class TimeLeft:
-    """Give it the rows of `metrics.jsonl` as they are written."""
+    """An estimate that is fed the rows of `metrics.jsonl` as they are written."""
 
     def __init__(self, step: int, total: int, val_every: int) -> None:
         self.step = step
@@ -26,7 +26,7 @@ class TimeLeft:
             self._steps.append(row["timing_s/step"])
 
     def seconds(self) -> float | None:
-        """None before the first step has ended, and once the estimate has run out."""
+        """Return the estimate, or None before the first step has ended and once it has run out."""
         if not self._steps:
             return None
         coming = range(self.step + 1, self._total + 1)

@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from verl_arena.results.console import failure_lines
+from verl_arena.results.console import Row
+from verl_arena.results.intervals import estimate_of
 from verl_arena.results.meanings import meaning_of
-from verl_arena.results.report.bands import Figures, estimate_of
+from verl_arena.results.measures import ByProblem
 
 MAX_POINTS = 10_000
 # (section, pattern): a key's `title` names its chart, and its `line` its curve. The first that matches counts.
@@ -27,7 +28,7 @@ _LAYOUT = (
     (None, r"(val/)?(policy|role|seating|source|count|cost|train|critic)/.*|step|credit/.+/standard_error"),
     (None, r"(timing_s|timing_per_token_ms|perf)/.*"),
     ("The recipe's own", r"(?P<title>(val/)?credit)/(?P<line>[^/]+)"),
-    # Figures named A/B/NAME share the chart A/B.
+    # Metrics named A/B/NAME share the chart A/B.
     ("The recipe's own", r"(?P<title>(val/)?(?!val/|credit/)[^/]+/[^/]+)/(?P<line>[^/]+)"),
     ("The recipe's own", r"(?:(?P<line>val)/)?(?P<title>.+)"),
 )
@@ -36,14 +37,13 @@ _TITLES = {"val/role acc": "validation acc by role", "val/seating acc": "validat
 _SECTIONS = ("Outcome", "The recipe's own", "Policies", "Roles", "Cost")
 
 
-def charts(
-    rows: Sequence[Mapping[str, Any]], train: Mapping[int, Figures], val: Mapping[int, Figures]
-) -> list[dict[str, Any]]:
-    """`train` and `val` have the figures behind the means, by step."""
+def charts(rows: Sequence[Row], train: Mapping[int, ByProblem], val: Mapping[int, ByProblem]) -> list[dict[str, Any]]:
+    """Return the charts in order. `train` and `val` have the values behind the means, by step."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for key in dict.fromkeys(key for row in rows for key in row):
         section, title, line = _place(key)
-        if not section:
+        is_empty_count = key.startswith(("count/", "val/count/")) and not any(row.get(key) for row in rows)
+        if not section or is_empty_count:
             continue
         # A step may have two rows, if it was validated later.
         by_step = {row["step"]: float(f"{row[key]:.5g}") for row in rows if row.get(key) is not None}
@@ -52,25 +52,26 @@ def charts(
             chart = found.setdefault(
                 (section, title), {"section": section, "title": _TITLES.get(title, title), **about}
             )
-            band = _band(key, val if key.startswith("val/") else train)
+            band = list(_band(key, val if key.startswith("val/") else train))
             chart["lines"].append({"name": line, "points": _thinned(sorted(by_step.items())), "band": band})
     for chart in found.values():
-        chart["lines"].sort(key=lambda own: own["name"])
+        chart["lines"].sort(key=lambda line: line["name"])
     score, acc = (found.get(("Outcome", title), {}).get("lines", ()) for title in ("score", "acc"))
     if [line["points"] for line in score] == [line["points"] for line in acc]:
         found.pop(("Outcome", "score"), None)
-    if not any(failure_lines(rows)):
-        found.pop(("Outcome", "failed_episodes"), None)
     return sorted(found.values(), key=lambda chart: _SECTIONS.index(chart["section"]))
 
 
-def _band(key: str, figures: Mapping[int, Figures]) -> list[tuple[int, float, float]]:
-    estimates = {step: estimate_of(key, own[key]) for step, own in figures.items() if key in own}
-    return [(step, float(f"{own.low:.3g}"), float(f"{own.high:.3g}")) for step, own in estimates.items() if own]
+def _band(key: str, by_step: Mapping[int, ByProblem]) -> Iterator[tuple[int, float, float]]:
+    for step, values in by_step.items():
+        if key in values:
+            estimate = estimate_of(key, values[key])
+            if estimate.low < estimate.high:
+                yield step, float(f"{estimate.low:.3g}"), float(f"{estimate.high:.3g}")
 
 
 def _place(key: str) -> tuple[str | None, str, str]:
-    """A metric's section, chart and curve. One without a section is not drawn."""
+    """Return a metric's section, chart and curve. One without a section is not drawn."""
     for section, pattern in _LAYOUT:
         if match := re.fullmatch(pattern, key, re.DOTALL):
             names = match.groupdict()
@@ -80,7 +81,7 @@ def _place(key: str) -> tuple[str | None, str, str]:
 
 
 def _thinned(points: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    """Of each stretch of steps, the lowest and the highest point. Every value that is shown is one step's own."""
+    """Keep the lowest and the highest point of each stretch of steps, so that every value shown is a real one."""
     if len(points) <= MAX_POINTS:
         return points
     size = math.ceil(2 * len(points) / MAX_POINTS)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from statistics import fmean
 from typing import Any
 
-from verl_arena.results.measures import PASS_RATE
-from verl_arena.results.report.bands import Figures, estimate_of
+from verl_arena.results.console import Row, named
+from verl_arena.results.intervals import estimate_of
+from verl_arena.results.measures import PASS_RATE, ByProblem
 
 _ROWS = (
     (r"val/acc", "the team's final answer"),
@@ -17,7 +17,7 @@ _ROWS = (
 )
 
 
-def headline(rows: Sequence[Mapping[str, Any]], figures: Mapping[int, Figures]) -> dict[str, Any] | None:
+def headline(rows: Sequence[Row], by_step: Mapping[int, ByProblem]) -> dict[str, Any] | None:
     validations = [row for row in rows if "val/count/episodes" in row]
     if not validations:
         return None
@@ -26,30 +26,25 @@ def headline(rows: Sequence[Mapping[str, Any]], figures: Mapping[int, Figures]) 
     for pattern, label in _ROWS:
         for key in shown[-1]:
             if match := re.fullmatch(pattern, key):
-                cells = [_cell(key, row.get(key), figures.get(row["step"], {})) for row in shown]
+                cells = [_cell(key, row.get(key), by_step.get(row["step"], {})) for row in shown]
                 table.append([label.format(*match.groups()), *cells])
     head = ["Validation", *(f"step {row['step']}" for row in shown)]
-    return {"head": head, "rows": table, "remarks": _roles_above_the_team(figures.get(shown[-1]["step"], {}))}
+    return {"head": head, "rows": table, "remarks": _roles_above_the_team(by_step.get(shown[-1]["step"], {}))}
 
 
-def _cell(key: str, value: float | None, figures: Figures) -> list[str]:
+def _cell(key: str, value: float | None, values: ByProblem) -> list[str]:
     """Return the value and its interval, as texts."""
     form = ".1%" if key.endswith("/acc") else "+.3f"
-    estimate = estimate_of(key, figures[key]) if key in figures else None
-    interval = estimate.interval(form) if estimate else ""
+    interval = estimate_of(key, values[key]).interval(form) if key in values else ""
     return ["-" if value is None else format(value, form), interval]
 
 
-def _roles_above_the_team(figures: Figures) -> list[str]:
-    def scores(key: str) -> dict[str, float]:
-        return {problem: fmean(values) for problem, values in figures.get(key, {}).items()}
-
+def _roles_above_the_team(values: ByProblem) -> list[str]:
     remarks = []
-    for key in figures:
-        role = re.fullmatch(r"val/role/([^/]+)/acc", key)
-        paired = role and PASS_RATE.compare(scores(key), scores("val/acc"))
-        if role and paired and paired.difference.mean > 1e-9:
+    for role, scores in named(values, "val/role/", "/acc").items():
+        paired = PASS_RATE.compare(scores, values.get("val/acc", {}))
+        if paired and paired.difference.mean > 1e-9:
             amount = PASS_RATE.describe_difference(paired.difference)
             doubt = ", which is within noise" if paired.difference.within_noise else ""
-            remarks.append(f"At the end the {role[1]} alone is right more often than the team: {amount}{doubt}.")
+            remarks.append(f"At the end the {role} alone is right more often than the team: {amount}{doubt}.")
     return remarks

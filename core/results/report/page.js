@@ -9,9 +9,9 @@ function headline(found, change) {
   byId("scores").append(...parts.filter(Boolean));
 }
 
-function ratings({ players, ratings, won, margin, deals, failures = [] }, steps) {
-  const versions = players.filter((name) => name.startsWith("@"));
-  const curve = (...keys) => versions.map((name) => [Number(name.slice(1)), ...keys.map((key) => ratings[name][key])]);
+function ratings({ players, ratings, won, margin, deals, stepOf, failures = [] }, steps) {
+  const versions = players.filter((name) => stepOf[name] !== null);
+  const curve = (...keys) => versions.map((name) => [stepOf[name], ...keys.map((key) => ratings[name][key])]);
   const lines = [{ name: "rating", points: curve("mean"), band: curve("low", "high") }];
   const points = (value) => signed(Math.round(value));
   const cell = (share, lead) => {
