@@ -18,8 +18,8 @@ def chat_text(messages: Sequence[Message]) -> str:
     return "\n".join(f"[{message['role']}] {message['content']}" for message in messages)
 
 
-def turn_text(turn: Turn, prompt: str, speaker: str | None = None) -> str:
-    parts = [f"== {turn.role} ({speaker or turn.policy}) ==", _block("prompt", prompt)]
+def turn_text(turn: Turn, prompt: str, label: str | None = None) -> str:
+    parts = [f"== {turn.role} ({label or turn.policy}) ==", _block("prompt", prompt)]
     if turn.cut_tokens:
         parts.append(f"{turn.cut_tokens} tokens of other roles' text were cut from it.")
     for said, call in zip(turn.exchanges or [turn.text], [*turn.calls, None], strict=False):
@@ -33,11 +33,12 @@ def turn_text(turn: Turn, prompt: str, speaker: str | None = None) -> str:
 
 
 def verdict_text(episode: Episode) -> str:
+    ending = f" ({episode.ending})" if episode.ending else ""
     if episode.outcomes:
         payoffs = ", ".join(f"{role} {payoff:+g}" for role, payoff in episode.outcomes.items())
-        lines = [f"payoffs   {payoffs}" + (f" ({episode.ending})" if episode.ending else "")]
+        lines = [f"payoffs   {payoffs}{ending}"]
     else:
-        lines = [f"result    {_graded(episode.grade)}"]
+        lines = [f"result    {_graded(episode.grade)}{ending}"]
         if episode.problem.answer is not None:
             lines.append(f"expected  {printable(str(episode.problem.answer)):.200}")
         if details := episode.grade.details:

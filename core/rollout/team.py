@@ -2,15 +2,16 @@
 
 import random
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.rollout.moves import checked_moves
 from verl_arena.rollout.routing import routing_probabilities
 from verl_arena.settings.arena import RoleSettings
 from verl_arena.text.prompts import messages_for, template_fields
 from verl_arena.types.episode import Choice
+from verl_arena.types.prefix import Prefix
 from verl_arena.types.problem import Message, Problem
 from verl_arena.types.turn import Turn
 from verl_arena.utils.validation import suggest
@@ -18,34 +19,47 @@ from verl_arena.utils.validation import suggest
 
 @dataclass(frozen=True)
 class Request:
-    """A role being asked to speak."""
+    """One call of `say`, or one question to a judge: all that the generator needs to make a turn."""
 
     role: str
     occurrence: int
     messages: list[Message]
+    """The prompt, or with `earlier`, the messages that it adds to the conversation."""
     quotes: tuple[str, ...] = ()
-    """Text that may be cut if the prompt is too long, as may what was heard."""
-    heard: tuple[Turn, ...] = ()
+    """Text that may be cut if the prompt is too long, as may the text of the turns in `heard`."""
+    finished: Prefix[Turn] = field(default_factory=Prefix)
     """The turns that had ended when the role was asked."""
     tools: tuple[Any, ...] = ()
     choices: tuple[str, ...] = ()
-    """A judge's. They differ in their first tokens."""
+    """A judge's possible verdicts, which differ in their first tokens."""
     moves: tuple[str, ...] = ()
-    """The answer is one of these, whole."""
+    """The legal actions. The answer is one of them, in full."""
     earlier: Turn | None = None
-    """The turn whose conversation `messages` go on with."""
+    """The turn whose conversation this one continues."""
     final: bool = False
     """The workflow will return this turn as its answer."""
+
+    @property
+    def heard(self) -> list[Turn]:
+        """The turns that the role may have been shown, in the order in which they were asked for."""
+        return self.finished.to_list()
+
+    @property
+    def conversation(self) -> list[Message]:
+        """The whole prompt, with the role's earlier prompts and answers if it keeps a conversation."""
+        if not self.earlier:
+            return self.messages
+        return [*self.earlier.messages, {"role": "assistant", "content": self.earlier.text}, *self.messages]
 
 
 Speak = Callable[[Request], Awaitable[Turn]]
 
 
 class TooManyTurns(ArenaError):
-    pass
+    """The workflow has passed `arena.max_turns`."""
 
 
-class IllegalMove(ArenaError):
+class IllegalMove(EpisodeError):
     """Raised with a turn, it ends a game, and that turn's role forfeits. See `arena.game.forfeit`."""
 
     def __init__(self, turn: Turn) -> None:
@@ -57,26 +71,33 @@ class IllegalMove(ArenaError):
 
 
 class Record:
-    """What a workflow has done so far."""
+    """The turns and the routing choices of a workflow so far."""
 
     def __init__(self, speak: Speak, max_turns: int, rng: random.Random | None, chance: random.Random) -> None:
-        """Without `rng`, a choice takes the top score. `chance` is the workflow's own."""
+        """`rng` draws the routing choices, which without it take the top score. `chance` becomes `team.rng`."""
         self.choices: list[Choice] = []
         self.rng = rng
         self.chance = chance
         self._speak, self._max_turns = speak, max_turns
         self._asked: list[Turn | None] = []
+        self._finished = Prefix[Turn]()
 
     @property
     def turns(self) -> list[Turn]:
+        """The finished turns, in the order in which they were asked for."""
         return [turn for turn in self._asked if turn]
 
+    def snapshot(self) -> Prefix[Turn]:
+        """Return the turns that have finished by now, in memory that is shared with earlier snapshots."""
+        self._finished = Prefix(self.turns, self._finished)
+        return self._finished
+
     async def ask(self, request: Request) -> Turn:
-        place = len(self._asked)
-        if place >= self._max_turns:
+        index = len(self._asked)
+        if index >= self._max_turns:
             raise TooManyTurns(f"The workflow asked for more than arena.max_turns={self._max_turns} turns.")
         self._asked.append(None)
-        turn = self._asked[place] = await self._speak(request)
+        turn = self._asked[index] = await self._speak(request)
         if request.moves and turn.text not in request.moves:
             raise IllegalMove(turn)
         return turn
@@ -100,7 +121,7 @@ class Role:
         *,
         tools: Sequence[Any] = (),
         choices: Sequence[str] | None = None,
-        final: bool | str = False,
+        final: bool = False,
         **fields: str,
     ) -> Coroutine[Any, Any, Turn]:
         """Have this role answer, with `tools`: functions, `Tool`s, verl's `BaseTool`s, or names from `arena.tools`.
@@ -112,45 +133,48 @@ class Role:
 
         `final` promises that the workflow returns this turn, so that `verl-arena serve` can stream it.
         """
-        if isinstance(final, str):
-            fields["final"], final = final, False
-        moves: tuple[str, ...] = ()
-        if isinstance(choices, str):
-            fields["choices"] = choices
-        elif choices is not None:
-            moves = checked_moves(choices)
+        if isinstance(final, str) or isinstance(choices, str):
+            raise ArenaError(
+                "say() takes True or False for final, and a list of texts for choices. "
+                f"To fill arena.roles.{self.name}.prompt with text, give its field another name."
+            )
+        moves = () if choices is None else checked_moves(choices)
         if moves and tools:
             raise ArenaError(f"The {self.name} is given both tools and choices. Ask it twice instead.")
         is_text = prompt is None or isinstance(prompt, str)
         shows_moves = moves and is_text and "choices" in template_fields(self._settings.prompt)
         listed = {"choices": ", ".join(moves)} if shows_moves else {}
         messages = messages_for(self.name, self._settings, self._problem, prompt, fields | listed)
-        if earlier := self._last_exchange():
+        if earlier := self._earlier_turn():
             # The system prompt and the examples are in the conversation already.
-            news = messages[-1:] if is_text else messages[-len(prompt or ()) :]
-            messages = [*earlier.messages, {"role": "assistant", "content": earlier.text}, *news]
+            messages = messages[-1:] if is_text else messages[-len(prompt or ()) :]
         occurrence = self._spoken
         self._spoken += 1
         # Taken before anything is awaited, so that roles asked together do not hear each other.
-        heard = tuple(self._record.turns)
+        finished = self._record.snapshot()
         quotes = tuple(fields.values())
-        own = () if moves else self._settings.tools
-        tools = (*own, *(tool for tool in tools if not (isinstance(tool, str) and tool in own)))
+        configured = () if moves else self._settings.tools
+        added = [tool for tool in tools if not (isinstance(tool, str) and tool in configured)]
+        tools = (*configured, *added)
         return self._record.ask(
-            Request(self.name, occurrence, messages, quotes, heard, tools, moves=moves, earlier=earlier, final=final)
+            Request(self.name, occurrence, messages, quotes, finished, tools, moves=moves, earlier=earlier, final=final)
         )
 
-    def _last_exchange(self) -> Turn | None:
+    def _earlier_turn(self) -> Turn | None:
+        """Return the turn that the next one continues, if the role keeps a conversation."""
         if not (self._settings.conversation and self._spoken):
             return None
-        own = [turn for turn in self._record.turns if turn.role == self.name]
-        if len(own) < self._spoken:
+        turns = [turn for turn in self._record.turns if turn.role == self.name]
+        if len(turns) < self._spoken:
             raise ArenaError(f"The {self.name} keeps a conversation, so await its answer before asking it again.")
-        return own[-1]
+        return turns[-1]
 
 
 class Team:
-    """The roles of one episode: `team.writer`, `team["writer"]`, or all of them by iterating."""
+    """The roles of one episode: `team.writer`, `team["writer"]`, or all of them by iterating.
+
+    A role that has the name of one of the team's own members, such as `rng`, is reached only with brackets.
+    """
 
     def __init__(self, roles: Mapping[str, RoleSettings], problem: Problem, record: Record) -> None:
         self._record = record
@@ -158,9 +182,8 @@ class Team:
 
     @property
     def rng(self) -> random.Random:
-        """The episode's own, for deals and dice. A replay gets the same draws."""
-        # A role of this name keeps it.
-        return cast(random.Random, self._roles.get("rng", self._record.chance))
+        """The episode's source of chance, as for cards and dice. A replay gets the same draws."""
+        return self._record.chance
 
     def choose(
         self, candidates: Sequence[Turn], scores: Sequence[float], temperature: float = 1.0, epsilon: float = 0.05
@@ -171,15 +194,15 @@ class Team:
         """
         if len(candidates) != len(scores) or not candidates:
             raise ValueError(f"choose() needs one score for each candidate, not {len(scores)} for {len(candidates)}")
-        chances = routing_probabilities(scores, temperature, epsilon)
-        places = range(len(scores))
+        probabilities = routing_probabilities(scores, temperature, epsilon)
+        indices = range(len(scores))
         if self._record.rng:
-            (chosen,) = self._record.rng.choices(places, chances)
+            (chosen,) = self._record.rng.choices(indices, probabilities)
         else:
-            chosen = max(places, key=lambda place: scores[place])
+            chosen = max(indices, key=lambda index: scores[index])
         self._record.choices.append(Choice(tuple(candidates), tuple(map(float, scores)), chosen, temperature, epsilon))
-        for turn, score, chance in zip(candidates, scores, chances, strict=True):
-            turn.notes |= {"router_score": float(score), "chance": chance, "chosen": turn is candidates[chosen]}
+        for turn, score, probability in zip(candidates, scores, probabilities, strict=True):
+            turn.notes |= {"router_score": float(score), "chance": probability, "chosen": turn is candidates[chosen]}
         return candidates[chosen]
 
     def __getitem__(self, name: str) -> Role:

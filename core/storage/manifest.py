@@ -8,8 +8,12 @@ from pathlib import Path
 from verl_arena.errors import ArenaError
 from verl_arena.utils.files import flush_to_disk, written_aside
 
-FORMAT = 3
-"""The newest that can be read. 2 adds `bases` and fully fine-tuned policies; 3 adds `tokens` and the lists of files."""
+FORMAT = 4
+"""The newest that can be read.
+
+2 adds `bases` and fully fine-tuned policies, and 3 adds `tokens` and the lists of files. 4 stores the episodes that
+were rolled out ahead as lines of the episode log.
+"""
 MANIFEST = "manifest.json"
 
 

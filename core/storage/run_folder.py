@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from verl_arena.errors import ArenaError, Stopped
+from verl_arena.storage.episode_lines import read_problem
 from verl_arena.storage.manifest import MANIFEST, Manifest, size_faults
 from verl_arena.types.episode import Episode
 from verl_arena.types.problem import Problem
@@ -118,7 +119,7 @@ class RunFolder:
             rows = read_uncut(path)
         except (FileNotFoundError, ValueError):
             raise ArenaError(f"{path} is missing or cut short. Restore it, or name the problems anew.") from None
-        return [Problem(**{**row, "context": tuple(row["context"])}) for row in rows]
+        return list(map(read_problem, rows))
 
     def write_episodes(self, split: str, step: int, episodes: Sequence[Episode]) -> None:
         """Log a step's episodes and their preference pairs."""

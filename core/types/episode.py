@@ -8,7 +8,7 @@ from verl_arena.types.match import Match
 from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Grade, Turn
 
-_LOGGED_GOLD = 1000
+_MAX_LOGGED_ANSWER = 1000
 Ending = Literal["illegal", "overlong"]
 
 
@@ -82,7 +82,7 @@ class Episode:
     grade: Grade
     """The grade of `final`. A game's has no score."""
     stats: dict[str, float] = field(default_factory=dict)
-    """Figures to log, each averaged over the episodes that have it. Those named `A/B/NAME` share the chart `A/B`."""
+    """Metrics to log, each averaged over the episodes that have it. Those named `A/B/NAME` share the chart `A/B`."""
     cost: dict[str, int] = field(default_factory=dict)
     """`generations`, `tokens` and `gradings`, with those of its replays and judges, and counts of what went wrong."""
     choices: list[Choice] = field(default_factory=list)
@@ -94,7 +94,7 @@ class Episode:
     outcomes: dict[str, float] = field(default_factory=dict)
     """In a game, each role's payoff."""
     ending: Ending | None = None
-    """Why a game was ended early."""
+    """Why the episode was ended early."""
     match: Match | None = None
     """In a game that was not self-play: the role that our policy kept, and who filled the others."""
     failure: Failure | None = None
@@ -120,12 +120,14 @@ class Episode:
             "sample": self.sample,
             **({} if self.trunk is None else {"trunk": self.trunk}),
             **asdict(self.grade),
-            **(self._game_json() if self.outcomes else {}),
-            **({"failure": asdict(self.failure)} if self.failure else {}),
             "rewards": self.rewards,
+            **({"outcomes": self.outcomes} if self.outcomes else {}),
+            "ending": self.ending,
+            "match": self.match and asdict(self.match),
+            "failure": self.failure and asdict(self.failure),
             "stats": self.stats,
             "cost": self.cost,
-            "turns": [turn.to_json() | {"final": turn is self.final} for turn in self.turns],
+            "turns": self._turns_json(),
             "pairs": [
                 {"kind": pair.kind, "chosen": pair.chosen.to_json(), "rejected": pair.rejected.to_json()}
                 for pair in self.pairs
@@ -133,12 +135,22 @@ class Episode:
         }
 
     def _problem_json(self) -> dict[str, Any]:
-        """A gold such as a program's tests is too large to repeat in every line."""
+        """A ground truth such as a program's tests is too large to repeat in every line."""
         problem = self.problem
         parts = problem.answer if isinstance(problem.answer, list) else [problem.answer]
-        is_short = all(isinstance(part, str | int | float) for part in parts) and len(str(parts)) <= _LOGGED_GOLD
-        gold = {"answer": problem.answer} if is_short else {}
-        return {"id": problem.id, "text": problem.text, "source": problem.source, **gold}
+        is_short = all(isinstance(part, str | int | float) for part in parts) and len(str(parts)) <= _MAX_LOGGED_ANSWER
+        ground_truth = {"answer": problem.answer} if is_short else {}
+        return {"id": problem.id, "text": problem.text, "source": problem.source, **ground_truth}
 
-    def _game_json(self) -> dict[str, Any]:
-        return {"outcomes": self.outcomes, "ending": self.ending, "match": self.match and asdict(self.match)}
+    def _turns_json(self) -> list[dict[str, Any]]:
+        """A turn of a conversation names the turn that it `continues`, and has only the messages after that one's."""
+        rows = []
+        last_of_role: dict[str, int] = {}
+        for index, turn in enumerate(self.turns):
+            row = turn.to_json() | {"final": turn is self.final}
+            last = last_of_role.get(turn.role)
+            if last is not None and turn.shares_prompt(self.turns[last]):
+                row |= {"continues": last, "messages": turn.messages[len(self.turns[last].messages) :]}
+            last_of_role[turn.role] = index
+            rows.append(row)
+        return rows

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from verl_arena.types.match import BASE
+from verl_arena.types.prefix import Prefix, prefix_field
 from verl_arena.types.problem import Message
 
 
@@ -54,9 +55,9 @@ class Turn:
     """Turns of one policy with the same group are compared with each other."""
     trainable: bool = False
     """Whether the turn may enter its policy's loss. Those of replays and judges never do."""
-    messages: list[Message] = field(default_factory=list)
+    messages: list[Message] = prefix_field()
     """The prompt as chat messages, after any cuts."""
-    prompt_ids: list[int] = field(default_factory=list)
+    prompt_ids: list[int] = prefix_field()
     """The prompt's tokens, as the sampler got them."""
     ids: list[int] = field(default_factory=list)
     """The tokens after the prompt: those sampled, and tools' results."""
@@ -87,7 +88,10 @@ class Turn:
     allowed: dict[int, tuple[int, ...]] = field(default_factory=dict)
     """With `choices`: by place in `ids`, the tokens among which one was drawn. The loss uses the same."""
     seat: str = ""
-    """In a game, equal for a role's turns in one episode. With equal rewards, they count once in their group."""
+    """Equal for the turns that are paid together: a role's in one episode, unless `arena.credit.group_by=turn`.
+
+    With equal rewards, they count once in their group.
+    """
     lag: int = 0
     """How often its policy has been updated between sampling it and training on it. Set by the trainer."""
 
@@ -101,7 +105,17 @@ class Turn:
         self.parts = {name: float(value) for name, value in parts.items()}
         self.reward = sum(self.parts.values())
 
+    def share_prompt(self, earlier: "Turn") -> None:
+        """Store the prompt as an extension of an earlier turn's, so that a conversation is held in memory once."""
+        self._messages: Prefix[Message] = Prefix(self.messages, earlier._messages)
+        self._prompt_ids: Prefix[int] = Prefix(self.prompt_ids, earlier._prompt_ids)
+
+    def shares_prompt(self, other: "Turn") -> bool:
+        """Tell whether the two are turns of one conversation, so that one's prompt begins the other's."""
+        return self._messages.buffer is other._messages.buffer and self._prompt_ids.buffer is other._prompt_ids.buffer
+
     def to_json(self) -> dict[str, Any]:
+        """The turn as the episode log has it, with its whole prompt."""
         shown = ("role", "policy", "occurrence", "group", "messages", "text", "tokens", "truncated", "cut_tokens")
         row = {name: getattr(self, name) for name in (*shown, "reward", "parts", "advantage", "notes")}
         tools = {"calls": list(map(asdict, self.calls)), "exchanges": self.exchanges} if self.calls else {}

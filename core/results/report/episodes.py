@@ -13,7 +13,7 @@ MAX_FILES, MAX_EPISODES = 40, 1200
 MAX_BYTES = 16 * 2**20
 MAX_CHARACTERS = 20_000
 """Of one text. A longer one loses its middle, and says so."""
-MAX_GOLD = 1000
+MAX_GROUND_TRUTH = 1000
 
 
 def sample_episodes(run: RunFolder) -> dict[str, Any]:
@@ -31,19 +31,19 @@ def sample_episodes(run: RunFolder) -> dict[str, Any]:
 
 
 def _add_expected(run: RunFolder, episodes: list[dict[str, Any]]) -> None:
-    """A log has a short gold. A long one, or any from release 0.1.0, is with the run's problems."""
+    """A log has a short ground truth. A long one, or any from release 0.1.0, is with the run's problems."""
     wanted = {episode["problem"]["id"] for episode in episodes}
-    golds = {}
+    answers = {}
     for split in ("train", "val"):
         path = run.path / "problems" / f"{split}.jsonl"
         for row in readable_rows(path, "id") if path.is_file() else ():
             if row["id"] in wanted:
-                golds[split, row["id"]] = row["answer"]
+                answers[split, row["id"]] = row["answer"]
     for episode in episodes:
-        gold = episode["problem"].pop("answer", golds.get((episode["split"], episode["problem"]["id"])))
-        if gold is not None:
-            text = gold if isinstance(gold, str) else json.dumps(gold, ensure_ascii=False)
-            episode["expected"] = _shortened(text, MAX_GOLD)
+        answer = episode["problem"].pop("answer", answers.get((episode["split"], episode["problem"]["id"])))
+        if answer is not None:
+            text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+            episode["expected"] = _shortened(text, MAX_GROUND_TRUTH)
 
 
 def _sample(path: Path, most: int, room: int) -> tuple[list[dict[str, Any]], int]:
