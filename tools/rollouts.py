@@ -1,4 +1,4 @@
-"""Rolling out validation episodes for `eval` and `rate`, which outlive those that fail."""
+"""Rolling out validation episodes for the subcommands, which outlive those that fail."""
 
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
@@ -27,7 +27,7 @@ class Rollouts:
         self.samples = samples
         self.failures: list[dict[str, Any]] = []
         """For each episode that has failed: its problem, its sample, and the failure's kind and message."""
-        self._screen = Failures(arena.settings.arena.max_failed_share, notice).screen
+        self._failures = Failures(arena.settings.arena.max_failed_share, notice)
         self._log: Path | None = None
 
     async def run(
@@ -49,14 +49,16 @@ class Rollouts:
             for problem in self.problems
         ]
         episodes = await with_progress(groups)
-        for episode in episodes:
-            if episode.failure:
-                self._keep({"problem": episode.problem.id, "sample": episode.sample, **asdict(episode.failure)})
-        self._screen(episodes, str(self._log))
+        self.screen(episodes)
         return episodes
 
-    def _keep(self, failure: dict[str, Any]) -> None:
-        """The log is a new file, since there may be no run folder, or one that cannot be written."""
-        self._log = self._log or Path(tempfile.mkdtemp(prefix="verl-arena-")) / "failures.jsonl"
-        append_line(self._log, failure)
-        self.failures.append(failure)
+    def screen(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """Log the failed episodes, and return the others. Raise if too many have failed."""
+        for episode in episodes:
+            if episode.failure:
+                failure = {"problem": episode.problem.id, "sample": episode.sample, **asdict(episode.failure)}
+                self.failures.append(failure)
+                # The log is a new file, since there may be no run folder, or one that cannot be written.
+                self._log = self._log or Path(tempfile.mkdtemp(prefix="verl-arena-")) / "failures.jsonl"
+                append_line(self._log, failure)
+        return self._failures.screen(episodes, str(self._log))
