@@ -93,7 +93,7 @@ function swatch(index) {
 
 // Each line's value at a step, or at its last step before that.
 function readout({ lines, share, axis = "step" }, step) {
-  const place = (x) => `${axis} ${number(x, 10)}`;
+  const place = (x) => `${axis} ${Math.round(x)}`;
   const rows = lines.map((line, index) => {
     const [own, value] = line.points.findLast(([x]) => x <= step) ?? [];
     const [, low, high] = line.band.find(([x]) => x === own) ?? [];
