@@ -2,22 +2,22 @@
 
 import asyncio
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import replace
 from importlib import resources
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from verl_arena.credit.pipeline import Crediting
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.recipe import Recipe, load_recipe
+from verl_arena.rollout.failing import failure_of
 from verl_arena.rollout.game import check_game, game_of
+from verl_arena.rollout.generator import Listener, Models
 from verl_arena.rollout.grading import Grader
-from verl_arena.rollout.play import Play, Rules, Workflow
+from verl_arena.rollout.play import Play, Rules, Workflow, attempt
 from verl_arena.rollout.players import load_players
-from verl_arena.rollout.speaker import Listener, Models
 from verl_arena.samplers.endpoint import ChatEndpoint
 from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
@@ -27,9 +27,12 @@ from verl_arena.types.episode import Episode
 from verl_arena.types.match import Match
 from verl_arena.types.problem import Problem
 from verl_arena.types.sampling import Sampler
-from verl_arena.types.turn import Grade, Turn
-from verl_arena.utils.loading import load_async_function, user_traceback
+from verl_arena.types.turn import Turn
+from verl_arena.utils.loading import load_async_function
 from verl_arena.utils.retry import waiting
+from verl_arena.utils.time_limits import limited
+
+T = TypeVar("T")
 
 BUILT_IN_REWARDS: dict[str, str] = yaml.safe_load(
     (resources.files("verl_arena.configs") / "rewards.yaml").read_text("utf-8")
@@ -41,7 +44,7 @@ class Arena:
     """Building one loads and checks everything that the config names. Set `sampler` before playing."""
 
     sampler: Sampler
-    witness: Callable[[Turn], None] | None = None
+    on_turn: Callable[[Turn], None] | None = None
 
     def __init__(self, settings: Settings, tokenizer: Any = None, is_checked: bool = False) -> None:
         """`is_checked`: the rewards have been tried already, so a server that is down by now is waited for."""
@@ -50,10 +53,10 @@ class Arena:
         self.workflow = _load_workflow(settings, self.recipe)
         self.crediting = Crediting(settings, self.recipe.credit if _overrides(self.recipe, "credit") else None)
         if self.game:
-            check_game(settings)
-            self.crediting.check_for_game()
+            self._check_game()
         elif settings.arena.league:
             raise ArenaError("arena.league needs a game: a workflow that is declared `-> Outcome`.")
+        self._grouping = self.crediting.grouping(settings, self.game)
         self.players = load_players(self.game, settings) if self.game else {}
         self.grader = Grader(settings, BUILT_IN_REWARDS, is_checked)
         self.endpoints = {
@@ -83,12 +86,14 @@ class Arena:
         seating: Mapping[str, str] | None = None,
         match: Match | None = None,
     ) -> list[Episode]:
-        """Play a problem at a training step, and give each turn its reward. With branching, more episodes return."""
+        """Roll out a problem at a training step, and give each turn its reward.
+
+        Failed episodes return too, with their `failure`. With branching, more than `samples` return.
+        """
         seating = self.settings.seating_in(match, seating or self.settings.seating(step))
         plays = self._new_plays(problem, samples, step, seating, training=True)
         episodes = await self._play(plays, match=match)
-        while self.settings.arena.branching:
-            trunk = self._trunk(plays)
+        while self.settings.arena.branching and (trunk := self._trunk(plays)):
             plays = trunk.branches(range(len(episodes), len(episodes) + samples))
             if not plays:
                 break
@@ -109,16 +114,15 @@ class Arena:
 
     async def probe(self, seating: Mapping[str, str]) -> dict[str, float]:
         (play,) = self._new_plays(Problem("", id="probe"), 1, 0, seating, training=False)
-        with _named_failures(play.problem), waiting(self.settings.arena.service_wait_minutes):
-            return await self.recipe.probe(play)
+        with waiting(self.settings.arena.service_wait_minutes):
+            return await self._alone(self.recipe.probe(play), "The recipe's probe")
 
     async def answer(
         self, problem: Problem, seating: Mapping[str, str], limits: Mapping[str, Any], listener: Listener | None = None
     ) -> tuple[Turn, list[Turn]]:
         """Play a problem that has no gold. `limits` replace fields of every role's `Sampling`."""
         (play,) = self._new_plays(problem, 1, 0, seating, training=False)
-        with _named_failures(problem):
-            return await play.answer(limits, listener)
+        return await self._alone(play.answer(limits, listener), f"An episode of problem {problem.id}")
 
     def with_workflow(self, workflow: Workflow, settings: Settings) -> "Arena":
         """On the same sampler and reward functions, and without the recipe's own grading and figures."""
@@ -137,33 +141,51 @@ class Arena:
     def _new_plays(
         self, problem: Problem, samples: int, step: int, seating: Mapping[str, str], training: bool
     ) -> list[Play]:
-        rules = Rules(self.settings, self.workflow, self._grade, self.game)
-        models = Models(self.sampler, self.chats, self.endpoints, self.toolkit, self.players, self.witness)
+        recipe_grade = self.recipe.grade if _overrides(self.recipe, "grade") else None
+        rules = Rules(self.settings, self.workflow, self.grader, recipe_grade, self._grouping, self.game)
+        models = Models(self.sampler, self.chats, self.endpoints, self.toolkit, self.players, self.on_turn)
         return [Play(rules, models, problem, sample, step, seating, training) for sample in range(samples)]
 
-    def _trunk(self, plays: list[Play]) -> Play:
-        """The play whose history the next group shares. Of equals it is the first, and so a random one."""
-        if self.settings.arena.branching == "first":
-            return plays[0]
-        return max(plays, key=lambda play: play.episode.grade.score or 0.0)
+    def _check_game(self) -> None:
+        check_game(self.settings)
+        self.crediting.check_for_game()
 
-    async def _grade(self, play: Play, turn: Turn) -> Grade:
-        own = await self.recipe.grade(play, turn)
-        return own or await self.grader.grade(play.problem, turn.text)
+    def _trunk(self, plays: list[Play]) -> Play | None:
+        """Return the play whose history the next group shares. Of equals it is the first, and so a random one."""
+        complete = (play for play in plays if play.is_complete)
+        if self.settings.arena.branching == "first":
+            return next(complete, None)
+        return max(complete, key=lambda play: play.episode.grade.score or 0.0, default=None)
 
     async def _play(self, plays: list[Play], muted: Collection[str] = (), match: Match | None = None) -> list[Episode]:
-        async def one(play: Play) -> None:
+        async def roll_out(play: Play) -> None:
             await play.start(muted)
             play.episode.match = match
-            await self.recipe.measure(play)
+            if play.is_complete:
+                await self.recipe.measure(play)
 
-        with _named_failures(plays[0].problem), waiting(self.settings.arena.service_wait_minutes):
-            await asyncio.gather(*map(one, plays))
-            if plays[0].training:
-                await self.crediting.apply(plays)
-        for play in plays:
-            play.episode.cost = dict(play.cost)
+        try:
+            with waiting(self.settings.arena.service_wait_minutes):
+                await asyncio.gather(*(attempt(roll_out(play), [play]) for play in plays))
+                # A workflow may return payoffs without having declared it.
+                if any(play.episode.outcomes for play in plays):
+                    self._check_game()
+                if plays[0].training:
+                    await self.crediting.apply(plays)
+        finally:
+            for play in plays:
+                play.end()
         return [play.episode for play in plays]
+
+    async def _alone(self, work: Awaitable[T], name: str) -> T:
+        """Await work that has no group to be left out of, so that its failure is raised."""
+        try:
+            return await limited(work, self.settings.arena.episode_timeout)
+        except ArenaError:
+            raise
+        except Exception as error:
+            failure = failure_of(error)
+            raise EpisodeError(f"{name} failed.\n{failure.message}", failure.kind) from None
 
 
 def _load_workflow(settings: Settings, recipe: Recipe) -> Workflow:
@@ -176,13 +198,3 @@ def _load_workflow(settings: Settings, recipe: Recipe) -> Workflow:
 
 def _overrides(recipe: Recipe, hook: str) -> bool:
     return getattr(getattr(recipe, hook), "__func__", None) is not getattr(Recipe, hook)
-
-
-@contextmanager
-def _named_failures(problem: Problem) -> Iterator[None]:
-    try:
-        yield
-    except ArenaError:
-        raise
-    except Exception:
-        raise ArenaError(f"An episode of problem {problem.id} failed.\n{user_traceback()}") from None

@@ -79,15 +79,22 @@ class Recipe(Strict, _Context):
         return await role.say(final=True)
 
     async def grade(self, play: Play, turn: Turn) -> Grade | None:
-        """Grade an answer in the method's own way. None leaves it to the reward function."""
+        """Grade an answer in the method's own way. None leaves it to the reward function.
+
+        `turn.role` says whose answer it is, and `play.episode.turns` is the transcript, in a replay the replay's.
+        """
         return None
 
     async def measure(self, play: Play) -> None:
         """Add figures to `play.episode.stats`, in training and in validation."""
 
     async def credit(self, plays: Sequence[Play]) -> None:
-        """Set the rewards of the turns in one problem's episodes. Used unless `arena.credit` names a rule."""
-        await shared.credit_all(plays)
+        """Set the rewards of the turns in one problem's episodes. Used unless `arena.credit` names a rule.
+
+        It gets no play that failed or that was cut short without an answer, so there may be fewer than `rollout.n`.
+        """
+        for play in plays:
+            await shared.credit(play)
 
     async def probe(self, play: Play) -> dict[str, float]:
         """Figures of the policies themselves, once a validation and seating. The play has no episode: see `odds`."""

@@ -45,7 +45,7 @@ class EpisodeWorker:
         self._arena = Arena(settings, is_checked=True)
         self._slots = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._turns = Counter[int]()
-        self._arena.witness = lambda turn: self._turns.update([_ticket.get()])
+        self._arena.on_turn = lambda turn: self._turns.update([_ticket.get()])
 
     async def close(self) -> None:
         await self._arena.close()

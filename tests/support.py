@@ -11,6 +11,7 @@ from tests.adapters import random_adapter
 from verl_arena import Problem
 from verl_arena.arena import Arena
 from verl_arena.models.settings import ModelSettings
+from verl_arena.rollout.failing import raise_if_failed
 from verl_arena.settings.arena import ArenaSettings
 from verl_arena.settings.run import Settings
 from verl_arena.tools.testing import Scripted, byte_tokenizer
@@ -37,7 +38,10 @@ def scripted_arena(script, settings, workflow=None, tokenizer=None):
 
 
 def train(arena, problem=PROBLEM, samples=1, step=2):
-    return asyncio.run(arena.train(problem, samples, step))
+    """A failed episode raises, so that no test passes on one unawares."""
+    episodes = asyncio.run(arena.train(problem, samples, step))
+    raise_if_failed(episodes)
+    return episodes
 
 
 async def first_role(problem, team):

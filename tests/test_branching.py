@@ -49,9 +49,24 @@ def test_each_roles_samples_are_compared_on_one_prompt_and_the_history_costs_not
         assert episode.to_json()["trunk"] == episode.trunk
 
 
+@pytest.mark.parametrize("branching", ["best", "first"])
+def test_a_failed_episode_is_no_trunk_and_a_round_that_all_failed_is_the_last(branching):
+    def fails(is_failing):
+        arena = team(lambda *_: WRONG, chain, "shared", THREE, branching=branching)
+
+        async def measure(play):
+            assert not is_failing(play.sample)
+
+        arena.recipe.measure = measure
+        return asyncio.run(arena.train(PROBLEM, 3, 1))
+
+    assert [episode.trunk for episode in fails(lambda sample: sample % 3 == 0)] == [None] * 3 + [1] * 3 + [4] * 3
+    assert [bool(episode.failure) for episode in fails(lambda sample: sample > 2)] == [False] * 3 + [True] * 3
+
+
 def test_without_it_later_roles_have_a_prompt_each():
     episodes = train(team(lucky, chain, "shared", THREE), samples=5)
-    assert (len(episodes), len(prompts_in(groups_of(episodes)["p/b/0"]))) == (5, 5)
+    assert (len(episodes), len(prompts_in(groups_of(episodes)["p/b"]))) == (5, 5)
 
 
 def test_best_goes_on_from_a_success_and_training_figures_leave_the_branches_out():
@@ -70,8 +85,7 @@ def test_roles_asked_together_branch_together_and_a_frozen_role_not_at_all():
         relay = await team.frozen.say("|".join(turn.text for turn in first))
         return await team.c.say(f"{first[0].text} {relay.text}")
 
-    arena = team(lucky, workflow, "shared", THREE | {"frozen": "empty"}, branching="first")
-    arena.settings.arena.roles["frozen"] = type(arena.settings.roles["a"])(policy="base")
+    arena = team(lucky, workflow, "shared", THREE | {"frozen": "empty"}, frozen="frozen", branching="first")
     episodes = train(arena, samples=4)
     assert len(episodes) == 8 and len(arena.sampler.calls) == 4 * 4 + 4
     assert [len(prompts_in(group)) for group in groups_of(episodes).values()] == [1, 1, 1]

@@ -72,6 +72,7 @@ def test_each_seat_is_paid_its_own_payoff_on_any_scale_and_nothing_is_graded():
 )
 def test_a_faulty_outcome_is_named(scores, message):
     async def faulty(problem, team) -> Outcome:
+        await team.second.say()
         return Outcome(scores)
 
     with pytest.raises(ArenaError, match=message):
@@ -83,15 +84,6 @@ def test_chance_differs_by_sample_and_step_and_is_the_same_in_a_rerun():
         return [episode.turns[0].messages[0]["content"] for episode in train(game(secrets), samples=3, step=step)]
 
     assert draws(1) == draws(1) and len({*draws(1), *draws(2)}) == 6
-
-
-def test_a_role_called_rng_and_a_field_called_choices_work_as_in_0_1_0():
-    async def old(problem, team):
-        return await team.rng.say(choices="A or B")
-
-    own = settings(roles={"rng": {"policy": "a", "prompt": "Pick {choices}"}})
-    (episode,) = train(scripted_arena(by_policy, own, old))
-    assert episode.final.messages[0]["content"] == "Pick A or B"
 
 
 def test_only_the_tokens_that_were_a_choice_carry_loss_and_each_lists_what_was_allowed():
@@ -189,9 +181,44 @@ def test_a_game_that_passes_the_limit_on_turns_or_on_a_prompt_ends_with_the_stat
     assert training_metrics([episode])["count/overlong_games"] == 1
 
 
-def test_a_first_prompt_that_does_not_fit_stops_the_run():
-    with pytest.raises(ArenaError, match="max_prompt_length=3"):
-        train(game(limit=3))
+@pytest.mark.parametrize(("keys", "payoff"), [({}, -1), ({"forfeit": [-50, 50]}, -50)])
+def test_by_default_stalling_pays_what_a_forfeit_does(keys, payoff):
+    (episode,) = train(game(endless, max_turns=3, game=keys))
+    assert episode.rewards == {"first": payoff, "second": payoff}
+
+
+def test_a_first_prompt_that_does_not_fit_is_held_against_no_seat():
+    (episode,) = asyncio.run(game(limit=3).train(PROBLEM, 1, 1))
+    assert "max_prompt_length=3" in episode.failure.message
+    assert not episode.rewards
+
+
+@pytest.mark.parametrize("rule", ["shared", "leave_one_out"])
+def test_a_trained_seat_that_does_not_speak_needs_no_payoff(rule):
+    async def walkover(problem, team) -> Outcome:
+        return Outcome({"first": len((await team.first.say()).text)})
+
+    (episode,) = train(game(walkover, credit={"name": rule}))
+    assert [turn.reward for turn in episode.turns] == [2]
+    assert training_metrics([episode])["train/seat/first/payoff"] == 2
+
+
+@pytest.mark.parametrize(
+    ("declared", "is_game"),
+    [
+        ("va.Outcome", True),
+        ("'va.Outcome'", True),
+        ("Ended", True),
+        ("for_type_checkers.Outcome", True),
+        ("va.Turn", False),
+        ("for_type_checkers.Turn", False),
+    ],
+)
+def test_a_workflow_is_a_game_however_it_spells_outcome(tmp_path, declared, is_game):
+    imports = "import verl_arena as va\nfrom verl_arena import Outcome as Ended\n"
+    (tmp_path / "mine.py").write_text(f"{imports}async def play(problem, team) -> {declared!r}: ...")
+    own = settings(roles=ROLES, workflow={"path": str(tmp_path / "mine.py"), "name": "play"})
+    assert bool(scripted_arena(by_policy, own).game) == is_game
 
 
 def test_a_conversation_has_the_tokens_that_the_template_gives_its_messages():
@@ -224,6 +251,7 @@ def test_no_seats_prompt_holds_anothers_private_text_in_replays_either(roles, ba
         ({"credit": {"name": "first_error"}}, "name=first_error"),
         ({"credit": {"success_only": True}}, "credit.success_only"),
         ({"branching": "best"}, "arena.branching"),
+        ({"credit": {"group_by": "turn"}, "game": {"baseline": "state"}}, "group_by and arena.game.baseline"),
         ({"game": {"rivals": ["randon"]}}, "Did you mean 'random'"),
         ({"game": {"players": {"a": {"name": f"{__name__}.cautious"}}}}, "players.a: choose a name"),
         ({"league": {"opponents": {"snapshots": 1}}}, "set `every`"),

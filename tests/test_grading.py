@@ -65,7 +65,7 @@ def test_an_async_function_gets_its_reward_kwargs_and_verls_extra_info():
     ("name", "gold", "message"),
     [
         ("echo", -1, r"outside arena.reward.range=\[0.0, 1.0\]"),
-        ("echo", math.inf, "outside arena.reward.range"),
+        ("echo", math.inf, "must return a number"),
         ("echo", "1", "must return a number"),
         ("echo", {"acc": 1}, "must return a number"),
         ("slow_echo", None, "(?s)slow_echo, on problem p.*test_grading.py.*TypeError"),

@@ -18,9 +18,11 @@ def seven(data_source, solution_str, ground_truth, extra_info=None):
     return None if "unscored" in solution_str else float(solution_str.endswith(RIGHT))
 
 
-def team(script, workflow, credit, baselines=None, **arena):
+def team(script, workflow, credit, baselines=None, frozen=None, **arena):
     """`baselines` has the roles, each with a policy of its own name."""
     roles = {name: {"policy": name, "baseline": kind} for name, kind in baselines.items()}
+    if frozen:
+        roles[frozen]["policy"] = "base"
     config = settings(
         limit=2000,
         custom_reward={"path": __file__, "name": "seven"},
@@ -155,10 +157,10 @@ def test_loops_branches_and_roles_that_speak_again():
     (episode,) = train(team(script, until_approved, "shapley", roles, max_turns=12))
     # Success takes the critic, and either of the others: a glove game. The reserve speaks in replays only.
     assert [episode.stats[f"credit/{role}"] for role in roles] == pytest.approx([1 / 6, 2 / 3, 1 / 6])
-    assert [turn.reward for turn in episode.turns] == pytest.approx([1 / 12, 1 / 3, 1 / 12, 1 / 3])
+    assert [turn.reward for turn in episode.turns] == pytest.approx([1 / 6, 2 / 3, 1 / 6, 2 / 3])
     assert training_metrics([episode])["count/endless_replays"] == 4
-    with pytest.raises(ArenaError, match="max_turns=12"):
-        train(team(lambda *_: "no", until_approved, "shared", roles, max_turns=12))
+    (by_turn,) = train(team(script, until_approved, {"name": "shapley", "group_by": "turn"}, roles, max_turns=12))
+    assert [turn.reward for turn in by_turn.turns] == pytest.approx([1 / 12, 1 / 3, 1 / 12, 1 / 3])
 
 
 def test_a_workflow_that_cannot_do_without_a_role_is_told_so():

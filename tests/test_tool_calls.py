@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 import time
@@ -18,7 +19,7 @@ from verl.tools.schemas import ToolResponse
 from tests.support import PROBLEM, free_port, json_server, scripted_arena, settings, train
 from tests.test_tools import user_of
 from tests.tool_templates import FORMS, tokenizer_for, written
-from verl_arena import ArenaError, Tool
+from verl_arena import ArenaError, Problem, Tool
 from verl_arena.plugins.launch.trials import try_tools
 from verl_arena.toolkit.tool import offer
 from verl_arena.utils import retry
@@ -242,24 +243,47 @@ def test_a_faulty_entry_is_refused_before_training(entry, message):
         try_tools(configured([], mine=entry))
 
 
-def test_an_mcp_server_over_stdio_outlasts_its_faults_and_is_ended(tmp_path, monkeypatch):
+def test_an_mcp_server_over_stdio_reports_its_faults_and_is_ended(tmp_path, monkeypatch):
     monkeypatch.setenv("NOTE_SUFFIX", "well")
     journal = tmp_path / "journal"
     entry = {"command": ["python", SERVER, str(journal)], "pass_env": ["NOTE_SUFFIX"], "timeout": 2}
-    calls = ["<double>4</double>", "<double>x</double>", "<note>crash</note>", "<note>a</note>", "<note>hang</note>"]
+    calls = ["<double>4</double>", "<double>x</double>", "<note>a</note>", "<note>hang</note>"]
     arena = configured([*calls, "done"], mine=entry)
     lines, tokens = try_tools(arena)
     assert lines == ["tools       mine: double, note (side effects)"] and tokens["solver"] > 100
     assert results(arena) == [
         "8",
         "error: n: 'x' is not of type 'integer'",
-        "error: the connection to the tool was lost",
         "noted well",
         "error: no answer within 2 s",
     ]
     entries = journal.read_text().splitlines()
-    assert entries.count("note crash") == 1
     assert not any(psutil.pid_exists(int(line.split()[1])) for line in entries if line.startswith("start"))
+
+
+def test_no_episode_is_scored_on_a_server_that_died_and_the_next_ones_get_a_new_server(tmp_path):
+    journal = tmp_path / "journal"
+    arena = configured([], mine={"command": ["python", SERVER, str(journal)]})
+    calls = ["<note>crash</note>", *["<note>hang</note>", "<double>4</double>"] * 4]
+    problems = [Problem(f"Call {call}", "7", str(n)) for n, call in enumerate([*calls, "<note>a</note>"])]
+    arena.sampler.script = lambda policy, prompt, seed: (
+        "done" if prompt.endswith("</result>\n") else re.findall(r"Call (<.*</\w+>)", prompt)[-1]
+    )
+
+    async def play():
+        try:
+            await arena.toolkit.offer(["mine"])
+            together = await asyncio.gather(*(arena.train(problem, 1, 1) for problem in problems[:-1]))
+            return [episode for (episode,) in [*together, await arena.train(problems[-1], 1, 1)]]
+        finally:
+            await arena.close()
+
+    *together, later = asyncio.run(play())
+    with_effects, read_only = [together[0], *together[1::2]], together[2::2]
+    assert {episode.failure.kind for episode in with_effects} == {"losing the MCP server of arena.tools.mine"}
+    assert [episode.final.calls[0].result for episode in read_only] == ["8"] * 4
+    assert later.final.calls[0].result == "noted "
+    assert journal.read_text().splitlines().count("note crash") == 1
 
 
 def test_an_mcp_server_over_http_is_waited_for(tmp_path, monkeypatch):

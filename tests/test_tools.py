@@ -6,8 +6,8 @@ from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
 
 from tests.support import scripted_arena, settings, train
 from verl_arena import ArenaError
-from verl_arena.plugins.trainer.batches import turn_fields
 from verl_arena.tools.testing import byte_tokenizer
+from verl_arena.training.samples import to_samples
 from verl_arena.types.sampling import Completion
 
 
@@ -47,8 +47,8 @@ def test_trained_ids_are_the_sampled_ones_and_only_they_carry_loss():
 
     arena.sampler.generate = generate
     (episode,) = train(arena)
-    turn, rows = episode.final, turn_fields(episode.training_turns())
-    trained = rows["responses"][0][rows["loss_mask"][0].bool()].tolist()
+    turn, (sample,) = episode.final, to_samples(episode.training_turns(), join=True)
+    trained = [token for token, has_loss in zip(sample.ids, sample.mask, strict=True) if has_loss]
     assert trained == unusual + tokenizer.encode("no idea")
     assert prompts[1] == turn.prompt_ids + turn.ids[: -len("no idea")] and turn.ids[: len(unusual)] == unusual
     assert tokenizer.eos_token_id not in turn.ids

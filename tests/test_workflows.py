@@ -32,9 +32,7 @@ def test_turns_are_recorded_grouped_and_given_the_final_score():
         ("critic", "base", 0, False, 1.0),
         ("writer", "a", 1, True, 1.0),
     ]
-    assert (
-        [t.group for t in first.turns] == [t.group for t in second.turns] == ["p/writer/0", "p/critic/0", "p/writer/1"]
-    )
+    assert [t.group for t in first.turns] == [t.group for t in second.turns] == ["p/writer", "p/critic", "p/writer"]
     assert {(c["policy"], c["sampling"].temperature, c["sampling"].stop) for c in arena.sampler.calls} == {
         ("a", 0.6, ()),
         ("base", 0.2, ("!",)),

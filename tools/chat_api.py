@@ -14,7 +14,7 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from verl_arena.arena import Arena
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, PromptRefused
 from verl_arena.text import reasoning
 from verl_arena.text.prompts import PromptTooLong
 from verl_arena.tools.chat_request import ChatRequest, Refusal, is_far_too_long, read_request
@@ -87,6 +87,8 @@ class Work:
             raise Refusal(400, f"The messages do not fit a role's prompt of {limit} tokens.") from None
         except ArenaError as error:
             _log.error("%s", masked(str(error)))
+            if isinstance(error, PromptRefused):
+                raise Refusal(400, "A role's endpoint refused the messages. The server's log says why.") from None
             raise Refusal(500, "The workflow failed. The server's log says why.") from None
         whole = arena.recipe.reply(final)
         text = self._cut(whole)

@@ -8,12 +8,16 @@ A recipe that names no rule gets Shapley values. One that looks for no first err
 
 import argparse
 import asyncio
+from dataclasses import replace
 
 from omegaconf import OmegaConf
 
 from verl_arena.errors import ArenaError
 from verl_arena.results.credit_summary import describe_episode, summary
+from verl_arena.results.metrics import finished
+from verl_arena.rollout.failing import raise_if_failed
 from verl_arena.tools import targets
+from verl_arena.tools.rollouts import Rollouts
 from verl_arena.tools.samplers import sampling
 from verl_arena.types.episode import Episode
 from verl_arena.utils.files import require_own, write_output
@@ -40,7 +44,8 @@ def run(args: argparse.Namespace) -> None:
     # Pairs are for training, so no resamples are drawn.
     blame = None if args.no_blame else {"resamples": 0}
     OmegaConf.update(credit, "blame", blame, merge=bool(credit.get("blame")), force_add=True)
-    episodes = asyncio.run(_play(target, args))
+    # A copy parses the changed config anew.
+    episodes = asyncio.run(_play(replace(target), args))
     print(f"{target.name}, credit by {credit.name}\n{summary(episodes)}")
     # A failure and a success come first, if there is one of each.
     kinds = [[episode for episode in episodes if episode.grade.correct == correct] for correct in (False, True)]
@@ -53,6 +58,9 @@ def run(args: argparse.Namespace) -> None:
 async def _play(target: targets.Target, args: argparse.Namespace) -> list[Episode]:
     arena = target.arena()
     problems = targets.find_problems(target, arena, args)
-    samples = args.samples or target.config.actor_rollout_ref.rollout.val_kwargs.n
+    samples = args.samples or arena.settings.val_samples
     async with sampling(arena, target, args):
-        return await targets.with_progress([arena.train(p, samples, 0, target.seatings()[0]) for p in problems])
+        episodes = await targets.with_progress([arena.train(p, samples, 0, target.seatings()[0]) for p in problems])
+    if not finished(episodes):
+        raise_if_failed(episodes)
+    return Rollouts(arena, problems, samples).screen(episodes)

@@ -12,12 +12,14 @@ import asyncio
 import random
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from omegaconf import OmegaConf
 
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
 from verl_arena.results import transcript
+from verl_arena.rollout.failing import raise_if_failed
 from verl_arena.rollout.players import Script
 from verl_arena.text.verdicts import read_move
 from verl_arena.tools import targets
@@ -26,6 +28,7 @@ from verl_arena.types.problem import Message, Problem
 from verl_arena.types.turn import Turn
 from verl_arena.utils.progress import doing
 from verl_arena.utils.threads import in_thread
+from verl_arena.utils.time_limits import untimed
 from verl_arena.utils.validation import suggest
 
 PERSON = "you"
@@ -56,7 +59,8 @@ def run(args: argparse.Namespace) -> None:
     if args.seat and (credit.name or credit.split or credit.blame):
         print("A rule that replays the episode would ask you again and again, so the reward is shared instead.")
         OmegaConf.update(target.config, "arena.credit", {"name": "shared"}, merge=False)
-    asyncio.run(_play(target, args, texts))
+    # A copy parses the changed config anew.
+    asyncio.run(_play(replace(target), args, texts))
 
 
 async def _play(target: targets.Target, args: argparse.Namespace, texts: Sequence[str]) -> None:
@@ -68,11 +72,11 @@ async def _play(target: targets.Target, args: argparse.Namespace, texts: Sequenc
     seating = target.seatings()[0] | _seat_person(arena, args.seat)
     judged: dict[tuple[str, str], Turn] = {}
 
-    def witness(turn: Turn) -> None:
+    def note_judge(turn: Turn) -> None:
         if arena.settings.seats[turn.role].judge:
             judged.setdefault((turn.role, str(turn.messages)), turn)
 
-    arena.witness = witness
+    arena.on_turn = note_judge
     can_grade = arena.game or not texts or args.answer is not None
     async with sampling(arena, target, args):
         playing = arena.train(problem, 1, 1, seating) if can_grade else arena.answer(problem, seating, {})
@@ -86,15 +90,17 @@ async def _play(target: targets.Target, args: argparse.Namespace, texts: Sequenc
     turns = result[0].turns if isinstance(result, list) else result[1]
     for turn in (*turns, *judged.values()):
         seat = arena.settings.seats[turn.role]
-        # As the sampler got it, since a chat template may add a system prompt and the tools.
-        tokenizer = (
-            turn.prompt_ids and arena.chats.of(seating.get(turn.role) or arena.settings.base_in(turn.role)).tokenizer
-        )
-        prompt = tokenizer.decode(turn.prompt_ids) if tokenizer else transcript.chat_text(turn.messages)
+        prompt = transcript.chat_text(turn.messages)
+        if turn.prompt_ids:
+            # As the sampler got it, since a chat template may add a system prompt and the tools.
+            label = seating.get(turn.role) or arena.settings.seat_table.frozen_in[turn.role].label
+            prompt = arena.chats.of(label).tokenizer.decode(turn.prompt_ids)
         print(transcript.turn_text(turn, prompt, "judge" if seat.judge else None))
-    print(
-        transcript.verdict_text(result[0]) if isinstance(result, list) else "Give --answer to see rewards and credit."
-    )
+    if isinstance(result, list):
+        raise_if_failed(result)
+        print(transcript.verdict_text(result[0]))
+    else:
+        print("Give --answer to see rewards and credit.")
 
 
 def _seat_person(arena: Arena, roles: Sequence[str]) -> dict[str, str]:
@@ -106,8 +112,9 @@ def _seat_person(arena: Arena, roles: Sequence[str]) -> dict[str, str]:
     one_at_a_time = asyncio.Lock()
 
     async def ask(messages: list[Message], choices: list[str], rng: random.Random) -> str:
-        async with one_at_a_time:
-            return await in_thread(lambda: _ask_person(messages, choices))
+        with untimed():
+            async with one_at_a_time:
+                return await in_thread(lambda: _ask_person(messages, choices))
 
     arena.players[PERSON] = Script(PERSON, ask)
     return dict.fromkeys(roles, PERSON)

@@ -10,7 +10,7 @@ arena:
   prompts: {}
   tools: {}
   workflow: {path: null, name: null}
-  credit: {path: null, name: null, success_only: false, split: null, blame: null, max_generations: 4000}
+  credit: {path: null, name: null, success_only: false, split: null, blame: null, max_generations: 4000, group_by: null}
   recipe: {path: null, name: null}
   reward:
     name: math

@@ -10,7 +10,7 @@ arena:
     baseline: role
     pull: 0.05
     forfeit: [-1, 1]
-    overlong: 0
+    overlong: null
     players: {}
     rivals: [base]
   league:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.rollout.play import Play
 from verl_arena.settings.run import Settings
 from verl_arena.text.prompts import fill, template_fields
@@ -92,7 +92,8 @@ class Judge(Strict):
             return None
         allowed = list(question.answers.values())
         if answer not in allowed:
-            raise ArenaError(f"The judge {self.name} gave {answer!r}, not one of {allowed}.")
+            message = f"The judge {self.name} gave {answer!r}, not one of {allowed}."
+            raise EpisodeError(message, f"what the judge {self.name} returned")
         return int(answer)
 
     async def _by_role(self, role: str, question: Question, play: Play, turns: Sequence[Turn]) -> int | None:

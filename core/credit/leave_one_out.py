@@ -2,26 +2,25 @@
 
 import asyncio
 
-from verl_arena.credit.roles import pay_roles, team_values
+from verl_arena.credit.roles import pay_roles
 from verl_arena.rollout.play import Play
+from verl_arena.types.episode import Episode
 
 
 async def credit(play: Play) -> None:
-    if play.episode.outcomes:
-        await asyncio.gather(*(_credit_seat(play, role) for role in play.episode.outcomes))
-        return
-    everyone = frozenset(play.settings.roles)
-    without = {role: everyone - {role} for role in play.settings.roles}
-    values = await team_values(play, [everyone, *without.values()])
-    if values:
-        pay_roles(play.episode, {role: values[everyone] - values[others] for role, others in without.items()})
+    """`G` is the role's own reward. If a replay has none, no role is paid."""
+    rewards = {role: _reward(play.episode, role) for role in play.settings.roles}
+    earned = {role: reward for role, reward in rewards.items() if reward is not None}
+    replays = await asyncio.gather(*(play.replay(without=[role]) for role in earned))
+    credits = {}
+    for role, replay in zip(earned, replays, strict=True):
+        without = _reward(replay, role)
+        if without is None:
+            return
+        credits[role] = earned[role] - without
+    pay_roles(play.episode, credits)
 
 
-async def _credit_seat(play: Play, role: str) -> None:
-    """In a game, `G` is the seat's own payoff, and each of its turns gets all of the credit."""
-    episode = play.episode
-    if turns := [turn for turn in episode.turns if turn.role == role]:
-        earned = episode.outcomes[role] - (await play.replay(without=[role])).outcomes[role]
-        episode.stats[f"credit/{role}"] = earned
-        for turn in turns:
-            turn.pay(credit=earned)
+def _reward(episode: Episode, role: str) -> float | None:
+    """Unlike `episode.rewards`, this gives the team's score to a role that did not speak."""
+    return episode.outcomes.get(role, episode.grade.score)

@@ -24,8 +24,7 @@ def message_rewards(
 
 
 async def credit(play: Play) -> None:
-    if (score := play.episode.grade.score) is not None:
-        pay_roles(play.episode, dict.fromkeys((turn.role for turn in play.episode.turns), score))
+    pay_roles(play.episode, play.episode.rewards)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Rewards that a workflow has set itself, with `turn.pay`, before any credit rule."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from verl_arena.types.episode import Episode
 from verl_arena.types.turn import Turn
@@ -16,16 +16,18 @@ class Payments:
             turn.reward, turn.parts = None, {}
 
     def add_back(self) -> None:
-        """To what the rule gave. In a game, each of a seat's turns gets all that the seat was paid."""
-        if not self._paid:
-            return
+        """Add the payments to what the rule gave. Each turn gets all that was paid to its seat."""
+        by_seat = defaultdict[str, Counter[str]](Counter)
+        for turn, parts in self._paid.items():
+            by_seat[turn.seat].update(parts)
         for turn in self._episode.turns:
-            if turn.reward is None:
+            if turn.seat not in by_seat:
                 continue
+            if turn.reward is None:
+                # Beside turns that also have a score, it would look like a wrong answer.
+                turn.group += "/unscored"
             total = Counter(turn.parts)
-            for paid, parts in self._paid.items():
-                if paid is turn or (turn.seat and paid.seat == turn.seat):
-                    total.update(parts)
+            total.update(by_seat[turn.seat])
             turn.pay(**total)
 
     def count_replaced(self) -> int:

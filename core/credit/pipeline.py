@@ -2,18 +2,22 @@
 
 import asyncio
 import dataclasses
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from verl_arena.credit import doubly_robust, first_error, leave_one_out, message_split, shapley, shared, winner_take_all
 from verl_arena.credit.first_error import Blame
 from verl_arena.credit.message_split import Split
 from verl_arena.credit.payments import Payments
-from verl_arena.errors import ArenaError
-from verl_arena.rollout.play import Play
+from verl_arena.errors import ArenaError, EpisodeError
+from verl_arena.rollout.game import is_finite
+from verl_arena.rollout.play import Grouping, Play, attempt
+from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
+from verl_arena.types.turn import Turn
 from verl_arena.utils.loading import load_async_function, options_of, with_typed_options
 from verl_arena.utils.validation import Count, Strict, parse, suggest
 
@@ -35,6 +39,7 @@ RULES: dict[str, Callable[..., Awaitable[None]]] = {
 
 _IMPLIED_STEPS = {"message_split": "split", "first_error": "blame"}
 _ON_PAYOFFS = ("shared", "leave_one_out")
+_PAY_TURNS_APART = ("winner_take_all", "doubly_robust")
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class Steps(Strict):
     """Finds a failure's first error, and makes preference pairs of it."""
     max_generations: Count = 4000
     """For one episode's replays and judges. Blame ends its search there, and any other rule stops the run."""
+    group_by: Literal["role", "turn"] | None = None
+    """`turn` compares a role's k-th turns. The default is `role`, unless a built-in rule or branching needs `turn`."""
 
     def check_judges(self, settings: Settings) -> None:
         if self.split:
@@ -62,7 +69,6 @@ class Crediting:
         """`default_rule` is a recipe's own, and is used unless `arena.credit` names one."""
         spec = dict(settings.arena.credit)
         steps = {field.name: spec.pop(field.name) for field in dataclasses.fields(Steps) if field.name in spec}
-        self._default_rule = default_rule
         self._rule: Callable[[Play], Awaitable[Any]] | None
         self._built_in = name = _built_in_name(spec)
         if name:
@@ -71,6 +77,8 @@ class Crediting:
                 steps[step] = steps.get(step) or {}
         else:
             self._rule = load_async_function(spec, KEY)
+        self._recipe_rule = None if self._rule else default_rule
+        self._adds_payments = bool(name) or not (self._rule or default_rule)
         self._steps = parse(Steps, steps, KEY)
         self._steps.check_judges(settings)
         self._replays = _most_replays(name, getattr(self._rule, "keywords", {}), len(settings.roles))
@@ -94,6 +102,23 @@ class Crediting:
             f"credit      {', '.join(parts)}; at most {limit:,} generations an episode, {limit * episodes:,} a step"
         ]
 
+    def grouping(self, settings: Settings, game: GameSettings | None) -> Grouping:
+        """Return what each turn is compared with, unless the workflow or the rule sets `turn.group`."""
+        asked = self._steps.group_by
+        if game and game.baseline == "state":
+            if asked:
+                raise ArenaError(f"{KEY}.group_by and arena.game.baseline=state both say what is compared. Keep one.")
+            return "state"
+        needs_turns = {
+            f"{KEY}.name={self._built_in}": self._built_in in _PAY_TURNS_APART,
+            f"{KEY}.split": self._steps.split,
+            "arena.branching": settings.arena.branching,
+        }
+        for key, is_set in needs_turns.items():
+            if is_set and asked == "role":
+                raise ArenaError(f"{key} compares a role's turns one by one, so {KEY}.group_by cannot be role.")
+        return asked or ("turn" if any(needs_turns.values()) else "role")
+
     def check_for_game(self) -> None:
         """The rest need one score for the whole team, or a judge who reads every seat's turns."""
         if self._built_in not in (None, *_ON_PAYOFFS):
@@ -110,29 +135,30 @@ class Crediting:
 
         What the workflow has paid is added to a built-in rule's reward. Any other rule sees it, and has the last word.
         """
-        if any(play.episode.outcomes for play in plays):
-            self.check_for_game()
-        for play in plays:
+        complete = [play for play in plays if play.is_complete]
+        payments = {play: Payments(play.episode) for play in complete}
+        for play in complete:
             play.limit_generations(self._steps.max_generations)
-        adds = bool(self._built_in) or not (self._rule or self._default_rule)
-        payments = [Payments(play.episode) for play in plays]
-        for own in payments if adds else ():
-            own.set_aside()
-        if not self._rule:
-            await (self._default_rule or shared.credit_all)(plays)
-        await asyncio.gather(*map(self._one, plays))
-        for play, own in zip(plays, payments, strict=True):
-            if adds:
-                own.add_back()
-            elif replaced := own.count_replaced():
-                play.count(replaced_rewards=replaced)
+        if self._recipe_rule and complete:
+            await attempt(self._recipe_rule(complete), complete)
+        await asyncio.gather(
+            *(attempt(self._one(play, payments[play]), [play]) for play in complete if play.is_complete)
+        )
+        _pay_the_lowest(plays)
 
-    async def _one(self, play: Play) -> None:
+    async def _one(self, play: Play, payments: Payments) -> None:
+        if self._adds_payments:
+            payments.set_aside()
         blame = self._steps.blame
         if not (blame and blame.only and play.episode.grade.failed):
             await self._pay(play)
         if blame:
             await blame.apply(play)
+        if self._adds_payments:
+            payments.add_back()
+        elif replaced := payments.count_replaced():
+            play.count(replaced_rewards=replaced)
+        _check_rewards(play)
 
     async def _pay(self, play: Play) -> None:
         if self._steps.success_only and play.episode.grade.failed:
@@ -140,6 +166,8 @@ class Crediting:
                 turn.pay(credit=0.0)
         elif self._rule:
             await self._rule(play)
+        elif not self._recipe_rule:
+            await shared.credit(play)
         if self._rule:
             _record_credits(play)
         if self._steps.split:
@@ -164,10 +192,39 @@ def _most_replays(rule: str | None, options: Mapping[str, Any], roles: int) -> i
     return roles if rule == "leave_one_out" else 0
 
 
+def _paid_turns(play: Play) -> list[tuple[Turn, float]]:
+    return [(turn, turn.reward) for turn in play.episode.turns if turn.reward is not None]
+
+
 def _record_credits(play: Play) -> None:
-    """Each role's total, where the rule has not logged it itself."""
-    episode = play.episode
-    for role in play.settings.roles:
-        paid = [turn.reward for turn in episode.turns if turn.role == role and turn.reward is not None]
-        if paid:
-            episode.stats.setdefault(f"credit/{role}", fmean(paid) if episode.outcomes else sum(paid))
+    """Log each role's total, where the rule has not. Turns that are paid together count once."""
+    by_role = defaultdict[str, defaultdict[str, list[float]]](lambda: defaultdict(list))
+    for turn, reward in _paid_turns(play):
+        by_role[turn.role][turn.seat].append(reward)
+    for role, by_seat in by_role.items():
+        play.episode.stats.setdefault(f"credit/{role}", sum(map(fmean, by_seat.values())))
+
+
+def _check_rewards(play: Play) -> None:
+    """Fail an episode whose reward would spoil its whole group, and count one that is in a group twice."""
+    rewards: dict[tuple[str, str], float] = {}
+    is_uneven = False
+    for turn, reward in _paid_turns(play):
+        if not is_finite(reward):
+            message = f"The {turn.role} was paid {turn.parts or reward!r}, which is not a finite number."
+            raise EpisodeError(message, "a reward that is not finite")
+        is_uneven |= rewards.setdefault((turn.group, turn.seat), reward) != reward
+    if is_uneven:
+        play.count(uneven_rewards=1)
+
+
+def _pay_the_lowest(plays: Sequence[Play]) -> None:
+    """Pay the turns of episodes that were cut short: 0, or the lowest reward in their group if a rule has paid less."""
+    lowest = defaultdict[str, float](float)
+    for play in plays:
+        for turn, reward in _paid_turns(play) if play.is_complete else ():
+            lowest[turn.group] = min(lowest[turn.group], reward)
+    for play in plays:
+        if not play.is_complete and not play.episode.failure:
+            for turn in play.episode.turns:
+                turn.pay(overlong=lowest[turn.group])

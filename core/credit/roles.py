@@ -22,9 +22,10 @@ async def team_values(play: Play, teams: Iterable[frozenset[str]]) -> dict[froze
 
 
 def pay_roles(episode: Episode, credits: Mapping[str, float]) -> None:
-    """Share each role's credit equally among its turns, so that talking more earns no more."""
+    """Pay each role its credit. Turns that are compared one by one share it, so that talking more earns no more."""
     for role, credit in credits.items():
         episode.stats[f"credit/{role}"] = credit
         turns = [turn for turn in episode.turns if turn.role == role]
+        shares = len({turn.seat for turn in turns})
         for turn in turns:
-            turn.pay(credit=credit / len(turns))
+            turn.pay(credit=credit / shares)

@@ -1,17 +1,20 @@
-"""What is particular to a game: telling one from other workflows, its payoffs, and whom each seat is compared with."""
+"""What is particular to a game: telling one from other workflows, and its payoffs."""
 
+import contextlib
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from numbers import Real
 from typing import Any
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
-from verl_arena.types.episode import Episode, Outcome
-from verl_arena.utils.seeds import derive_seed
+from verl_arena.types.episode import Outcome
+from verl_arena.utils.loading import type_hint
 from verl_arena.utils.validation import suggest
+
+_FAULTY = "the workflow's Outcome"
 
 
 def game_of(settings: Settings, workflow: Callable[..., Any]) -> GameSettings | None:
@@ -33,16 +36,18 @@ def check_game(settings: Settings) -> None:
         raise ArenaError("arena.league.opponents needs two or more roles that are trained, so that one can be lent.")
 
 
-def payoffs_of(outcome: Outcome, settings: Settings) -> dict[str, float]:
-    """In the order of the roles."""
+def payoffs_of(outcome: Outcome, spoke: Collection[str], settings: Settings) -> dict[str, float]:
+    """Check the payoffs, and return them in the order of the roles. Each trained role that `spoke` needs one."""
     scores, roles = outcome.scores, settings.roles
     for role, payoff in scores.items():
         if role not in roles:
-            raise ArenaError(f"The Outcome pays {role!r}, not one of {', '.join(roles)}.{suggest(str(role), roles)}")
-        if not isinstance(payoff, Real) or not math.isfinite(payoff):
-            raise ArenaError(f"The Outcome pays the {role} {payoff!r}, which is not a finite number.")
-    if missing := [role for role in settings.learning_roles if role not in scores]:
-        raise ArenaError(f"The Outcome has no payoff for the {missing[0]}, which is trained.")
+            hint = suggest(str(role), roles)
+            raise EpisodeError(f"The Outcome pays {role!r}, not one of {', '.join(roles)}.{hint}", _FAULTY)
+        if not is_finite(payoff):
+            raise EpisodeError(f"The Outcome pays the {role} {payoff!r}, which is not a finite number.", _FAULTY)
+    for role in settings.learning_roles:
+        if role in spoke and role not in scores:
+            raise EpisodeError(f"The Outcome has no payoff for the {role}, which is trained.", _FAULTY)
     return {role: float(scores[role]) for role in roles if role in scores}
 
 
@@ -52,19 +57,19 @@ def forfeited(by: str, game: GameSettings, settings: Settings) -> Outcome:
 
 
 def cut_short(game: GameSettings, settings: Settings) -> Outcome:
-    return Outcome(dict.fromkeys(settings.roles, game.overlong), ending="overlong")
+    """By default every seat is paid as if it had forfeited, so that stalling is no way out of a lost game."""
+    payoff = game.forfeit[0] if game.overlong is None else game.overlong
+    return Outcome(dict.fromkeys(settings.roles, payoff), ending="overlong")
 
 
-def group_seats(episode: Episode, seating: Mapping[str, str], game: GameSettings) -> None:
-    """A group has one opponent, or an advantage would measure who was drawn."""
-    for turn in episode.turns:
-        turn.seat = f"{episode.problem.id}/{episode.sample}/{turn.role}"
-        if game.baseline == "role":
-            turn.group = f"{episode.problem.id}/{turn.role}"
-        else:
-            turn.group = f"{turn.role}/{derive_seed(*seating.values(), *turn.prompt_ids):x}"
+def is_finite(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 def _returns_outcome(workflow: Callable[..., Any]) -> bool:
-    declared = inspect.signature(workflow).return_annotation
-    return declared is Outcome or declared in ("Outcome", "verl_arena.Outcome")
+    function = getattr(workflow, "func", workflow)
+    with contextlib.suppress(NameError, KeyError, AttributeError):
+        return type_hint(function, "return") is Outcome
+    # The name may be imported for type checkers only.
+    declared = str(inspect.signature(workflow).return_annotation)
+    return declared.strip("'").rpartition(".")[2] == "Outcome"

@@ -4,19 +4,18 @@ import asyncio
 import copy
 import inspect
 import math
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.settings.run import Settings
 from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Grade
 from verl_arena.utils.loading import bind_options, load_module, load_object, user_traceback
-from verl_arena.utils.retry import Patience, waiting
 from verl_arena.utils.secrets import masked
 from verl_arena.utils.threads import call_user
+from verl_arena.utils.time_limits import OutOfTime, limited, untimed
 from verl_arena.utils.validation import Strict, parse, suggest
 
 MAX_CONCURRENT_CALLS = 32
@@ -56,35 +55,28 @@ class RewardFunction:
         }
         if self.name == "rubric":
             arguments["extra_info"].setdefault("question", problem.text)
-        with waiting() as patience:
-            call = asyncio.ensure_future(call_user(self.call, **arguments))
+        where = f"Reward function {self.name}, on problem {problem.id}"
         try:
-            if not await self._ends_in_time(call, patience):
-                if self.module:
-                    return Grade(None, False, {"timeout": 1})
-                raise ArenaError(f"no answer within arena.reward.timeout={self.timeout:g} s.")
-            return self._read(call.result())
+            return self._read(await limited(call_user(self.call, **arguments), self.timeout))
+        except OutOfTime:
+            if self.module:
+                return Grade(None, False, {"timeout": 1})
+            message = f"{where}: no answer within arena.reward.timeout={self.timeout:g} s."
+            raise EpisodeError(message, "arena.reward.timeout") from None
+        except ArenaError as error:
+            error.args = (f"{where}: {masked(str(error))}",)
+            raise error from None
         except Exception as error:
-            reason = str(error) if isinstance(error, ArenaError) else "it raised.\n" + user_traceback()
-            raise ArenaError(f"Reward function {self.name}, on problem {problem.id}: {masked(reason)}") from None
-        finally:
-            call.cancel()
-
-    async def _ends_in_time(self, call: asyncio.Future[Any], patience: Patience) -> bool:
-        """The time begins anew after each pause for a server that is down."""
-        left = self.timeout
-        while not (await asyncio.wait([call], timeout=left))[0]:
-            left = patience.paused_until + (self.timeout or 0) - time.monotonic()
-            if left <= 0:
-                return False
-        return True
+            kind = f"{type(error).__name__} in the reward function {self.name}"
+            raise EpisodeError(f"{where}: it raised.\n{masked(user_traceback())}", kind) from None
 
     def _read(self, result: Any) -> Grade:
         details = dict(result) if isinstance(result, Mapping) else {"score": result}
         details = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in details.items()}
-        if "score" not in details or not isinstance(details["score"], int | float | None):
-            raise ArenaError(f"it must return a number, or a dict with one under 'score', not {result!r}.")
-        score = details.pop("score")
+        score = details.pop("score", "missing")
+        if not isinstance(score, int | float | None) or score in (math.inf, -math.inf):
+            message = f"it must return a number, or a dict with one under 'score', not {result!r}."
+            raise EpisodeError(message, f"what the reward function {self.name} returned")
         if score is None or math.isnan(score) or details.get("unscored"):
             return Grade(None, False, details)
         low, high = self.range
@@ -126,8 +118,10 @@ class Grader:
         return self._chosen[source]
 
     async def grade(self, problem: Problem, text: str) -> Grade:
-        async with self._slots:
-            return await self.function_for(problem.source).grade(problem, text)
+        """The call has a time limit of its own, so the episode's leaves it out, along with the wait for a slot."""
+        with untimed():
+            async with self._slots:
+                return await self.function_for(problem.source).grade(problem, text)
 
     def _built_in(self, name: str, key: str) -> RewardFunction:
         if name not in self._modules:

@@ -20,14 +20,17 @@ class Memo:
         self._made: dict[Hashable, asyncio.Future[Any]] = {}
         self._budget: int | None = None
         self._spent = 0
+        self._is_abandoned = False
 
     def fork(self) -> "Memo":
         """One that knows all that this one has made, and has cost nothing yet."""
         other = Memo()
-        other._made = dict(self._made)
+        other._made = {key: made for key, made in self._made.items() if made.done() and not made.cancelled()}
         return other
 
     async def once(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
+        if self._is_abandoned:
+            raise asyncio.CancelledError
         if key not in self._made:
             self._made[key] = asyncio.ensure_future(make())
         # Shielded: one caller giving up must not cancel the result for the others.
@@ -44,7 +47,8 @@ class Memo:
             self._made[key].set_result(value)
 
     def abandon(self) -> None:
-        """Stop whatever is still being made."""
+        """Stop whatever is still being made. A task that a workflow left behind is cancelled when it asks."""
+        self._is_abandoned = True
         for future in self._made.values():
             future.cancel()
 

@@ -5,10 +5,11 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import EpisodeError
 from verl_arena.text.chat import Chat
 
 MAX_MOVES = 4096
+_faulty = functools.partial(EpisodeError, kind="the choices given to say()")
 
 Ids = tuple[int, ...]
 Draw = Callable[[Ids, Ids], Awaitable[tuple[int, float]]]
@@ -27,11 +28,11 @@ class Fork:
 def checked_moves(choices: Sequence[str]) -> tuple[str, ...]:
     moves = tuple(choices)
     if not moves or not all(isinstance(move, str) and move for move in moves):
-        raise ArenaError(f"choices must list one or more texts, and none may be empty: {list(moves[:10])}")
+        raise _faulty(f"choices must list one or more texts, and none may be empty: {list(moves[:10])}")
     if len(set(moves)) < len(moves):
-        raise ArenaError(f"choices lists {next(move for move in moves if moves.count(move) > 1)!r} twice.")
+        raise _faulty(f"choices lists {next(move for move in moves if moves.count(move) > 1)!r} twice.")
     if len(moves) > MAX_MOVES:
-        raise ArenaError(f"{len(moves):,} choices are over the limit of {MAX_MOVES:,}.")
+        raise _faulty(f"{len(moves):,} choices are over the limit of {MAX_MOVES:,}.")
     return moves
 
 
@@ -40,7 +41,7 @@ class Moves:
         # The end token tells "1" from the start of "10".
         self._by_ids = {(*chat.encode_text(move), chat.end_id): move for move in moves}
         if len(self._by_ids) < len(moves):
-            raise ArenaError(f"Two of the choices {list(moves[:10])} have the same tokens.")
+            raise _faulty(f"Two of the choices {list(moves[:10])} have the same tokens.")
         self.longest = max(map(len, self._by_ids)) - 1
 
     async def pick(self, draw: Draw) -> tuple[str | None, Ids, list[Fork]]:

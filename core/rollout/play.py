@@ -1,29 +1,34 @@
 """One episode being played: what a credit rule or a recipe works with, counterfactual replays included."""
 
+import copy
 import random
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
-from verl_arena.errors import ArenaError
-from verl_arena.rollout.game import check_game, cut_short, forfeited, group_seats, payoffs_of
+from verl_arena.errors import ArenaError, EpisodeError
+from verl_arena.rollout.failing import failure_of
+from verl_arena.rollout.game import cut_short, forfeited, is_finite, payoffs_of
+from verl_arena.rollout.generator import Generator, Listener, Models
+from verl_arena.rollout.grading import Grader
 from verl_arena.rollout.history import History
-from verl_arena.rollout.speaker import Listener, Models, Speaker
 from verl_arena.rollout.team import IllegalMove, Record, Request, Speak, Team, TooManyTurns
 from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import PromptTooLong, messages_for
 from verl_arena.text.verdicts import read_verdict
-from verl_arena.types.episode import Episode, Outcome
+from verl_arena.types.episode import Episode, Failure, Outcome
 from verl_arena.types.match import BASE
 from verl_arena.types.problem import Problem
 from verl_arena.types.sampling import Sampling
 from verl_arena.types.turn import Grade, Turn
-from verl_arena.utils.loading import user_traceback
 from verl_arena.utils.seeds import derive_seed
+from verl_arena.utils.time_limits import limited
 
 Workflow = Callable[[Problem, Team], Awaitable[Any]]
+Grouping = Literal["role", "turn", "state"]
+"""What a turn is compared with: its role's other episodes, their turns of the same number, or all with its prompt."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,10 @@ class Rules:
 
     settings: Settings
     workflow: Workflow
-    grade: Callable[["Play", Turn], Awaitable[Grade]]
+    grader: Grader
+    recipe_grade: Callable[["Play", Turn], Awaitable[Grade | None]] | None
+    """The recipe's hook, if it has one."""
+    grouping: Grouping
     game: GameSettings | None = None
 
 
@@ -73,11 +81,12 @@ class Play:
         self.training = training
         self.settings = rules.settings
         self.chat = models.chats.main
+        self.episode = self._new_episode([])
         self._rules = rules
         self._models = models
         self._seating = seating
         self._policies = rules.settings.policies
-        self._speaker = Speaker(models, rules.settings.seats, rules.settings.max_prompt_tokens)
+        self._generator = Generator(models, rules.settings.seats, rules.settings.max_prompt_tokens)
         self._limits: Mapping[str, Any] = {}
         self._requests: dict[Turn, Request] = {}
         self._history = History() if training and rules.settings.arena.branching else None
@@ -85,11 +94,17 @@ class Play:
     @property
     def cost(self) -> Mapping[str, int]:
         """So far: `generations`, `tokens` and `gradings`, and counts of what went wrong."""
-        return self._speaker.memo.cost
+        return self._generator.memo.cost
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the episode has come to an answer or to payoffs. Only then do hooks and credit rules get it."""
+        episode = self.episode
+        return not episode.failure and (episode.ending is None or bool(episode.outcomes))
 
     def count(self, **counts: int) -> None:
         """Add to the counts in `cost`."""
-        self._speaker.memo.cost.update(counts)
+        self._generator.memo.cost.update(counts)
 
     def seed(self, *parts: str | int) -> int:
         """A seed of this play's own, the same in every run."""
@@ -108,10 +123,19 @@ class Play:
             self._requests[turn] = request
             return turn
 
-        self.episode = await self._run(speak)
-        if self.episode.outcomes:
-            check_game(self.settings)
-            group_seats(self.episode, self._seating, self._rules.game or GameSettings())
+        await self._run(speak)
+
+    def fail(self, failure: Failure) -> None:
+        """Replace the episode by a failed one, which keeps the turns so far for the log."""
+        self.end()
+        self.episode = replace(self._new_episode(list(self._requests)), failure=failure, match=self.episode.match)
+        for turn in self.episode.turns:
+            turn.trainable, turn.reward, turn.parts = False, None, {}
+
+    def end(self) -> None:
+        """Stop whatever is still being sampled or called for this play, and note what it has cost."""
+        self._generator.memo.abandon()
+        self.episode.cost = dict(self.cost)
 
     def branches(self, samples: Sequence[int]) -> list["Play"]:
         """Plays that repeat this one up to its next turns that learn, at no cost. There are none at its end."""
@@ -127,31 +151,47 @@ class Play:
 
     def limit_generations(self, budget: int) -> None:
         """Asking for more than this many, from now on, raises an ArenaError."""
-        self._speaker.memo.limit_generations(budget)
+        self._generator.memo.limit_generations(budget)
 
     async def answer(self, limits: Mapping[str, Any], listener: Listener | None = None) -> tuple[Turn, list[Turn]]:
         """Run the workflow without grading, under a client's sampling settings. Returns the answer and all turns."""
         self._limits = limits
-        self._speaker.listener = listener
+        self._generator.listener = listener
+        record = self._new_record(self._speak)
         try:
-            final, record = await self._converse(self._speak)
+            final = await self._converse(record)
         finally:
-            self._speaker.memo.abandon()
+            self.end()
         if isinstance(final, Outcome):
             raise ArenaError("The workflow is a game, which has payoffs and no answer.")
         return final, record.turns
 
     async def grade(self, turn: Turn) -> Grade:
         """Grade any turn's text as an answer to the problem."""
+        memo, problem, hook = self._generator.memo, self.problem, self._rules.recipe_grade
 
-        async def grade() -> Grade:
-            self._speaker.memo.cost.update(gradings=1)
-            return await self._rules.grade(self, turn)
+        async def by_recipe() -> Grade | None:
+            grade = await hook(self, turn) if hook else None
+            if grade is None:
+                return None
+            if not (isinstance(grade, Grade) and (grade.score is None or is_finite(grade.score))):
+                message = f"Recipe.grade returns None, or a Grade whose score is finite or None, not {grade!r:.200}."
+                raise EpisodeError(message, "what Recipe.grade returned")
+            self.count(gradings=1)
+            return grade
 
-        key = ("grade", self.problem.id, turn.text, *turn.calls)
-        result = await self._speaker.memo.once(key, grade)
-        turn.grade = result
-        return result
+        async def by_reward() -> Grade:
+            self.count(gradings=1)
+            return await self._rules.grader.grade(problem, turn.text)
+
+        key = ("grade", problem.id, problem.text)
+        grade = None
+        if hook:
+            # The hook may read who spoke and all that was said, whereas a reward function gets only the text.
+            said = [(each.role, each.occurrence, each.text, *each.calls) for each in (turn, *self.episode.turns)]
+            grade = await memo.once((*key, *said), by_recipe)
+        turn.grade = grade = grade or await memo.once((*key, turn.text), by_reward)
+        return grade
 
     async def replay(self, without: Collection[str] = (), after: Sequence[Turn] = (), draw: int = 0) -> Episode:
         """Run the workflow again. Its turns are never trained on.
@@ -173,16 +213,18 @@ class Play:
             return await self._speak(request, draw, replayed=True)
 
         try:
-            return await self._run(speak)
-        except TooManyTurns:
-            # As when a loop waits for the approval of a role that has been silenced.
-            self._speaker.memo.cost.update(endless_replays=1)
-            return Episode(self.problem, self.sample, turns=[], final=Turn("", ""), grade=Grade(0.0, correct=False))
+            episode = await copy.copy(self)._run(speak)
         except ArenaError:
             raise
-        except Exception:
+        except Exception as error:
+            failure = failure_of(error)
             absent = f" without {', '.join(sorted(without))} (see arena.roles.NAME.baseline)" if without else ""
-            raise ArenaError(f"A replay of problem {self.problem.id}{absent} failed.\n{user_traceback()}") from None
+            message = f"A replay of problem {self.problem.id}{absent} failed.\n{failure.message}"
+            raise EpisodeError(message, f"{failure.kind} in a replay") from None
+        if episode.ending == "overlong":
+            # As when a loop waits for the approval of a role that has been silenced.
+            self.count(endless_replays=1)
+        return episode
 
     async def resample(self, turn: Turn, draw: int) -> Turn:
         """Another answer to the prompt of one of the episode's turns."""
@@ -193,7 +235,9 @@ class Play:
         found: dict[str, float] = {}
 
         async def speak(request: Request) -> Turn:
-            found.update(await self._speaker.odds(request, self.problem, self._seating[role], self._sampling(role)))
+            found.update(
+                await self._generator.probabilities(request, self.problem, self._seating[role], self._sampling(role))
+            )
             return Turn(role, request.moves[0])
 
         team = Team(self.settings.roles, self.problem, Record(speak, 1, None, random.Random(0)))
@@ -203,7 +247,7 @@ class Play:
     async def aside(self, problem: Problem, sample: int) -> Episode:
         """Play another problem at this play's cost, as when a task is tried out. It is not trained on."""
         other = Play(self._rules, self._models, problem, sample, self.step, self._seating, self.training)
-        other._speaker = self._speaker
+        other._generator = self._generator
         return await other._run(other._speak)
 
     async def ask(self, judge: str, quotes: Sequence[str] = (), /, **fields: str) -> Turn:
@@ -219,12 +263,12 @@ class Play:
             choice = read_verdict(turn.text, choices)
             if choice is not None:
                 return choice
-        self._speaker.memo.cost.update(unreadable_verdicts=1)
+        self.count(unreadable_verdicts=1)
         return None
 
     def _branch(self, sample: int, history: History) -> "Play":
         branch = Play(self._rules, self._models, self.problem, sample, self.step, self._seating, self.training)
-        branch._speaker.memo = self._speaker.memo.fork()
+        branch._generator.memo = self._generator.memo.fork()
         branch._history = history
         return branch
 
@@ -236,38 +280,52 @@ class Play:
         sample = self.sample if sample is None else sample
         return derive_seed(self.settings.arena.seed, self.step, self.problem.id, sample, *parts)
 
-    async def _run(self, speak: Speak) -> Episode:
-        final, record = await self._converse(speak)
-        turns, choices = record.turns, record.choices
-        if isinstance(final, Turn):
-            return Episode(self.problem, self.sample, turns, final, await self.grade(final), choices=choices)
-        last = turns[-1] if turns else Turn("", "")
-        episode = Episode(self.problem, self.sample, turns, last, Grade(None, correct=False), choices=choices)
-        return replace(episode, outcomes=payoffs_of(final, self.settings), ending=final.ending)
+    def _new_episode(self, turns: list[Turn]) -> Episode:
+        """Return an unscored episode that ends with the last of the turns."""
+        return Episode(self.problem, self.sample, turns, turns[-1] if turns else Turn("", ""), Grade(None, False))
 
-    async def _converse(self, speak: Speak) -> tuple[Turn | Outcome, Record]:
+    def _new_record(self, speak: Speak) -> Record:
         root = self._history.root if self._history else None
         rng = random.Random(self._seed_of(root, "choose")) if self.training else None
-        record = Record(speak, self.settings.arena.max_turns, rng, random.Random(self._seed_of(root, "chance")))
+        return Record(speak, self.settings.arena.max_turns, rng, random.Random(self._seed_of(root, "chance")))
+
+    async def _run(self, speak: Speak) -> Episode:
+        """Run the workflow, and make the result this play's episode. It is set before grading, for hooks to read."""
+        record = self._new_record(speak)
         game = self._rules.game
+        final: Turn | Outcome | None
         try:
-            final = await self._rules.workflow(self.problem, Team(self.settings.roles, self.problem, record))
+            final = await self._converse(record)
         except IllegalMove as error:
             if not game:
-                raise ArenaError(str(error)) from None
+                raise
             final = forfeited(error.turn.role, game, self.settings)
         except (TooManyTurns, PromptTooLong):
-            # If not even the first prompt fits, no game could be played.
-            if not (game and record.turns):
+            # If nobody has spoken, no policy is to blame.
+            if not record.turns:
                 raise
-            final = cut_short(game, self.settings)
-        if game and not isinstance(final, Outcome):
-            raise ArenaError(f"A game's workflow returns an Outcome, not {type(final).__name__}.")
-        if not isinstance(final, Turn | Outcome):
-            raise ArenaError(
-                f"A workflow returns the Turn that holds its answer, or an Outcome, not {type(final).__name__}."
-            )
-        return final, record
+            final = cut_short(game, self.settings) if game else None
+
+        episode = self.episode = self._new_episode(record.turns)
+        episode.choices = record.choices
+        if final is None:
+            episode.grade, episode.ending = Grade(0.0, correct=False), "overlong"
+        elif isinstance(final, Outcome):
+            episode.outcomes = payoffs_of(final, {turn.role for turn in episode.turns}, self.settings)
+            episode.ending = final.ending
+        else:
+            episode.final = final
+            episode.grade = await self.grade(final)
+        return episode
+
+    async def _converse(self, record: Record) -> Turn | Outcome:
+        final = await self._rules.workflow(self.problem, Team(self.settings.roles, self.problem, record))
+        if isinstance(final, Outcome) or (isinstance(final, Turn) and not self._rules.game):
+            return final
+        wanted = "A workflow returns the Turn that holds its answer, or an Outcome"
+        if self._rules.game:
+            wanted = "A game's workflow returns an Outcome"
+        raise EpisodeError(f"{wanted}, not {type(final).__name__}.", "what the workflow returned")
 
     async def _speak(
         self, request: Request, *draw: str | int, policy: str | None = None, replayed: bool = False
@@ -278,9 +336,19 @@ class Play:
             policy = self._seating[role]
         said_by = self._history.sample_of(request) if self._history else None
         seed = self._seed_of(said_by, role, request.occurrence, *(part for part in draw if part))
-        turn = await self._speaker.speak(request, self.problem, policy, self._sampling(role), seed, replayed)
-        turn.group = f"{self.problem.id}/{role}/{request.occurrence}"
+        turn = await self._generator.generate(request, self.problem, policy, self._sampling(role), seed, replayed)
+        self._place(turn)
         return turn
+
+    def _place(self, turn: Turn) -> None:
+        """Set the turn's group, and the seat that it shares with the turns that are paid together with it."""
+        grouping = self._rules.grouping
+        name = f"{turn.role}/{turn.occurrence}" if grouping == "turn" else turn.role
+        turn.seat = f"{self.problem.id}/{self.sample}/{name}"
+        turn.group = f"{self.problem.id}/{name}"
+        if grouping == "state":
+            # A group has one opponent, or an advantage would measure who was drawn.
+            turn.group = f"{turn.role}/{derive_seed(*self._seating.values(), *turn.prompt_ids):x}"
 
     def _sampling(self, role: str) -> Sampling:
         """A client may shorten a role's answers, but not lengthen them."""
@@ -292,7 +360,7 @@ class Play:
         kind = self.settings.roles[request.role].baseline
         if kind == "base":
             # A fresh adapter equals the base, so with the role's own seed every credit would be 0 for ever.
-            base = self.settings.base_of(self._seating[request.role])
+            base = self.settings.seat_table[self._seating[request.role]].base.name
             return await self._speak(request, "baseline", draw, policy=base, replayed=replayed)
         text = ""
         if request.moves:
@@ -318,5 +386,15 @@ class Play:
         if draw and sampling.temperature == 0:
             # A greedy judge would say the same again.
             sampling = replace(sampling, temperature=1.0)
-        policy = None if seat.endpoint else self.settings.base_in(judge)
-        return await self._speaker.speak(request, problem, policy, sampling, self.seed(judge, draw))
+        policy = None if seat.endpoint else self.settings.seat_table.frozen_in[judge].label
+        return await self._generator.generate(request, problem, policy, sampling, self.seed(judge, draw))
+
+
+async def attempt(work: Awaitable[None], plays: Sequence[Play]) -> None:
+    """Await work that runs users' code, within the time limit. If it fails, so do the plays that it is for."""
+    try:
+        await limited(work, plays[0].settings.arena.episode_timeout)
+    except Exception as error:
+        failure = failure_of(error)
+        for play in plays:
+            play.fail(failure)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.samplers.endpoint import ChatEndpoint
 from verl_arena.settings.arena import EndpointSettings
 from verl_arena.settings.game import RANDOM, SELF, SNAPSHOTS, GameSettings
@@ -27,7 +27,8 @@ class Script:
         copies = [dict(message) for message in messages]
         text = await call_user(self.function, copies, list(choices), random.Random(seed))
         if not isinstance(text, str):
-            raise ArenaError(f"The player {self.name} must return text, not {type(text).__name__}.")
+            message = f"The player {self.name} must return text, not {type(text).__name__}."
+            raise EpisodeError(message, f"what the player {self.name} returned")
         return text
 
 

@@ -1,9 +1,7 @@
 """The tools of one turn: running the model's calls, and making none twice that need not or must not be."""
 
-import asyncio
 import inspect
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Sequence
 from types import MethodType
 from typing import Any
 
@@ -11,10 +9,10 @@ from verl_arena.errors import ArenaError
 from verl_arena.rollout.memo import Memo
 from verl_arena.toolkit.tool import Asked, Offered, is_verls
 from verl_arena.types.turn import ToolCall
-from verl_arena.utils.loading import user_traceback
 from verl_arena.utils.outside import encodable, masking_errors, safe_result
 from verl_arena.utils.secrets import masked
 from verl_arena.utils.threads import call_user
+from verl_arena.utils.time_limits import limited
 
 NOT_IN_A_REPLAY = "this tool is not available now"
 
@@ -29,7 +27,7 @@ class Toolbox:
         self._executed = dict.fromkeys(self.tools, 0)
 
     async def call(self, asked: Asked) -> ToolCall:
-        """What a tool raises goes back to the model as the result, except an ArenaError, which stops the run."""
+        """What a tool raises goes back to the model as the result, except an ArenaError."""
         if asked.fault:
             return refusal(asked, asked.fault)
         if asked.name not in self.tools:
@@ -53,14 +51,14 @@ class Toolbox:
 
     async def close(self) -> None:
         for name, instance in self._instances.items():
-            with _stopping_the_run(f"{name}.release"):
+            with masking_errors():
                 await self.tools[name].source.release(instance)
 
     async def _run(self, asked: Asked) -> ToolCall:
         tool = self.tools[asked.name]
         if is_verls(tool.source):
             if tool.name not in self._instances:
-                with _stopping_the_run(f"{tool.name}.create"):
+                with masking_errors():
                     self._instances[tool.name] = (await tool.source.create())[0]
             # Calls that were answered from the cache never reached this instance.
             for missed in [] if tool.side_effects else self._history[tool.name][self._executed[tool.name] : -1]:
@@ -73,12 +71,10 @@ class Toolbox:
             return refusal(asked, f"give a JSON object with {', '.join(tool.names)}")
         try:
             with masking_errors():
-                result = str(await asyncio.wait_for(self._execute(tool, tool.convert(asked.arguments)), tool.timeout))
+                result = str(await limited(self._execute(tool, tool.convert(asked.arguments)), tool.timeout))
         except ArenaError:
             raise
         except Exception as error:
-            if tool.timeout and isinstance(error, asyncio.TimeoutError):
-                return refusal(asked, f"no answer within {tool.timeout:g} s")
             return refusal(asked, masked(encodable(str(error))) or type(error).__name__)
         return ToolCall(tool.name, asked.written, safe_result(result), valid=True)
 
@@ -94,18 +90,6 @@ class Toolbox:
 
 def refusal(asked: Asked, reason: str) -> ToolCall:
     return ToolCall(asked.name, asked.written, f"error: {reason}", valid=False)
-
-
-@contextmanager
-def _stopping_the_run(method: str) -> Iterator[None]:
-    """Raise what a tool's method raises as an ArenaError, masked. It is no fault of the model's."""
-    with masking_errors():
-        try:
-            yield
-        except ArenaError:
-            raise
-        except Exception:
-            raise ArenaError(f"The tool's {method} failed.\n{user_traceback()}") from None
 
 
 def _identity(tool: Any) -> Hashable:

@@ -24,8 +24,8 @@ class GameSettings(Strict):
     """Towards even odds among the legal moves of `say(choices=...)`."""
     forfeit: tuple[float, float] = (-1.0, 1.0)
     """After an illegal move: the payoff of the seat that made it, and of every other."""
-    overlong: float = 0.0
-    """Every seat's payoff in a game that passes `arena.max_turns` or `data.max_prompt_length`."""
+    overlong: float | None = None
+    """Every seat's payoff in a game that passes `arena.max_turns` or the prompt limit. By default a forfeit's."""
     players: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Opponents by name: `{path, name, **options}` of a function, or `{endpoint}`."""
     rivals: tuple[str, ...] = (BASE,)

@@ -3,7 +3,6 @@
 import importlib
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib import resources
 from typing import Any
 
@@ -88,10 +87,9 @@ def _local(entry: ToolSettings, key: str) -> Offered:
     tool = found if isinstance(found, Tool) else Tool(found)
     side_effects = tool.side_effects if entry.side_effects is None else entry.side_effects
     try:
-        offered = offer(Tool(tool.function, entry.schema or tool.schema, side_effects))
+        return offer(Tool(tool.function, entry.schema or tool.schema, side_effects, entry.timeout))
     except TypeError as error:
         raise ArenaError(f"{key}: {error}.") from None
-    return replace(offered, timeout=entry.timeout)
 
 
 def _remember_credentials(config: dict[str, Any]) -> None:

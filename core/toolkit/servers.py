@@ -10,12 +10,13 @@ import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.settings.arena import ToolSettings
 from verl_arena.toolkit.tool import Offered, Tool, offer
 from verl_arena.utils.outside import masked_stderr, remember_in_url, remember_named
 from verl_arena.utils.retry import PassingFault, retried
 from verl_arena.utils.secrets import remember
+from verl_arena.utils.time_limits import untimed
 from verl_arena.utils.validation import suggest
 
 MAX_TOOLS = 512
@@ -66,7 +67,7 @@ class Server:
                 side_effects = not (tool.annotations and tool.annotations.read_only_hint)
             call = functools.partial(self._call, tool.name, not side_effects)
             schema = {"name": tool.name, "description": tool.description, "parameters": tool.input_schema}
-            offered.append(offer(Tool(call, schema, side_effects)))
+            offered.append(offer(Tool(call, schema, side_effects, self._settings.timeout)))
         if not offered:
             raise ArenaError(f"{self._key}: the server has no tools.")
         return offered
@@ -83,8 +84,10 @@ class Server:
         for _ in range(2 if may_repeat else 1):
             with contextlib.suppress(PassingFault):
                 return await call()
-        await self._connection()  # A server that stays down stops the run, and is not held against the model.
-        raise RuntimeError("the connection to the tool was lost")
+        await self._connection()  # A server that stays down stops the run.
+        raise EpisodeError(
+            f"The connection to {self._service} was lost in a call of {name}.", f"losing {self._service}"
+        )
 
     async def _call_once(self, name: str, arguments: dict[str, Any]) -> str:
         from mcp import MCPError
@@ -93,9 +96,7 @@ class Server:
         client, _ = await self._connection()
         holder = self._holder
         try:
-            result = await asyncio.wait_for(client.call_tool(name, arguments), self._settings.timeout)
-        except asyncio.TimeoutError:
-            raise RuntimeError(f"no answer within {self._settings.timeout:g} s") from None
+            result = await client.call_tool(name, arguments)
         except MCPError as error:
             is_lost = error.code == CONNECTION_CLOSED or (self._settings.url and error.code == INVALID_REQUEST)
             if not is_lost and _BAD_STATUS not in str(error):
@@ -109,7 +110,8 @@ class Server:
         return text
 
     async def _connection(self) -> tuple[Any, list[Any]]:
-        return await retried(self._service)(self._attempt)()
+        with untimed():
+            return await retried(self._service)(self._attempt)()
 
     async def _attempt(self) -> tuple[Any, list[Any]]:
         if self._opened is None or self._holder is None or self._holder.done():

@@ -24,6 +24,8 @@ class Tool:
     """In OpenAI's form, with `name`, `description` and `parameters`. By default it is read from the function."""
     side_effects: bool = False
     """It changes something outside the episode, so each call is made, and no replay makes one."""
+    timeout: float = 600
+    """Seconds for one call, after which the model gets an error. An entry of `arena.tools` has its own instead."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Offered:
     convert: Convert
     source: Any
     side_effects: bool = False
-    timeout: float | None = None
+    timeout: float = Tool.timeout
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -79,7 +81,7 @@ def offer(given: Any) -> Offered:
         raise TypeError(f"a tool is a named function, a Tool or an instance of verl's BaseTool, not {source!r}")
     if schema is None:
         description = " ".join((inspect.getdoc(source) or "").split())
-        return Offered(source.__name__, description, *by_signature(source), source, tool.side_effects)
+        return Offered(source.__name__, description, *by_signature(source), source, tool.side_effects, tool.timeout)
 
     function = schema.get("function", schema)
     name = function.get("name")
@@ -90,4 +92,5 @@ def offer(given: Any) -> Offered:
         convert = by_schema(parameters)
     except ValueError as error:
         raise ArenaError(f"The tool {name}: {error}") from None
-    return Offered(name, function.get("description") or "", parameters, convert, source, tool.side_effects)
+    description = function.get("description") or ""
+    return Offered(name, description, parameters, convert, source, tool.side_effects, tool.timeout)

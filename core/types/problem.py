@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from verl_arena.utils.seeds import derive_seed
+
 Message = dict[str, str]
+
+
+class _ContentId(str):
+    """An id that was derived from a problem's content. A copy with other content, from `replace`, gets its own."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +21,7 @@ class Problem:
     answer: Any = None
     """The gold, passed to the reward function as `ground_truth`."""
     id: str = ""
-    """Unique in its data set and the same in every run; seeds and groups are derived from it."""
+    """Unique in its data set and the same in every run; seeds and groups are derived from it. By default, a hash."""
     source: str = ""
     """verl's `data_source`, which picks the reward function."""
     extra: dict[str, Any] = field(default_factory=dict)
@@ -24,3 +30,8 @@ class Problem:
     """The chat messages that came before `text` in the data, such as a system prompt."""
     place: str = field(default="", compare=False, repr=False)
     """Its file and row, for messages. A run folder does not keep it."""
+
+    def __post_init__(self) -> None:
+        if not self.id or isinstance(self.id, _ContentId):
+            content = repr((self.text, self.answer, self.source, self.extra, self.context))
+            object.__setattr__(self, "id", _ContentId(f"{derive_seed(content):016x}"))

@@ -10,12 +10,14 @@ import traceback
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import FrameType, ModuleType, SimpleNamespace
 from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.utils.seeds import derive_seed
 from verl_arena.utils.validation import parse, suggest
+
+_NOT_USERS = ("verl_arena", "importlib", "asyncio", "contextlib")
 
 
 def load_module(path: str, key: str) -> ModuleType:
@@ -63,12 +65,15 @@ def with_typed_options(function: Callable[..., Any], options: Mapping[str, Any],
     """As `bind_options`, with each option parsed as its parameter's annotation says."""
     options = dict(options)
     for name in options.keys() & getattr(function, "__annotations__", {}).keys():
-        # One at a time, because others may name types that are imported for type checkers only.
-        alone = SimpleNamespace(__annotations__={name: function.__annotations__[name]})
         with contextlib.suppress(NameError):
-            kind = typing.get_type_hints(alone, inspect.unwrap(function).__globals__, include_extras=True)[name]
-            options[name] = parse(kind, options[name], f"{key}.{name}")
+            options[name] = parse(type_hint(function, name), options[name], f"{key}.{name}")
     return bind_options(function, options, key)
+
+
+def type_hint(function: Callable[..., Any], name: str) -> Any:
+    """Resolve one annotation, since the others may name types that are imported for type checkers only."""
+    alone = SimpleNamespace(__annotations__={name: function.__annotations__[name]})
+    return typing.get_type_hints(alone, inspect.unwrap(function).__globals__, include_extras=True)[name]
 
 
 def options_of(spec: Mapping[str, Any]) -> dict[str, Any]:
@@ -92,11 +97,14 @@ def user_traceback() -> str:
     """
     kind, error, frames = sys.exc_info()
     first = frames
-    while first and first.tb_frame.f_globals.get("__name__", "").startswith(
-        ("verl_arena", "importlib", "asyncio", "contextlib")
-    ):
+    while first and not is_users(first.tb_frame):
         first = first.tb_next
     return "".join(traceback.format_exception(kind, error, first or frames)).rstrip()
+
+
+def is_users(frame: FrameType) -> bool:
+    """Tell whether a frame is neither ours nor part of the machinery through which we call users' code."""
+    return not frame.f_globals.get("__name__", "").startswith(_NOT_USERS)
 
 
 def _run_file(path: Path, key: str) -> ModuleType:

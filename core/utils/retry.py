@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 import tenacity
@@ -14,6 +13,7 @@ import tenacity
 from verl_arena.errors import ArenaError
 from verl_arena.utils.notices import notice
 from verl_arena.utils.secrets import masked
+from verl_arena.utils.time_limits import restart_clocks
 
 WAIT_MINUTES = 10.0
 AT_THE_START = 0.1
@@ -37,26 +37,18 @@ class ServiceDown(ArenaError):
     pass
 
 
-@dataclass
-class Patience:
-    minutes: float
-    paused_until: float = 0.0
-    """By the monotonic clock, the end of the latest pause, so that a time limit can leave pauses out."""
-
-
-_patience: ContextVar[Patience] = ContextVar("patience")
+_wait_minutes = ContextVar("wait_minutes", default=WAIT_MINUTES)
 _last_notice: dict[str, float] = {}
 
 
 @contextmanager
-def waiting(minutes: float | None = None) -> Iterator[Patience]:
-    """For requests that the block makes, and the tasks that it starts. None keeps the time that holds already."""
-    patience = Patience(_current().minutes if minutes is None else minutes)
-    token = _patience.set(patience)
+def waiting(minutes: float) -> Iterator[None]:
+    """Set how long a server is waited for, in the requests that the block makes and the tasks that it starts."""
+    token = _wait_minutes.set(minutes)
     try:
-        yield patience
+        yield
     finally:
-        _patience.reset(token)
+        _wait_minutes.reset(token)
 
 
 def raise_if_passing(response: Any) -> None:
@@ -71,12 +63,12 @@ def describe(response: Any) -> str:
 
 def retried(service: str) -> Any:
     """A decorator for a function, sync or async, that makes one attempt. The wait begins with its first fault."""
-    patience = _current()
+    minutes = _wait_minutes.get()
     deadlines: list[float] = []
 
     def seconds_left() -> float:
         if not deadlines:
-            deadlines.append(time.monotonic() + 60 * patience.minutes)
+            deadlines.append(time.monotonic() + 60 * minutes)
         return deadlines[0] - time.monotonic()
 
     def pause(state: Any) -> float:
@@ -87,15 +79,15 @@ def retried(service: str) -> Any:
 
     def before_pause(state: Any) -> None:
         now = time.monotonic()
-        patience.paused_until = max(patience.paused_until, now + state.upcoming_sleep)
+        restart_clocks(after=state.upcoming_sleep)
         is_news = now > _last_notice.get(service, -_NOTICE_SECONDS) + _NOTICE_SECONDS
-        if is_news and patience.minutes > AT_THE_START and (state.attempt_number > 1 or state.upcoming_sleep > 5):
+        if is_news and minutes > AT_THE_START and (state.attempt_number > 1 or state.upcoming_sleep > 5):
             _last_notice[service] = now
             notice(f"waiting for {service}, for up to {seconds_left():.0f} s more: {state.outcome.exception()}")
 
     def give_up(state: Any) -> None:
         waited = f"{state.attempt_number} attempts in {state.seconds_since_start:.0f} s"
-        key = " (arena.service_wait_minutes)" if patience.minutes != AT_THE_START else ""
+        key = " (arena.service_wait_minutes)" if minutes != AT_THE_START else ""
         raise ServiceDown(masked(f"Gave up on {service} after {waited}{key}: {state.outcome.exception()}"))
 
     return tenacity.retry(
@@ -105,10 +97,6 @@ def retried(service: str) -> Any:
         before_sleep=before_pause,
         retry_error_callback=give_up,
     )
-
-
-def _current() -> Patience:
-    return _patience.get(Patience(WAIT_MINUTES))
 
 
 def _seconds_in(retry_after: str) -> float:

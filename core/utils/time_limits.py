@@ -2,17 +2,28 @@
 
 import asyncio
 import time
+import traceback
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from verl_arena.utils.loading import is_users
 
 T = TypeVar("T")
 _SHORTEST_WAIT = 0.05
+_LOOKS = 10
+"""How often a clock is read within its limit. A spell in which the event loop is blocked costs it one such part."""
 
 
 class OutOfTime(Exception):
     """The work that `limited` was given has passed its limit. A TimeoutError may be the work's own."""
+
+    def __init__(self, seconds: float, stack: str) -> None:
+        """`stack` shows where the user's code was waiting, as a traceback does."""
+        super().__init__(f"no answer within {seconds:g} s")
+        self.seconds = seconds
+        self.stack = stack
 
 
 class _Clock:
@@ -58,13 +69,26 @@ async def limited(work: Awaitable[T], seconds: float | None) -> T:
     try:
         while not task.done():
             if clock.left() <= 0:
-                raise OutOfTime
-            await asyncio.wait([task], timeout=max(clock.left(), _SHORTEST_WAIT))
+                raise OutOfTime(seconds, _stack_of(work))
+            wait = max(min(clock.left(), seconds / _LOOKS), _SHORTEST_WAIT)
+            due = time.monotonic() + wait
+            await asyncio.wait([task], timeout=wait)
+            # While other work blocks the event loop, this work cannot go on.
+            clock.deadline += max(0.0, time.monotonic() - due)
     finally:
         task.cancel()
     if task.cancelled():
         raise RuntimeError("It awaited a task that was cancelled.")
     return task.result()
+
+
+def _stack_of(coroutine: Any) -> str:
+    frames = []
+    while frame := getattr(coroutine, "cr_frame", None):
+        if is_users(frame):
+            frames.append((frame, frame.f_lineno))
+        coroutine = coroutine.cr_await
+    return "".join(traceback.StackSummary.extract(frames).format())
 
 
 @contextmanager

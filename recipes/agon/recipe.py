@@ -81,7 +81,7 @@ def _failures_of_drafters(episodes: Sequence[Episode]) -> list[list[bool]]:
     """For each sample of a problem that two policies have drafted, whether each failed."""
     found: dict[tuple[str, int], dict[str, bool]] = defaultdict(dict)
     for episode in episodes:
-        draft, _ = _pair(episode)
-        if draft.grade and draft.grade.score is not None:
-            found[episode.problem.id, episode.sample][draft.policy] = draft.grade.failed
+        for turn in episode.turns:
+            if turn.role == "drafter" and turn.grade and turn.grade.score is not None:
+                found[episode.problem.id, episode.sample][turn.policy] = turn.grade.failed
     return [list(failed.values()) for failed in found.values() if len(failed) == 2]

@@ -93,7 +93,8 @@ class Routing(Recipe):
 
     def learn(self, step: int, episodes: Sequence[Episode]) -> dict[str, float]:
         router, self._steps_done = self._router, step
-        for episode in episodes:
+        routed = [episode for episode in episodes if episode.choices]
+        for episode in routed:
             if episode.grade.score is not None:
                 problem, (candidate,) = self.router_input(episode.problem, [episode.final])
                 tokens = router.encode(problem, candidate)
@@ -102,8 +103,10 @@ class Routing(Recipe):
         replays = self.router.replays if step > self.router.warmup else self.router.warmup_replays
         seeds = (derive_seed(self.settings.arena.seed, "replay", step, n) for n in range(replays) if router.buffer)
         losses = [router.replay(seed) for seed in seeds]
-        choice = episodes[0].choices[0]
-        metrics = {"buffer": len(router.buffer), "temperature": choice.temperature, "epsilon": choice.epsilon}
+        metrics: dict[str, float] = {"buffer": len(router.buffer)}
+        if routed:
+            choice = routed[0].choices[0]
+            metrics |= {"temperature": choice.temperature, "epsilon": choice.epsilon}
         if losses:
             metrics["loss"] = fmean(losses)
         return {f"router/{name}": value for name, value in metrics.items()}

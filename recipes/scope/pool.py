@@ -65,7 +65,7 @@ class Pool:
         kept = 0 if self.reused else len(self.tasks)
         tried = kept + sum(self.lost.values())
         lost = {f"pool/lost/{name.replace(' ', '_')}": count for name, count in self.lost.items()}
-        return {"pool/tasks": len(self.tasks), "pool/yield": kept / tried, "pool/rounds": self.round, **lost}
+        return {"pool/tasks": len(self.tasks), "pool/yield": kept / max(1, tried), "pool/rounds": self.round, **lost}
 
     def fill(self, stage: Stage, passages: Passages, options: Options, last: "Pool | None" = None) -> None:
         wanted = options.pool.size or options.solver.steps * options.solver.batch
@@ -102,9 +102,11 @@ class Pool:
         return f"pool-{self.step}-{self.round}"
 
     def _sift(self, candidates: Sequence[Episode], size: int, options: Options) -> None:
-        """At most one of a passage's tasks is kept."""
+        """Keep at most one of a passage's tasks. There are none if all of its episodes failed."""
         by_nearness = options.pool.keep == "nearest"
-        best = max(candidates, key=lambda e: (e.grade.correct, e.grade.score if by_nearness else -e.sample))
+        best = max(
+            candidates, key=lambda e: (e.grade.correct, e.grade.score if by_nearness else -e.sample), default=None
+        )
         lost = Counter[str]()
         for episode in candidates:
             details = episode.grade.details
