@@ -23,7 +23,15 @@ from verl_arena.settings.arena import ArenaSettings
 FOLDER = Path(__file__).parents[1] / "docs/reference"
 NOTICE = "<!-- Written by scripts/write_reference.py. Change the code, and run it. -->"
 RECIPES = {"agon": Agon, "cofi_routing": Routing, "scope": Scope}
-_NOT_FOR_USERS = ("Play.start", "Play.branches", "Play.answer", "Play.limit_generations", "Settings.from_config")
+_NOT_FOR_USERS = (
+    "Play.start",
+    "Play.fail",
+    "Play.end",
+    "Play.branches",
+    "Play.answer",
+    "Play.limit_generations",
+    "Settings.from_config",
+)
 
 
 def pages() -> dict[str, str]:
