@@ -1,6 +1,7 @@
 """Lists that extend each other, such as a conversation's prompts, stored once."""
 
 from collections.abc import Sequence
+from dataclasses import field
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -25,14 +26,17 @@ class _PrefixField:
     def __set_name__(self, owner: type, name: str) -> None:
         self._attribute = f"_{name}"
 
-    def __get__(self, instance: object, owner: type) -> Sequence[Any]:
-        # A dataclass asks the class for the field's default.
-        return () if instance is None else getattr(instance, self._attribute).to_list()
+    def __get__(self, instance: object, owner: type) -> Any:
+        return self if instance is None else getattr(instance, self._attribute).to_list()
 
-    def __set__(self, instance: object, items: Sequence[Any]) -> None:
-        setattr(instance, self._attribute, Prefix(items))
+    def __set__(self, instance: object, items: Any) -> None:
+        # The descriptor is also the field's default.
+        setattr(instance, self._attribute, Prefix(() if items is self else items))
 
 
 def prefix_field() -> Any:
-    """Declare a dataclass's list that is stored as a `Prefix` in `_NAME`. Each read returns a new list."""
-    return _PrefixField()
+    """Declare a dataclass's list that is stored as a `Prefix` in `_NAME`. Each read returns a new list.
+
+    It is left out of the `repr`, which `asyncio.run` takes of its result, and which would spell out every prefix.
+    """
+    return field(default=_PrefixField(), repr=False)
