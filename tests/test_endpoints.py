@@ -27,7 +27,8 @@ def ask(url, api_key_env=None):
         endpoint = ChatEndpoint(EndpointSettings(url, "m", api_key_env), "judge")
         try:
             with retry.waiting(0):
-                return await endpoint.answer([{"role": "user", "content": "Hi"}], Sampling(9), 0)
+                reply = await endpoint.reply([{"role": "user", "content": "Hi"}], Sampling(9), 0)
+                return reply.text, reply.truncated
         finally:
             await endpoint.close()
 
@@ -106,3 +107,10 @@ def test_a_stream_that_breaks_off_gives_no_answer(ending):
     reply = (200, {}, 'data: {"choices": [{"token_ids": [5]}]}\n\n' + ending)
     with recording([], reply) as url, pytest.raises(ArenaError, match="The stream from"):
         asyncio.run(sample(url))
+
+
+def test_no_request_is_logged_with_its_key(caplog):
+    caplog.set_level("INFO")
+    with recording([]) as url:
+        assert ask(f"{url}?key=sesame-0123456789") == ("Yes", False)
+    assert "sesame" not in caplog.text

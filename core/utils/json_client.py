@@ -5,6 +5,7 @@ Importing the package takes a second, so import this module only where a client 
 
 import asyncio
 import functools
+import logging
 from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
@@ -19,6 +20,9 @@ from verl_arena.utils.secrets import masked, remember
 T = TypeVar("T")
 CONNECTIONS = 64
 _PROMPT_REFUSED = (400, 413, 422)
+
+# At INFO, which Hydra turns on, it prints every request's URL with any key in it.
+logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 
 class _OpenAI(openai.AsyncOpenAI):
