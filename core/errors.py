@@ -1,5 +1,8 @@
 """The exceptions that the project raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class ArenaError(Exception):
     """A fault the user can mend. The message names the cause and the fix, and is shown without our traceback."""
@@ -24,3 +27,17 @@ class EpisodeError(ArenaError):
 
 class PromptRefused(EpisodeError):
     """An endpoint will not answer this one prompt, such as one that is too long. It may well answer the next."""
+
+
+@contextmanager
+def explained(what: str, kinds: type[Exception] | tuple[type[Exception], ...] = Exception) -> Iterator[None]:
+    """Turn a library's exception into an ArenaError that begins with `what`.
+
+    By default that is any exception, since a damaged file or a failed download surfaces as all kinds.
+    """
+    try:
+        yield
+    except ArenaError:
+        raise
+    except kinds as error:
+        raise ArenaError(f"{what}: {error}") from error

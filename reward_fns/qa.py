@@ -1,10 +1,9 @@
 """Short-answer questions: exact match and token F1."""
 
-import json
 from collections import Counter
 from typing import Any
 
-from verl_arena.data.golds import by_plain_key
+from verl_arena.data.golds import by_plain_key, from_json_text
 from verl_arena.errors import ArenaError
 from verl_arena.reward_fns.answers.options import options_in, picks_right
 from verl_arena.reward_fns.answers.words import signs_differ, words_of
@@ -34,14 +33,6 @@ def compute_score(
 def check(metric: str = "em") -> None:
     if metric not in ("em", "f1"):
         raise ArenaError(f"The qa reward's metric is em or f1, not {metric!r}.")
-
-
-def from_json_text(gold: Any) -> Any:
-    """A list or a dict that a text column holds as JSON. Anything else stays as it is."""
-    try:
-        return json.loads(gold) if isinstance(gold, str) and gold.lstrip().startswith(("[", "{")) else gold
-    except ValueError:
-        return gold
 
 
 def right_answer(gold: Any, extra_info: Any = None) -> str:

@@ -1,13 +1,11 @@
 """Grading an answer against a rubric: a judge says Yes or No to each criterion, in a call of its own."""
 
 import asyncio
-import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any
 
-from verl_arena.data.golds import by_plain_key
+from verl_arena.data.golds import by_plain_key, from_json_text
 from verl_arena.errors import ArenaError
-from verl_arena.reward_fns.qa import from_json_text
 from verl_arena.samplers.endpoint import ChatEndpoint
 from verl_arena.settings.arena import EndpointSettings
 from verl_arena.text.prompts import fill
@@ -59,8 +57,8 @@ async def compute_score(
     async def ask(criterion: str) -> str | None:
         content = fill(prompt, {"task": task, "answer": answer, "criterion": criterion})
         for temperature in (0.0, 1.0):
-            text, _ = await judge.answer([{"role": "user", "content": content}], Sampling(max_tokens, temperature), 0)
-            if verdict := read_verdict(text, YES_OR_NO):
+            reply = await judge.reply([{"role": "user", "content": content}], Sampling(max_tokens, temperature), 0)
+            if verdict := read_verdict(reply.text, YES_OR_NO):
                 return verdict
         return None
 
@@ -89,7 +87,6 @@ def _refuse_a_key(options: dict[str, Any]) -> None:
 def _endpoint(url: str | None, model: str | None, api_key_env: str | None) -> ChatEndpoint:
     if not url or not model:
         raise ArenaError("The rubric reward needs the options `url` and `model` of an OpenAI-compatible judge.")
-    remember(os.environ.get(api_key_env or ""))
     return ChatEndpoint(EndpointSettings(url, model, api_key_env), "rubric")
 
 

@@ -212,7 +212,7 @@ import time
 from verl_arena.reward_fns.answers import symbolic, worker
 
 symbolic.equivalent = lambda gold, pred: time.sleep(0.5) or True
-worker.serve(%d)
+worker.serve()
 """
 
 
@@ -234,7 +234,7 @@ def test_a_worker_that_died_while_idle_is_replaced():
 
 def test_a_checker_that_cannot_start_is_an_error_not_a_zero(monkeypatch):
     monkeypatch.setattr(math_pool, "_pool", math_pool._Pool())
-    monkeypatch.setattr(math_pool, "_BOOT", "raise SystemExit(%d)")
+    monkeypatch.setattr(math_pool, "_BOOT", "raise SystemExit(1)")
     with pytest.raises(ArenaError, match="did not start"):
         grade(boxed(r"\sqrt{4}"), "2")
 

@@ -5,52 +5,44 @@ from pathlib import Path
 from typing import Any
 
 from verl_arena.data.table import Placed, Table
-from verl_arena.errors import ArenaError
+from verl_arena.errors import explained
 
 _BATCH = 1024
 _FILE_MARK = b"ARROW1"
 
 
-def read_parquet(path: Path) -> tuple[Table, int]:
-    """The rows, and their number."""
-    import pyarrow
+def read_parquet(path: Path) -> Table:
     import pyarrow.parquet
 
-    def rows() -> Iterator[Placed]:
-        try:
-            yield from _rows(file.iter_batches(_BATCH))
-        except (OSError, pyarrow.ArrowException) as error:
-            raise ArenaError(f"Cannot read {path} as parquet: {error}") from None
-
-    try:
+    with explained(f"Cannot read {path} as parquet"):
         file = pyarrow.parquet.ParquetFile(path)
-    except (OSError, pyarrow.ArrowException) as error:
-        raise ArenaError(f"Cannot read {path} as parquet: {error}") from None
-    return Table(str(path), file.schema_arrow.names, rows()), file.metadata.num_rows
+    return _table(str(path), file.schema_arrow.names, file.iter_batches(_BATCH), file.metadata.num_rows)
 
 
-def read_arrow(path: Path) -> tuple[Table, int]:
+def read_arrow(path: Path) -> Table:
     """Read Arrow's stream format, which `datasets` writes, or its file format, which is also called Feather."""
-    import pyarrow
     import pyarrow.ipc
 
-    try:
+    with explained(f"Cannot read {path} as an Arrow file"):
         source = pyarrow.memory_map(str(path))
         is_stream = source.read_at(len(_FILE_MARK), 0) != _FILE_MARK
         data = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(source).read_all()
-    except (OSError, pyarrow.ArrowException) as error:
-        raise ArenaError(f"Cannot read {path} as an Arrow file: {error}") from None
-    return Table(str(path), data.column_names, _rows(data.to_batches(_BATCH))), data.num_rows
+    return _table(str(path), data.column_names, data.to_batches(_BATCH), data.num_rows)
 
 
-def table_of(name: str, dataset: Any) -> tuple[Table, int]:
-    """The same, of a `datasets.Dataset`."""
-    return Table(name, dataset.column_names, _rows(dataset.with_format("arrow").iter(_BATCH))), len(dataset)
+def table_of(name: str, dataset: Any) -> Table:
+    """Return the rows of a `datasets.Dataset`."""
+    return _table(name, dataset.column_names, dataset.with_format("arrow").iter(_BATCH), len(dataset))
 
 
-def _rows(batches: Iterable[Any]) -> Iterator[Placed]:
-    rows = (row for batch in batches for row in _with_decimals_as_written(batch).to_pylist())
-    return ((f"row {number}", row) for number, row in enumerate(rows, 1))
+def _table(name: str, columns: list[str], batches: Iterable[Any], length: int) -> Table:
+    def placed() -> Iterator[Placed]:
+        rows = (row for batch in batches for row in _with_decimals_as_written(batch).to_pylist())
+        with explained(f"Cannot read {name}"):
+            for number, row in enumerate(rows, 1):
+                yield f"row {number}", row
+
+    return Table(name, columns, placed(), length=length)
 
 
 def _with_decimals_as_written(batch: Any) -> Any:

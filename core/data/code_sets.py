@@ -9,6 +9,7 @@ from typing import Any
 
 from verl_arena.data.cells import cell, decoded, is_blank
 from verl_arena.data.columns import fold
+from verl_arena.data.golds import from_json_text
 from verl_arena.data.table import MAX_BYTES, Placed, Row, Table
 from verl_arena.errors import ArenaError
 from verl_arena.utils.notices import notice
@@ -82,9 +83,8 @@ def _human_eval(row: Row) -> Parts:
 def _apps(row: Row) -> Parts:
     """The tests stay as they are stored, since some hold integers that JSON readers refuse."""
     gold = cell(row, "input_output")
-    try:
-        tests = json.loads(gold, parse_int=str) if isinstance(gold, str) and gold else gold
-    except ValueError:
+    tests = from_json_text(gold, parse_int=str)
+    if isinstance(tests, str):
         gold = tests = decoded(gold, "input_output")
     if not isinstance(tests, dict):
         return _text(row, "question"), gold, None

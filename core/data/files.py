@@ -41,8 +41,8 @@ def read_file(path: Path, known: Collection[str], sheet: str | None = None) -> T
     if sheet:
         raise ArenaError(f"{path}@{sheet}: only a folder has splits, and only a workbook has sheets.")
     if kind in _COLUMNAR:
-        table, length = _COLUMNAR[kind](path)
-        check_length(name, length)
+        table = _COLUMNAR[kind](path)
+        check_length(name, table.length)
         return table
     if kind in DELIMITED:
         return read_delimited(path, known, MAX_BYTES)
@@ -64,7 +64,7 @@ def _keys_of(rows: list[Placed]) -> list[str]:
 def stream_rows(path: Path, known: Collection[str]) -> Iterable[Placed]:
     """Return a file's rows. Parquet, Arrow, JSON lines and a JSON list come as a stream, and may be of any size."""
     if format_of(path) in _COLUMNAR:
-        return _COLUMNAR[format_of(path)](path)[0].rows
+        return _COLUMNAR[format_of(path)](path).rows
     if format_of(path) in JSON:
         return json_rows(path, known)
     return read_file(path, known).rows

@@ -8,28 +8,27 @@ from typing import TypeVar
 
 from verl_arena.data.arrow import table_of
 from verl_arena.data.files import is_data_file, read_file
-from verl_arena.data.hub import explained
 from verl_arena.data.table import Table, check_length
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.utils.notices import notice
 
 T = TypeVar("T")
 
 
 def split_spec(spec: str) -> tuple[Path, str | None]:
-    """A path, and the split or the sheet after its `@`."""
+    """Return a spec's path, and the split or the sheet after its `@`."""
     path = Path(os.path.expanduser(spec))
     name, mark, part = str(path).rpartition("@")
     return (Path(name), part) if mark and name and not path.exists() and Path(name).exists() else (path, None)
 
 
 def matches(path: Path) -> list[Path]:
-    """The path itself if it exists, or else those that it matches as a wildcard."""
+    """Return the path itself if it exists, or else those that it matches as a wildcard."""
     return [path] if path.exists() else [Path(name) for name in sorted(glob.glob(str(path), recursive=True))]
 
 
 def is_saved_data_set(folder: Path) -> bool:
-    """By `save_to_disk`."""
+    """Tell whether `save_to_disk` wrote this folder."""
     return (folder / "dataset_dict.json").is_file() or (
         (folder / "state.json").is_file() and any(folder.glob("*.arrow"))
     )
@@ -44,14 +43,14 @@ def local_tables(spec: str, known: Collection[str]) -> Iterator[Table]:
         if not path.is_dir():
             yield read_file(path, known, part)
         elif is_saved_data_set(path):
-            table, length = open_saved(path, part)
-            check_length(table.name, length)
+            table = open_saved(path, part)
+            check_length(table.name, table.length)
             yield table
         else:
             yield from (read_file(shard, known) for shard in _shards(path, part))
 
 
-def open_saved(folder: Path, split: str | None) -> tuple[Table, int]:
+def open_saved(folder: Path, split: str | None) -> Table:
     import datasets
 
     with explained(f"Cannot read {folder} as a saved data set"):

@@ -1,10 +1,12 @@
 """What a gold is, and the ways in which a file's format can have changed one."""
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
+from verl_arena.data.columns import fold
 from verl_arena.errors import ArenaError
 
 _WITH_COMMA = re.compile(r"-?[\d.]+,\d+")
@@ -18,13 +20,18 @@ _SWALLOWED = re.compile(
 _CALL_KEYS = ("test_list", "asserts", "assert_case", "entry_point", "fn_name")
 
 
-def source_of(gold: Any) -> str:
-    """The built-in reward that a gold's form calls for, or else `default`."""
+def from_json_text(gold: Any, **options: Any) -> Any:
+    """Return the list or the dict that a text holds as JSON, and any other gold as it is. `json` takes the options."""
     if isinstance(gold, str) and gold.lstrip().startswith(("{", "[")):
-        try:
-            gold = json.loads(gold, parse_int=str)
-        except ValueError:
-            return "default"
+        with contextlib.suppress(ValueError):
+            return json.loads(gold, **options)
+    return gold
+
+
+def source_of(gold: Any) -> str:
+    """Return the built-in reward that a gold's form calls for, or else `default`."""
+    # Python refuses integers of more than 4,300 digits, and tests may hold them.
+    gold = from_json_text(gold, parse_int=str)
     if _is_tests(gold):
         return "code"
     return "qa" if isinstance(gold, dict) and "aliases" in by_plain_key(gold) else "default"
@@ -32,7 +39,7 @@ def source_of(gold: Any) -> str:
 
 def by_plain_key(gold: Mapping[Any, Any]) -> dict[str, Any]:
     """Return a gold's fields under keys in lower case with no separators, so that `NormalizedValue` is found too."""
-    return {re.sub(r"[ _-]", "", str(key).lower()): value for key, value in gold.items()}
+    return {fold(str(key)): value for key, value in gold.items()}
 
 
 def _is_tests(gold: Any) -> bool:

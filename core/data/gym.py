@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 import yaml
 
 from verl_arena.data.table import check_length
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.types.problem import Problem
 from verl_arena.utils.validation import suggest
 
@@ -41,20 +41,16 @@ def generator(name: str, options: dict[str, Any]) -> Any:
         raise ArenaError(f"reasoning-gym has no task {name!r}.{suggest(name, DATASETS)}")
     if name in REFUSED:
         raise ArenaError(f"{PREFIX}{name} is not supported: {REFUSED[name]}.")
-    try:
+    with explained(PREFIX + name):
         return create_dataset(name, **options)
-    except (AssertionError, TypeError, ValueError) as error:
-        raise ArenaError(f"{PREFIX}{name}: {error}") from None
 
 
 def read_gym(spec: str) -> list[Problem]:
     name, _, query = spec.removeprefix(PREFIX).partition("?")
-    try:
-        written = parse_qsl(query, keep_blank_values=True, strict_parsing=True) if query else []
+    with explained(f"{spec}: write the options as ?KEY=VALUE&KEY=VALUE"):
+        written = parse_qsl(query, keep_blank_values=True, strict_parsing=bool(query))
         options = _USUAL | {key: yaml.safe_load(value) for key, value in written}
         check_length(spec, int(options["size"]))
-    except (TypeError, ValueError, yaml.YAMLError) as error:
-        raise ArenaError(f"{spec}: write the options as ?KEY=VALUE&KEY=VALUE ({error}).") from None
     # Some generators print their progress.
     with contextlib.redirect_stdout(io.StringIO()):
         return [_problem(name, options, entry) for entry in generator(name, options)]

@@ -2,23 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from verl_arena.data.arrow import table_of
-from verl_arena.data.table import Row, Table, check_length
-from verl_arena.errors import ArenaError
+from verl_arena.data.table import Row, Table
+from verl_arena.errors import ArenaError, explained
 
 SPEC = re.compile(r"(?:hf:)?(?P<name>\w[\w.-]*/[\w.-]+)(?::(?P<config>[^@]+))?(?:@(?P<split>.+))?")
 
 
 def read_hub(spec: str) -> Table:
-    table, length = open_hub(spec)
-    check_length(spec, length)
-    return table
-
-
-def open_hub(spec: str) -> tuple[Table, int]:
-    """The rows as a stream, and their number."""
     match = SPEC.fullmatch(spec)
     if not match:
         raise ArenaError(f"Cannot read {spec!r}. Name a hub data set as hf:OWNER/NAME[:CONFIG][@SPLIT].")
@@ -30,17 +22,8 @@ def open_hub(spec: str) -> tuple[Table, int]:
 
 
 def stream_columns(name: str, columns: list[str]) -> Iterator[Row]:
-    """The train split of a parquet data set, without fetching its other columns."""
+    """Yield the train split of a parquet data set, without fetching its other columns."""
     import datasets
 
     with explained(f"Loading {name} from the hub failed"):
         yield from datasets.load_dataset(name, split="train", streaming=True, columns=columns)
-
-
-@contextmanager
-def explained(what: str) -> Iterator[None]:
-    # `datasets` passes on the exceptions of several HTTP and file libraries, with no common base.
-    try:
-        yield
-    except Exception as error:
-        raise ArenaError(f"{what}: {error}") from error

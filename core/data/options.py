@@ -71,22 +71,22 @@ def with_options(
     A question that shows its options already is left as it is, and so is its gold. So is a `worked` answer.
     """
     pairs = list(zip(problems, options, strict=True))
-    choosing = [(problem, own) for problem, own in pairs if isinstance(own, dict) and own and not _shown(problem, own)]
+    choosing = [(problem, own) for problem, own in pairs if isinstance(own, dict) and not _shown(problem, own)]
     graded = [(problem, own) for problem, own in choosing if problem.answer is not None]
+    named = [pair for pair in graded if any(_fits(reading, *pair) for reading in _READINGS.values())]
     if worked:
-        graded = [(problem, own) for problem, own in graded if _names_an_option(problem, own)]
-    elif graded and _are_bare_letters(names) and not any(_names_an_option(*pair) for pair in graded):
+        graded = named
+    elif graded and not named and all(len(name) == 1 for name in names):
+        # Columns named `a`, `b` and `c` may as well be a problem's operands.
         return None
     reading = _reading(graded) if graded else _by_label
-    lettered = {id(problem) for problem, _ in graded}
-    chosen = {id(problem) for problem, _ in choosing}
+    letters = {id(problem): _letters(problem, own, reading) for problem, own in graded}
     changed = []
     for problem, own in pairs:
         if isinstance(own, str) and own not in problem.text:
             problem = replace(problem, text=f"{problem.text}\n\n{own}")
-        elif isinstance(own, dict) and id(problem) in chosen:
-            answer = _letters(problem, own, reading) if id(problem) in lettered else problem.answer
-            problem = replace(_with_list(problem, own), answer=answer)
+        elif isinstance(own, dict) and not _shown(problem, own):
+            problem = _with_list(problem, own, letters.get(id(problem), problem.answer))
         changed.append(problem)
     return changed
 
@@ -105,23 +105,16 @@ def _shown(problem: Problem, options: Options) -> bool:
     )
 
 
-def _are_bare_letters(names: Sequence[str]) -> bool:
-    """Columns named `a`, `b` and `c` may as well be a problem's operands."""
-    return all(len(name) == 1 for name in names)
-
-
-def _names_an_option(problem: Problem, options: Options) -> bool:
-    return any(_fits(reading, problem, options) for reading in _READINGS.values())
-
-
 def _fits(reading: Reading, problem: Problem, options: Options) -> bool:
     return all(reading(gold, options) is not None for gold in _golds(problem))
 
 
-def _with_list(problem: Problem, options: Options) -> Problem:
+def _with_list(problem: Problem, options: Options, answer: Any) -> Problem:
     by_letter = dict(zip(LETTERS, options.values(), strict=False))
     listed = "\n".join(f"{letter}. {text}" for letter, text in by_letter.items())
-    return replace(problem, text=f"{problem.text}\n\n{listed}", extra={"options": by_letter} | problem.extra)
+    return replace(
+        problem, text=f"{problem.text}\n\n{listed}", answer=answer, extra={"options": by_letter} | problem.extra
+    )
 
 
 def _letters(problem: Problem, options: Options, reading: Reading) -> str:

@@ -37,8 +37,8 @@ def _read(spec: str, columns: Columns) -> list[Problem]:
     tables = [hub.read_hub(spec)] if is_on_hub(spec) else local_tables(spec, expected_names(columns))
     problems: list[Problem] = []
     for table in tables:
+        check_length(spec, len(problems) + table.length)
         problems += to_problems(table, columns)
-        check_length(spec, len(problems))
     if not problems:
         raise ArenaError(f"{spec} holds no problems.")
     return problems

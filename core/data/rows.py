@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from verl_arena.data import golds
@@ -38,13 +37,14 @@ def to_problems(table: Table, columns: Columns, worked: bool = False) -> list[Pr
     for place, row in table.rows:
         if all(is_blank(value) for value in row.values()):
             continue
+        where = f"{table.name}, {place}"
         try:
             _refuse_media(row, media)
-            problem, own_remarks = _problem(row, layout, table.separator, worked)
+            problem, own_remarks = _problem(row, layout, table.separator, worked, where)
             options.append(read_options(row, option_names))
         except ArenaError as error:
-            raise ArenaError(f"{table.name}, {place}: {error}") from None
-        problems.append(replace(problem, place=f"{table.name}, {place}"))
+            raise ArenaError(f"{where}: {error}") from None
+        problems.append(problem)
         for remark in own_remarks:
             remarks.setdefault(remark, []).append(place)
     for remark, (first, *others) in remarks.items():
@@ -79,7 +79,7 @@ def _refuse_media(row: Row, names: list[str]) -> None:
             )
 
 
-def _problem(row: Row, layout: Layout, separator: str | None, worked: bool) -> tuple[Problem, list[str]]:
+def _problem(row: Row, layout: Layout, separator: str | None, worked: bool, place: str) -> tuple[Problem, list[str]]:
     """Return the row's problem, and what is doubtful about it."""
     asked = read_question(row, layout)
     answer = _answer(row, layout.answer, asked, separator, worked)
@@ -95,7 +95,7 @@ def _problem(row: Row, layout: Layout, separator: str | None, worked: bool) -> t
     }
     source = cell(row, layout.source)
     source = by_form if is_blank(source) else str(source).strip()
-    problem = Problem(text, gold, "", source, _extra(row), asked.context)
+    problem = Problem(text, gold, "", source, _extra(row), asked.context, place)
     return problem, [remark for remark, holds in doubts.items() if holds]
 
 

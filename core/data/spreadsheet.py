@@ -8,23 +8,17 @@ from xml.etree import ElementTree
 
 from verl_arena.data.columns import HEADER_WITHIN, check_header, header_rank
 from verl_arena.data.table import Table, within_limit
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 
 
 def read_workbook(path: Path, sheet: str | None, known: Collection[str]) -> Table:
     """Read the named sheet, or else the one that has known names of columns."""
     import openpyxl
 
-    try:
-        with warnings.catch_warnings(), path.open("rb") as file:
-            warnings.simplefilter("ignore")  # Of styles and extensions, which are not read.
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            return _table(str(path), _chosen(path, book, sheet, known), known)
-    except ArenaError:
-        raise
-    except Exception as error:
-        # A damaged file surfaces as any kind of exception.
-        raise ArenaError(f"Cannot read {path} as an Excel workbook: {error}") from None
+    with explained(f"Cannot read {path} as an Excel workbook"), warnings.catch_warnings(), path.open("rb") as file:
+        warnings.simplefilter("ignore")  # Of styles and extensions, which are not read.
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        return _table(str(path), _chosen(path, book, sheet, known), known)
 
 
 def _chosen(path: Path, book: Any, name: str | None, known: Collection[str]) -> Any:

@@ -1,5 +1,6 @@
 """What every reader returns, and how large it may be."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -23,6 +24,8 @@ class Table:
     rows: Iterable[Placed]
     separator: str | None = None
     """Of a file whose cells are all text. A spreadsheet has an empty one."""
+    length: int = 0
+    """The number of rows, where they come as a stream and the file states it."""
 
 
 def check_length(name: str, rows: int) -> None:
@@ -31,10 +34,8 @@ def check_length(name: str, rows: int) -> None:
 
 
 def within_limit(name: str, rows: Iterable[T]) -> list[T]:
-    """It reads no further than the first row too many."""
-    kept: list[T] = []
-    for row in rows:
-        if len(kept) == MAX_ROWS:
-            raise ArenaError(f"{name} has too many rows, over the limit of {MAX_ROWS:,}. Use a sample of it.")
-        kept.append(row)
+    """Return the rows as a list, reading no further than the first row too many."""
+    kept = list(itertools.islice(rows, MAX_ROWS + 1))
+    if len(kept) > MAX_ROWS:
+        raise ArenaError(f"{name} has too many rows, over the limit of {MAX_ROWS:,}. Use a sample of it.")
     return kept

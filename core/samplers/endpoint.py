@@ -10,7 +10,6 @@ from verl_arena.errors import ArenaError, PromptRefused
 from verl_arena.samplers.replies import Reply, matched_stop, read_reply
 from verl_arena.settings.arena import EndpointSettings
 from verl_arena.text.chat import Chat
-from verl_arena.types.problem import Message
 from verl_arena.types.sampling import Completion, Sampling, token_listener
 from verl_arena.utils.notices import notice
 from verl_arena.utils.retry import AT_THE_START, waiting
@@ -116,11 +115,6 @@ class ChatEndpoint:
         self._client = JsonClient(settings.url, f"{key}.url", settings.timeout, api_key)
         self._model = settings.model
         self._renamed = _renamed_for.setdefault((settings.url, settings.model), {})
-
-    async def answer(self, messages: Sequence[Message], sampling: Sampling, seed: int) -> tuple[str, bool]:
-        """Return the reply's text, and whether it ran into its token limit."""
-        reply = await self.reply(messages, sampling, seed)
-        return reply.text, reply.truncated
 
     async def reply(self, messages: Sequence[Any], sampling: Sampling, seed: int, tools: Sequence[Any] = ()) -> Reply:
         usual = {"model": self._model, "messages": list(messages), "seed": seed % 2**31, "tools": tuple(tools)}

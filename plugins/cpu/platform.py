@@ -1,7 +1,6 @@
 """A verl platform for machines without an accelerator. Only a `hardware=cpu` run's processes register it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
 from types import SimpleNamespace
 from typing import Any
 
@@ -44,6 +43,7 @@ class CpuPlatform(PlatformBase):
     device_module = _DEVICE
     set_device = synchronize = set_allocator_settings = empty_cache = _nothing
     profiler_start = profiler_stop = cudart = _nothing
+    nvtx_range = nullcontext
 
     def is_available(self) -> bool:
         return True
@@ -67,10 +67,6 @@ class CpuPlatform(PlatformBase):
 
     def is_ipc_supported(self) -> bool:
         return False
-
-    @contextmanager
-    def nvtx_range(self, msg: str) -> Iterator[None]:
-        yield
 
     # verl places one worker on each "GPU", so the run gives Ray a logical one for each rank.
     def ray_resource_name(self) -> str:

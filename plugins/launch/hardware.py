@@ -13,6 +13,7 @@ from verl_arena.plugins.launch.loopback import NO_USAGE_REPORTS
 from verl_arena.plugins.names import CPU_PLATFORM
 from verl_arena.plugins.resources import CPUS_A_RANK, Needs
 from verl_arena.settings.run import Settings
+from verl_arena.utils.machine import usable_cores
 
 _SPARE_CPUS = 4
 """For Ray tasks that a user's own code starts."""
@@ -93,7 +94,7 @@ def _size_own_ray(config: DictConfig, needs: Needs) -> None:
             f"ray_kwargs.ray_init.num_cpus={init.num_cpus} would leave the run waiting: it reserves {needs.cpus} "
             f"({CPUS_A_RANK} a GPU, and {needs.queue_cpus} for TransferQueue). They are only counters, so unset it."
         )
-    sizes = {"address": "local", "num_cpus": init.num_cpus or max(_cores(), needs.cpus + _SPARE_CPUS)}
+    sizes = {"address": "local", "num_cpus": init.num_cpus or max(usable_cores(), needs.cpus + _SPARE_CPUS)}
     if config.trainer.device == "cpu":
         sizes["num_gpus"] = needs.gpus
     # Workers that Ray starts ahead of need lack the run's environment, so they would only ever sit idle.
@@ -118,14 +119,10 @@ def _environment(config: DictConfig, needs: Needs) -> dict[str, str]:
     if config.trainer.device != "cpu":
         return environment
     # Ray would give each process one thread.
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, _cores() // config.trainer.n_gpus_per_node))
+    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, usable_cores() // config.trainer.n_gpus_per_node))
     # The driver's platform was fixed before there was a config, so only Ray's processes can be told.
     environment |= {"VERL_PLATFORM": CPU_PLATFORM, "OMP_NUM_THREADS": threads, "TQ_NUM_THREADS": threads}
     if needs.gpus > 1 or INSTANCES in config:
         # Each of vLLM's servers would bind itself to the same cores.
         environment["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"
     return environment
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -8,7 +8,6 @@ from typing import Literal
 from verl_arena.reward_fns.answers.options import pick_in
 from verl_arena.reward_fns.answers.units import QUALIFIER
 from verl_arena.reward_fns.answers.values import DIGITS, bare, number
-from verl_arena.text.reasoning import after_reasoning
 
 _BRACES = re.compile(r"(?P<box>\\(?:boxed|fbox)\s*\{)|\\boxed +(?P<braceless>-?\d+(?:\.\d+)?)|\\.|[{}]", re.DOTALL)
 _TAGS = re.compile(r"<(/?)answer>")
@@ -26,11 +25,6 @@ class Answer:
     start: int
     end: int
     kind: Literal["box", "tag", "hashes", "label", "sentence"]
-
-
-def final_answers(response: str) -> list[Answer]:
-    """The answers stated after the reasoning block, in order; none if that block is left open."""
-    return find_answers(after_reasoning(response) or "")
 
 
 def find_answers(text: str) -> list[Answer]:

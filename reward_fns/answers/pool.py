@@ -1,16 +1,17 @@
 """A pool of processes that run math-verify.
 
 sympy can compute for ever inside one C call, and math-verify's own limit works on the main thread only, so each check
-runs in a process that can be killed. multiprocessing is avoided because it re-imports the caller's `__main__`.
+runs in a process that can be killed. multiprocessing's own would re-import the caller's `__main__`.
 """
 
 import atexit
-import json
+import contextlib
 import os
-import select
 import subprocess
 import sys
 import threading
+from multiprocessing.connection import Pipe
+from typing import Any
 
 from verl_arena.errors import ArenaError
 
@@ -19,53 +20,33 @@ SIZE = min(4, os.cpu_count() or 1)
 _CHECKS_PER_WORKER = 5000
 _PATIENCE = 120.0
 # The caller's import path, not the working folder, decides which modules the worker finds.
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from verl_arena.reward_fns.answers.worker import serve; serve(%d)"
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from verl_arena.reward_fns.answers.worker import serve; serve()"
 
 
 class _Worker:
+    """Its stdin is the connection. Its stdout is a lifeline that is never written to."""
+
     def __init__(self) -> None:
-        watched, self.lifeline = os.pipe()
-        try:
-            self.process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT % watched, *map(str, sys.path)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                bufsize=0,
-                pass_fds=[watched],
-            )
-        except OSError:
-            os.close(self.lifeline)
-            raise
-        finally:
-            os.close(watched)
-        assert self.process.stdin and self.process.stdout
-        self.requests, self.replies = self.process.stdin, self.process.stdout
+        self.connection, theirs = Pipe()
+        with theirs:
+            command = [sys.executable, "-c", _BOOT, *map(str, sys.path)]
+            self.process: Any = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.PIPE, bufsize=0)
         self.checks = 0
 
-    def reply(self, seconds: float | None = None) -> bytes:
-        """Return one byte, or none if the worker has ended or stays silent for that long."""
-        # poll, since select refuses the high descriptors of a busy process.
-        poller = select.poll()
-        poller.register(self.replies, select.POLLIN)
-        return self.replies.read(1) if poller.poll(seconds and seconds * 1000) else b""
-
     def ask(self, gold: str, pred: str, seconds: float) -> bool | None:
-        if not self.checks and not self.reply(_PATIENCE):
+        with contextlib.suppress(EOFError, ConnectionError):
+            if self.checks or (self.connection.poll(_PATIENCE) and self.connection.recv()):
+                self.checks += 1
+                self.connection.send((gold, pred, seconds))
+                # The kernel ends a worker that has used up its CPU time, so a busy machine cannot cause a time-out.
+                return self.connection.recv()
+        if not self.checks:
             raise ArenaError("The math checker did not start (its error is above). Try: pip install -U math-verify")
-        self.checks += 1
-        request = json.dumps([gold, pred, seconds]).encode() + b"\n"
-        try:
-            while request:
-                request = request[self.requests.write(request) :]
-        except BrokenPipeError:
-            return None
-        # The kernel ends a worker that has used up its CPU time, so a busy machine cannot cause a time-out.
-        return {b"1": True, b"0": False}.get(self.reply())
+        return None
 
     def close_pipes(self) -> None:
-        self.requests.close()
-        self.replies.close()
-        os.close(self.lifeline)
+        self.connection.close()
+        self.process.stdout.close()
 
 
 class _Pool:
@@ -93,35 +74,31 @@ class _Pool:
             self.workers.remove(worker)
             worker.close_pipes()
 
-    def check(self, gold: str, pred: str, seconds: float) -> bool | None:
-        with self.slots:
-            worker = self.take()
-            verdict = None
-            try:
-                verdict = worker.ask(gold, pred, seconds)
-            finally:
-                if verdict is None or worker.checks >= _CHECKS_PER_WORKER:
-                    self.retire(worker)
-                else:
-                    with self.lock:
-                        self.idle.append(worker)
-            return verdict
-
 
 _pool = _Pool()
 
 
 def check(gold: str, pred: str, seconds: float) -> bool | None:
-    """Whether math-verify finds the answers equal; None if it ran out of time or crashed.
+    """Tell whether math-verify finds the answers equal; None if it ran out of time or crashed.
 
     `seconds` is the worker's CPU time, so waiting for a worker or for a core does not count.
     """
-    return _pool.check(gold, pred, seconds)
+    with _pool.slots:
+        worker = _pool.take()
+        verdict = None
+        try:
+            verdict = worker.ask(gold, pred, seconds)
+        finally:
+            if verdict is None or worker.checks >= _CHECKS_PER_WORKER:
+                _pool.retire(worker)
+            else:
+                _pool.idle.append(worker)
+        return verdict
 
 
 @atexit.register
 def close() -> None:
-    """Ends the idle workers. A later check starts new ones."""
+    """End the idle workers. A later check starts new ones."""
     with _pool.lock:
         while _pool.idle:
             _pool.retire(_pool.idle.pop())

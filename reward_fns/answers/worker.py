@@ -1,22 +1,21 @@
-"""The process behind `pool`: reads `[gold, pred, seconds]` as JSON lines and answers each with one byte."""
+"""The process behind `pool`: it receives `(gold, pred, seconds)` on stdin, and sends each verdict back."""
 
 import contextlib
 import fcntl
-import json
 import logging
 import os
 import resource
 import signal
 import sys
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 _MEMORY = 1 << 30
 
 
-def serve(lifeline: int) -> None:
-    replies = os.dup(1)
+def serve() -> None:
+    _confine(lifeline=os.dup(1))
     os.dup2(2, 1)
-    _confine(lifeline)
     # Imported only now, so that a parent which dies during this slow import still takes us with it.
     from verl_arena.reward_fns.answers.symbolic import equivalent
 
@@ -24,9 +23,13 @@ def serve(lifeline: int) -> None:
     # The first comparison builds the parser's tables, which is start-up and must not be timed.
     if not equivalent(r"\frac{\sqrt{8}}{2} x (x + 1)", r"\sqrt{2} (x^2 + x)"):
         sys.exit("math-verify rejects a known identity: check its version and that of antlr4-python3-runtime.")
-    os.write(replies, b"r")
-    for line in sys.stdin:
-        gold, pred, seconds = json.loads(line)
+    connection = Connection(0)
+    connection.send("ready")
+    while True:
+        try:
+            gold, pred, seconds = connection.recv()
+        except EOFError:
+            return
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
             verdict = equivalent(gold, pred)
@@ -34,11 +37,11 @@ def serve(lifeline: int) -> None:
             # sympy refuses nonsense, such as a number that is less than a matrix.
             verdict = False
         signal.setitimer(signal.ITIMER_PROF, 0)
-        os.write(replies, b"1" if verdict else b"0")
+        connection.send(bool(verdict))
 
 
 def _confine(lifeline: int) -> None:
-    """Has the kernel end this process, since no Python handler runs during a long C call.
+    """Have the kernel end this process, since no Python handler runs during a long C call.
 
     SIGPROF comes when a check has used up its CPU time. SIGIO comes when the parent's end of `lifeline` closes; Linux's
     parent-death signal would not do, as it also fires when the thread that started us ends.

@@ -1,12 +1,12 @@
 """Running a program on this machine, and stopping it at its limits."""
 
 import os
-import select
 import signal
 import subprocess
 import tempfile
 import time
 from contextlib import ExitStack, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from verl_arena.errors import ArenaError
@@ -49,7 +49,7 @@ def run_locally(program: str, stdin: str, options: Options, secret: str = "") ->
         with open(ready, "rb", buffering=0) as pipe:
             process = _start(folder, report, options, secret)
             try:
-                started = _readable(ready) and bool(pipe.read(1))
+                started = wait([ready], START_SECONDS) and pipe.read(1)
                 out_of_time = started and _watch(process, CLOCK_FACTOR * options.timeout)
             finally:
                 with suppress(ProcessLookupError, PermissionError):
@@ -102,13 +102,6 @@ def _start(folder: Path, report: int, options: Options, secret: str) -> subproce
             pass_fds=descriptors,
             start_new_session=True,
         )
-
-
-def _readable(descriptor: int) -> bool:
-    # select.select fails on descriptors above 1023, which a Ray worker reaches.
-    poll = select.poll()
-    poll.register(descriptor, select.POLLIN)
-    return bool(poll.poll(START_SECONDS * 1000))
 
 
 def _watch(process: subprocess.Popen[bytes], seconds: float) -> bool:

@@ -1,7 +1,6 @@
 """Running an untrusted Python program, wherever the options say."""
 
 import functools
-import os
 import threading
 from typing import Any
 
@@ -10,6 +9,7 @@ from verl_arena.reward_fns.sandbox.fusion import run_on_server
 from verl_arena.reward_fns.sandbox.local import run_locally
 from verl_arena.reward_fns.sandbox.options import Options, Run
 from verl_arena.reward_fns.sandbox.seccomp import MACHINES, apart_filter, sandbox_filter
+from verl_arena.utils.machine import usable_cores
 
 SERVER_SLOTS = 32
 
@@ -24,7 +24,7 @@ def run_program(program: str, stdin: str, options: Options, secret: str = "") ->
     """
     secret = secret and f"{len(secret):0{LENGTH_DIGITS}}{secret}"
     url = options.sandbox_fusion_url
-    size = options.max_concurrent or (SERVER_SLOTS if url else _cores())
+    size = options.max_concurrent or (SERVER_SLOTS if url else usable_cores())
     # A model can emit half of a surrogate pair, which no encoder accepts.
     program, stdin = (text.encode(errors="replace").decode() for text in (program, stdin))
     with _slots.setdefault((url, size), threading.Semaphore(size)):
@@ -46,7 +46,3 @@ def _filters(is_sandboxed: bool) -> tuple[dict[str, list[bytes]], dict[str, list
     parent = {machine: [sandbox_filter(machine)] if is_sandboxed else [] for machine in MACHINES}
     child = {machine: [*parent[machine], apart_filter(machine, read_only=is_sandboxed)] for machine in MACHINES}
     return parent, child
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -10,6 +10,7 @@ from verl_arena.data import files, hub
 from verl_arena.data.cells import is_blank
 from verl_arena.data.columns import fold
 from verl_arena.data.folders import is_saved_data_set, matches, open_saved
+from verl_arena.data.read import is_on_hub
 from verl_arena.data.table import Row
 from verl_arena.data.text import format_of
 from verl_arena.errors import ArenaError
@@ -31,7 +32,7 @@ class Corpus:
         self.skipped: dict[str, str] = {}
         """Why each file of a folder was left out. It fills as the corpus is read."""
         for spec in self.specs:
-            if spec != PRESET and not _path(spec).exists() and not _on_hub(spec):
+            if spec != PRESET and not _path(spec).exists() and not is_on_hub(spec):
                 raise ArenaError(f"The corpus {spec} is no file, folder or hub data set, nor {PRESET}.")
 
     def sources(self) -> list[str]:
@@ -61,13 +62,13 @@ class Corpus:
             if spec == PRESET:
                 yield from fact_passages()
             elif path.is_dir() and is_saved_data_set(path):
-                yield from self._table(spec, open_saved(path, None)[0].rows, prefix)
+                yield from self._table(spec, open_saved(path, None).rows, prefix)
             elif path.is_dir():
                 yield from self._folder(path, prefix)
             elif path.suffix.lower() in documents.SUFFIXES and path.exists():
                 yield from _document(path, spec if prefix else path.name)
             else:
-                yield from self._table(spec, _rows(path) if path.exists() else hub.open_hub(spec)[0].rows, prefix)
+                yield from self._table(spec, _rows(path) if path.exists() else hub.read_hub(spec).rows, prefix)
 
     def _table(self, name: str, rows: Iterable[tuple[str, Row]], prefix: str) -> Iterator[Passage]:
         empty = 0
@@ -102,11 +103,6 @@ def _resolved(spec: str) -> str:
 
 def _expanded(spec: str) -> list[str]:
     return [spec] if _path(spec).exists() else [str(path) for path in matches(Path(spec).expanduser())] or [spec]
-
-
-def _on_hub(spec: str) -> bool:
-    path = Path(spec)
-    return bool(hub.SPEC.fullmatch(spec)) and format_of(path) not in _TABLES and not path.parent.is_dir()
 
 
 def _files(path: Path) -> Iterator[Path]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.rollout_workers.retrieval.index import Index, encodable
 from verl_arena.rollout_workers.retrieval.passages import Passage
 from verl_arena.utils.files import written_aside
@@ -29,7 +29,8 @@ _SORTED_TOGETHER = 512
 class DenseIndex:
     def __init__(self, index: Index, model: str) -> None:
         """The vectors are made first, if the index's folder has none of these passages by this model."""
-        faiss = _faiss()
+        with explained("Dense retrieval needs the `dense` extra, or `pip install faiss-cpu`", ImportError):
+            import faiss
         self._index = index
         self._encoder = _Encoder(model)
         self.path = index.folder / f"dense-{derive_seed(model):016x}-{index.about.digest}.faiss"
@@ -37,10 +38,8 @@ class DenseIndex:
             with FileLock(index.folder / ".dense.lock"):
                 if not self.path.exists():
                     self._build(faiss)
-        try:
+        with explained(f"{self.path} is damaged; delete it to have it rebuilt", RuntimeError):
             self._vectors = faiss.read_index(str(self.path), faiss.IO_FLAG_MMAP_IFC | faiss.IO_FLAG_READ_ONLY)
-        except RuntimeError as error:
-            raise ArenaError(f"{self.path} is damaged; delete it to have it rebuilt. {error}") from None
 
     def search(self, query: str, count: int = 3) -> list[Passage]:
         """The best passages first. A query is encoded alone, so that its result does not depend on any other."""
@@ -86,11 +85,9 @@ class _Encoder:
         from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
-        try:
+        with explained(f"Cannot load the embedding model {model}"):
             self._tokenizer = AutoTokenizer.from_pretrained(model)
             self._model = AutoModel.from_pretrained(model, dtype="float32").eval()
-        except (OSError, ValueError) as error:
-            raise ArenaError(f"Cannot load the embedding model {model}: {error}") from None
         self.width = self._model.config.hidden_size
         self._lock = threading.Lock()
 
@@ -110,11 +107,3 @@ class _Encoder:
             batch = self._tokenizer(list(map(encodable, texts)), return_tensors="pt", **limits).to(self._model.device)
             summed = (self._model(**batch).last_hidden_state * batch.attention_mask[..., None]).sum(1)
             return torch.nn.functional.normalize(summed, dim=-1).cpu().numpy()
-
-
-def _faiss() -> Any:
-    try:
-        import faiss
-    except ImportError:
-        raise ArenaError("Dense retrieval needs the `dense` extra, or `pip install faiss-cpu`.") from None
-    return faiss

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from verl_arena.data.text import read_text
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 
 SUFFIXES = (".txt", ".text", ".rst", ".md", ".markdown", ".tex", ".pdf")
 MAX_BYTES = 2**26
@@ -101,10 +101,7 @@ def _pdf(path: Path) -> tuple[str, list[tuple[str, str]]]:
     except ImportError:
         raise ArenaError("reading PDF files needs the `pdf` extra, or `pip install pypdf`") from None
     logging.getLogger("pypdf").setLevel(logging.ERROR)
-    try:
+    with explained("it is not a readable PDF file"):
         reader = PdfReader(path)
         text = "\n\n".join(page.extract_text() for page in reader.pages)
         return str(reader.metadata and reader.metadata.title or ""), [("", text)]
-    except Exception as error:
-        # A damaged file surfaces as any kind of exception.
-        raise ArenaError(f"it is not a readable PDF file: {error}") from None

@@ -14,7 +14,7 @@ import numpy as np
 import tantivy
 from filelock import FileLock
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.rollout_workers.retrieval.corpus import Corpus
 from verl_arena.rollout_workers.retrieval.passages import Passage
 from verl_arena.text.scripts import UNSPACED
@@ -62,12 +62,10 @@ class Index:
         self.folder = folder
         self.about = _read_about(folder)
         self._has_warned = False
-        try:
+        with explained(f"The index in {folder} is damaged; delete it to have it rebuilt", (OSError, ValueError)):
             index = tantivy.Index.open(str(folder / _TERMS))
             self.documents = np.load(folder / _DOCUMENTS, mmap_mode="r")
             """The number of each passage's document."""
-        except (OSError, ValueError) as error:
-            raise ArenaError(f"The index in {folder} is damaged; delete it to have it rebuilt. {error}") from None
         self._schema = index.schema
         self._searcher = index.searcher()
         self._analyzer = _analyzer()

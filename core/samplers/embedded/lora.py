@@ -16,23 +16,10 @@ class LoraRows:
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._model = model
-        self._factors: dict[str, dict[str, tuple[torch.Tensor, torch.Tensor]]] = {BASE: {}}
+        self.factors: dict[str, dict[str, tuple[torch.Tensor, torch.Tensor]]] = {BASE: {}}
+        """By policy and layer. A policy with none is the model without an adapter."""
         self._hooked: set[str] = set()
         self._active: list[tuple[str, torch.Tensor | None]] = []
-
-    def __contains__(self, policy: str) -> bool:
-        return policy in self._factors
-
-    @property
-    def policies(self) -> list[str]:
-        return list(self._factors)
-
-    def drop(self, policy: str) -> None:
-        del self._factors[policy]
-
-    def only(self, policy: str) -> None:
-        """Hold this name alone, for the model without an adapter."""
-        self._factors = {policy: {}}
 
     def load(self, policy: str, adapter: Adapter) -> None:
         factors = {}
@@ -45,7 +32,7 @@ class LoraRows:
                 layer.register_forward_hook(functools.partial(self._add, name))
                 self._hooked.add(name)
             factors[name] = (a.T.to(layer.weight).contiguous(), (b.T * adapter.scale).to(layer.weight).contiguous())
-        self._factors[policy] = factors
+        self.factors[policy] = factors
 
     def select(self, policies: Sequence[str]) -> None:
         """Name the policy of each row of the next pass."""
@@ -53,7 +40,7 @@ class LoraRows:
         self._active = [
             (name, None if len(distinct) == 1 else self._rows_of(name, policies))
             for name in distinct
-            if self._factors[name]
+            if self.factors[name]
         ]
 
     def _rows_of(self, name: str, policies: Sequence[str]) -> torch.Tensor:
@@ -61,8 +48,8 @@ class LoraRows:
 
     def _add(self, name: str, layer: torch.nn.Module, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
         for policy, rows in self._active:
-            if name in self._factors[policy]:
-                a, b = self._factors[policy][name]
+            if name in self.factors[policy]:
+                a, b = self.factors[policy][name]
                 hidden = inputs[0] @ a
                 if rows is not None:
                     hidden = hidden.view(len(rows), -1, len(b)) * rows

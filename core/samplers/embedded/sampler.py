@@ -76,7 +76,7 @@ class EmbeddedSampler:
         in_passing_thread(lambda: self._lora.load(policy, adapter))
 
     def drop_adapter(self, policy: str) -> None:
-        self._lora.drop(policy)
+        del self._lora.factors[policy]
 
     def load_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
         """Replace some of the model's own. Call it between batches."""
@@ -89,14 +89,14 @@ class EmbeddedSampler:
 
     def answer_as(self, policy: str) -> None:
         """The model's own weights are this policy's from now on, and the sampler holds no other."""
-        self._lora.only(policy)
+        self._lora.factors = {policy: {}}
 
     @property
     def policies(self) -> list[str]:
-        return self._lora.policies
+        return list(self._lora.factors)
 
     async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
-        if policy not in self._lora:
+        if policy not in self._lora.factors:
             raise ArenaError(f"The sampler holds no policy {policy!r}.")
         row = Row(policy, tuple(prompt_ids), sampling, random.Random(seed), listener=token_listener.get())
         if row.longest > self.capacity:
