@@ -68,7 +68,7 @@ def passed(model, samples):
     logits = model(batch["input_ids"].to_padded_tensor(0)).logits
     constraints = Constraints.of(batch)
     blank = torch.zeros_like(batch["input_ids"]).float()
-    legal = constraints.legal_logits(logits, constraints.rows, constraints.positions)
+    legal = constraints.legal_logits(logits, constraints.rows, constraints.in_input)
     return logits, constraints.renormalise({"log_probs": blank, "entropy": blank}, legal, batch)
 
 

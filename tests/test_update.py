@@ -86,6 +86,7 @@ def small_config(recipe, base, changes):
         "data.max_prompt_length": 64,
         "data.max_response_length": 64,
         f"{ACTOR}.optim.lr": 1e-3,
+        f"{ACTOR}.optim.lr_scheduler_type": "constant",
         f"{ACTOR}.optim.total_training_steps": 1,
     }
     for key, value in (sizes | changes).items():
