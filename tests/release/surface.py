@@ -1,30 +1,30 @@
-"""What programs are written against: names, signatures, config keys, verbs, flags and `make` targets.
+"""The names that a release's user docs show: imports, signatures, config keys, commands, options and metrics.
 
-    .venv/bin/python -m tests.release.surface
+    .venv/bin/python -m tests.release.surface RELEASE
 
-writes `VERSION/surface.json` from the installed version. It is made once, at its release, and never again.
+writes `RELEASE/surface.json` from the docs and the code of the checkout that it runs in.
 """
 
-import argparse
-import ast
-import dataclasses
-import functools
+import contextlib
 import importlib
 import inspect
+import io
 import json
 import re
-from importlib import metadata
+import shlex
+import sys
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from omegaconf import OmegaConf
 
-from tests.e2e.runs import ROOT
-from verl_arena.plugins.config import compose
-from verl_arena.tools.main import VERBS
+from verl_arena.hydra_config.compose import compose
+from verl_arena.tools.main import parse
 
 HERE = Path(__file__).parent
-REWARDS = ("math", "code", "qa", "rubric")
-EXPORTING = ("", ".credit", ".recipes.agon", ".recipes.cofi", ".recipes.scope")
+ROOT = HERE.parents[1]
+CONSTRUCTED = ("Course", "Grade", "IllegalMove", "Outcome", "Problem", "Tool", "Turn")
+"""The classes whose instances a user's code makes. It is handed those of the others."""
 
 
 def locate(dotted):
@@ -33,106 +33,141 @@ def locate(dotted):
 
 
 def parameters(function):
-    """Each as [name, kind, default]. A default is its `repr`, or None where there is none."""
-    return [
-        [p.name, p.kind.name, None if p.default is p.empty else re.sub(r"^(\w+)\(.+\)$", r"\1(...)", repr(p.default))]
-        for p in inspect.signature(function).parameters.values()
-    ]
+    """Return each parameter as [name, kind, default]. A default is its `repr`, or None where there is none."""
+    found = []
+    for parameter in inspect.signature(function).parameters.values():
+        default = None if parameter.default is parameter.empty else repr(parameter.default)
+        # The `repr` of an object shows its fields, and those may be added to.
+        found.append([parameter.name, parameter.kind.name, default and re.sub(r"^(\w+)\(.+\)$", r"\1(...)", default)])
+    return found
+
+
+def constructor(kind):
+    """Return a class's parameters. The docs show no field's default, so only its presence is told."""
+    return [[name, how, default and "..."] for name, how, default in parameters(kind)]
 
 
 def members(kind):
-    """A class's public attributes, with the parameters of those that are methods."""
-    found = {field.name: None for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else {}
-    for base in kind.__mro__:
-        found |= dict.fromkeys(inspect.get_annotations(base))
+    """Return a class's attributes, each with its parameters if it is a method."""
+    found = {name: None for base in kind.__mro__ for name in inspect.get_annotations(base)}
     for name, member in inspect.getmembers(kind):
         found[name] = parameters(member) if inspect.isfunction(member) else None
-    return {
-        name: value for name, value in sorted(found.items()) if name in ("__getitem__", "__iter__") or name[0] != "_"
-    }
+    return found
 
 
-def arguments(verb):
-    """A verb's arguments by flag, or by position."""
-    parser = argparse.ArgumentParser(add_help=False)
-    importlib.import_module(f"verl_arena.tools.{verb}").add_arguments(parser)
-    positions = iter(range(len(parser._actions)))
-    return {
-        name: {"nargs": action.nargs, "default": repr(action.default), "choices": list(action.choices or ())}
-        for action in parser._actions
-        for name in action.option_strings or [str(next(positions))]
-    }
+def options(subcommand):
+    """Return the options in a subcommand's usage, each with the number of its values."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        parse([subcommand, "--help"])
+    usage = " ".join(printed.getvalue().partition("\n\n")[0].split())
+    return {flag: len(values.split()) for flag, values in re.findall(r"(--[\w-]+)((?: [A-Z{][^\s\]]*)*)", usage)}
 
 
-def config_keys(recipe, hardware, scale):
-    """The keys that can be overridden without a `+`, beyond verl's own."""
-    return sorted(_keys(f"+recipe={recipe}", f"hardware={hardware}", f"scale={scale}") - _keys())
+def parses(command):
+    """Tell whether `verl-arena` takes the arguments of a command line. Nothing is run."""
+    with contextlib.redirect_stderr(io.StringIO()), contextlib.suppress(SystemExit):
+        parse(shlex.split(command, comments=True)[1:])
+        return True
+    return False
 
 
-@functools.cache
-def _keys(*overrides):
-    def leaves(node, prefix=""):
+def composed_keys(overrides):
+    """Return the keys under `arena` that a config has, and that can therefore be overridden without a `+`."""
+
+    def keys(node, prefix):
         for key, value in node.items():
-            yield f"{prefix}{key}"
+            yield f"{prefix}.{key}"
             if isinstance(value, dict):
-                yield from leaves(value, f"{prefix}{key}.")
+                yield from keys(value, f"{prefix}.{key}")
 
-    config = OmegaConf.to_container(compose(overrides))
-    del config["hydra"]
-    return set(leaves(config))
+    return set(keys(OmegaConf.to_container(compose(overrides.split()).arena), "arena"))
 
 
-def settings_keys():
-    """The keys under `arena`, also those that a config adds with a `+`."""
-    from pydantic import TypeAdapter
+def listed_keys(page):
+    """Return the default of each key on the reference page of the keys. A recipe's own begin with `RECIPE: `."""
+    found = {}
+    for section, recipe, lines in re.findall(r"^## `(\S+)`(?: of `(\w+)`)?\n\n((?:- .*\n)+)", page, re.MULTILINE):
+        owner = f"{recipe}: " if recipe else ""
+        for key, default in re.findall(
+            r"^- \*\*`(\w+)`\*\* \((?:keys below|`.*?`)(?:, default `(.*?)`)?\)", lines, re.M
+        ):
+            found[f"{owner}{section}.{key}"] = default
+    return found
 
-    from verl_arena.settings.arena import ArenaSettings
 
-    schema = TypeAdapter(ArenaSettings).json_schema()
-    sections = [schema, *schema["$defs"].values()]
-    return sorted(f"{section['title']}.{key}" for section in sections for key in section["properties"])
+def listed_metrics(page):
+    return re.findall(r"^- `(\S+)`:", page, re.MULTILINE)
 
 
 def make_targets():
-    return re.search(r"^\.PHONY:(.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    makefile = (ROOT / "Makefile").read_text().replace("\\\n", " ")
+    return " ".join(re.findall(r"^\.PHONY:(.*)", makefile, re.MULTILINE)).split()
 
 
-def _public_names():
-    modules = [importlib.import_module(f"verl_arena{suffix}") for suffix in EXPORTING]
-    return [
-        *(f"{module.__name__}.{name}" for module in modules for name in module.__all__),
-        *(f"verl_arena.reward_fns.{name}.compute_score" for name in REWARDS),
-        "verl_arena.team.Role",
-        "verl_arena.tools.testing.rehearse",
-    ]
+def _page(name):
+    return (ROOT / "docs" / name).read_text()
 
 
-def _imported_by_recipes():
-    """A user who has copied a shipped recipe imports these."""
-    sources = [path.read_text() for path in (ROOT / "recipes").rglob("*.py")]
-    imports = [node for text in sources for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)]
-    ours = [node for node in imports if node.module.startswith("verl_arena")]
-    return sorted({f"{node.module}.{alias.name}" for node in ours for alias in node.names})
+def _python_names():
+    table = _page("architecture.md").partition("## The public API")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `(verl_arena\S*)` \|(.*)", table, re.MULTILINE)
+    return [f"{module}.{name}" for module, cell in rows for name in re.findall(r"`(\w+)`", cell)]
+
+
+def _classes():
+    found = {}
+    for name, section in re.findall(r"^## `(\w+)`$(.*?)(?=^## |\Z)", _page("reference/api.md"), re.M | re.DOTALL):
+        shown = re.findall(r"^(?:- `|### `\w+\.)(\w+)", section, re.MULTILINE)
+        if shown:
+            attributes = members(locate(f"verl_arena.{name}"))
+            found[f"verl_arena.{name}"] = {member: attributes[member] for member in shown}
+    return found
+
+
+def _configs(docs, listed):
+    """Return the documented keys of each recipe, and of each choice of recipe, hardware and scale in an example."""
+    recipes = [path.stem for path in (ROOT / "configs/recipe").glob("*.yaml") if re.search(rf"\b{path.stem}\b", docs)]
+    choices = {f"+recipe={recipe} hardware=cpu" for recipe in recipes}
+    for recipe, rest in re.findall(r"\+recipe=(\w+)([^`|\n]*)", docs):
+        groups = {"hardware": "cpu"} | dict(re.findall(r" (hardware|scale)=(\w+)", rest))
+        if recipe in recipes and "testbed" not in groups.values():
+            choices.add(" ".join([f"+recipe={recipe}", *(f"{group}={name}" for group, name in groups.items())]))
+    patterns = {key.split()[-1] for key in listed} | set(re.findall(r"\barena(?:\.\w+)+", docs))
+    patterns = {pattern.replace("NAME", "*") for pattern in patterns}
+
+    def is_shown(key):
+        return any(fnmatchcase(key, shown) and key.count(".") == shown.count(".") for shown in patterns)
+
+    return {choice: " ".join(sorted(filter(is_shown, composed_keys(choice)))) for choice in sorted(choices)}
 
 
 def _describe():
-    objects = {name: locate(name) for name in _public_names()}
-    # The trainer makes these, so only their methods and fields are public.
-    given = {f"verl_arena.{name}" for name in ("Play", "Team", "team.Role")}
-    del objects["verl_arena.ArenaError"]
-    recipes = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
-    modes = (("cpu", "demo"), ("gpu", "paper"))
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("recipes/*/README.md")]
+    docs = "\n".join(page.read_text() for page in pages).replace("\\\n", " ")
+    names = _python_names()
+    keys = listed_keys(_page("reference/keys.md"))
+    table = _page("commands.md").partition("\n## ")[0]
+    subcommands = re.findall(r"(?:^\| \[?|, )`([a-z]+)[ `]", table, re.MULTILINE)
+    flags = set(re.findall(r"--[\w-]+", docs))
+    examples = re.findall(r"^verl-arena .*|(?<=`)verl-arena [^`\n]*(?=`)", docs, re.MULTILINE)
     return {
-        "calls": {name: parameters(found) for name, found in objects.items() if name not in given},
-        "classes": {name: members(found) for name, found in objects.items() if inspect.isclass(found)},
-        "imports": [*_imported_by_recipes(), "verl_arena.ArenaError"],
-        "verbs": {verb: arguments(verb) for verb in VERBS},
-        "configs": {" ".join((r, *mode)): " ".join(config_keys(r, *mode)) for r in recipes for mode in modes},
-        "settings": settings_keys(),
-        "make": make_targets(),
+        "imports": names,
+        "functions": {name: parameters(locate(name)) for name in names if inspect.isfunction(locate(name))},
+        "constructors": {f"verl_arena.{name}": constructor(locate(f"verl_arena.{name}")) for name in CONSTRUCTED},
+        "classes": _classes(),
+        "keys": keys,
+        "configs": _configs(docs, keys),
+        "options": {name: {flag: n for flag, n in options(name).items() if flag in flags} for name in subcommands},
+        "commands": sorted({example.partition(" #")[0].strip() for example in examples if parses(example)}),
+        "make": sorted(set(re.findall(r"\bmake ([\w-]+)", docs)) & set(make_targets())),
+        "metrics": listed_metrics(_page("reference/metrics.md")),
     }
 
 
 if __name__ == "__main__":
-    with (HERE / metadata.version("verl-arena") / "surface.json").open("x") as file:
-        json.dump(_describe(), file, indent=1)
+    text = json.dumps(_describe(), indent=1, ensure_ascii=False)
+    # A parameter gets one line.
+    text = re.sub(r'\[\n +("\w+"),\n +("[A-Z_]+"),\n +(.*)\n +]', r"[\1, \2, \3]", text)
+    (HERE / sys.argv[1]).mkdir(exist_ok=True)
+    with (HERE / sys.argv[1] / "surface.json").open("x") as file:
+        file.write(text + "\n")

@@ -1,19 +1,21 @@
-"""A program written against release 0.1.0 keeps working. Later releases may add to it, and take nothing away."""
+"""A program that follows a release's user docs keeps working. Later releases may add names, and take none away."""
 
 import json
+import runpy
 
 import pytest
 
 from tests.release import surface
+from verl_arena.hydra_config.migration import CHANGED_DEFAULTS
 
 pytestmark = pytest.mark.release
 
-RELEASED = json.loads((surface.HERE / "0.1.0/surface.json").read_text())
+RELEASED = json.loads((surface.HERE / "a1376b3/surface.json").read_text())
 BY_POSITION = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 
 def broken_calls(old, new):
-    """The parameters through which a call that fitted `old` would not fit `new`, or would mean something else."""
+    """Return the parameters through which a call that fitted `old` would fail with `new`, or change its meaning."""
     broken = [parameter[0] for parameter in old if parameter not in new]
     broken += [was[0] for was, now in zip(old, new, strict=False) if was[1] in BY_POSITION and was != now]
     added = [parameter for parameter in new if parameter not in old]
@@ -32,43 +34,66 @@ def test_the_comparison_tells_a_break_from_an_addition():
     assert broken(lambda x, b=1: 0) == ["a", "x"]
 
 
-@pytest.mark.parametrize("name", RELEASED["calls"])
-def test_a_call_still_fits(name):
-    assert broken_calls(RELEASED["calls"][name], surface.parameters(surface.locate(name))) == []
+@pytest.fixture(scope="module")
+def reference():
+    """Return the reference pages as today's code would have them."""
+    return runpy.run_path(str(surface.ROOT / "scripts/write_reference.py"))["pages"]()
+
+
+@pytest.mark.parametrize("name", RELEASED["imports"])
+def test_a_name_is_still_imported_from_its_module(name):
+    assert surface.locate(name) is not None
+
+
+@pytest.mark.parametrize("name", RELEASED["functions"])
+def test_a_call_of_a_function_still_fits(name):
+    assert broken_calls(RELEASED["functions"][name], surface.parameters(surface.locate(name))) == []
+
+
+@pytest.mark.parametrize("name", RELEASED["constructors"])
+def test_a_call_of_a_class_still_fits(name):
+    assert broken_calls(RELEASED["constructors"][name], surface.constructor(surface.locate(name))) == []
 
 
 @pytest.mark.parametrize("name", RELEASED["classes"])
 def test_a_class_keeps_its_fields_and_methods(name):
     released, now = RELEASED["classes"][name], surface.members(surface.locate(name))
     assert released.keys() - now.keys() == set()
-    for method, parameters in released.items():
-        assert broken_calls(parameters or [], now[method] or []) == [], method
+    for member, parameters in released.items():
+        assert (parameters is None) == (now[member] is None), member
+        assert broken_calls(parameters or [], now[member] or []) == [], member
 
 
-def test_a_copied_recipe_finds_what_it_imports():
-    for name in RELEASED["imports"]:
-        module, _, member = name.rpartition(".")
-        assert hasattr(__import__(module, fromlist=[member]), member), name
+def test_every_key_is_still_there(reference):
+    assert RELEASED["keys"].keys() - surface.listed_keys(reference["keys.md"]).keys() == set()
 
 
-@pytest.mark.parametrize("verb", RELEASED["verbs"])
-def test_a_verb_keeps_its_arguments(verb):
-    assert verb in surface.VERBS
-    now = surface.arguments(verb)
-    for name, released in RELEASED["verbs"][verb].items():
-        assert now[name]["nargs"] == released["nargs"], name
-        assert now[name]["default"] == released["default"], name
-        assert set(now[name]["choices"]) >= set(released["choices"]), name
+def test_a_default_changes_only_with_a_migration(reference):
+    now = surface.listed_keys(reference["keys.md"])
+    changed = {key.split()[-1] for key, default in RELEASED["keys"].items() if now.get(key, default) != default}
+    assert changed - CHANGED_DEFAULTS.keys() == set()
 
 
-@pytest.mark.parametrize("config", RELEASED["configs"])
-def test_a_config_keeps_its_keys(config):
-    assert set(RELEASED["configs"][config].split()) - set(surface.config_keys(*config.split())) == set()
+@pytest.mark.parametrize("overrides", RELEASED["configs"])
+def test_a_config_keeps_its_keys(overrides):
+    assert set(RELEASED["configs"][overrides].split()) - surface.composed_keys(overrides) == set()
 
 
-def test_the_arena_settings_keep_their_keys():
-    assert set(RELEASED["settings"]) - set(surface.settings_keys()) == set()
+@pytest.mark.parametrize("subcommand", RELEASED["options"])
+def test_a_subcommand_keeps_its_options(subcommand, capsys):
+    released, now = RELEASED["options"][subcommand], surface.options(subcommand)
+    assert "invalid choice" not in capsys.readouterr().err
+    assert {flag: now.get(flag) for flag in released} == released
+
+
+def test_the_command_lines_of_the_docs_are_still_taken():
+    assert not surface.parses("verl-arena eval RUN --no-such-option")
+    assert [command for command in RELEASED["commands"] if not surface.parses(command)] == []
 
 
 def test_make_keeps_its_targets():
     assert set(RELEASED["make"]) - set(surface.make_targets()) == set()
+
+
+def test_every_metric_is_still_listed(reference):
+    assert set(RELEASED["metrics"]) - set(surface.listed_metrics(reference["metrics.md"])) == set()
