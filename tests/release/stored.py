@@ -19,11 +19,13 @@ from pathlib import Path
 
 from benchmarks import testbed
 from tests.e2e.runs import TOY, start, write_problems
+from verl_arena.hydra_config.compose import compose
 from verl_arena.tools.main import main
 
 HERE = Path(__file__).parent
 PLACEHOLDER = "@STORED@"
 """Stands for the folder that the archive is unpacked in, since a run folder names its inputs by absolute paths."""
+RELEASES = ("0.1.0", "a1376b3")
 QUERIES = ("Who is Bo?", "red boats", "青い家", "Zoë", "nothing here")
 CORPUS = (
     "Bo is red, and owns a boat.",
@@ -33,6 +35,11 @@ CORPUS = (
     "ケンは赤い車を持っている。",
 )
 """Format 2 of the index also finds words in scripts that have no spaces."""
+
+
+def runs():
+    """Return the release of each stored run, by the run's name."""
+    return {name: release for release in RELEASES for name in commands(release, "")}
 
 
 def commands(release, root):
@@ -88,6 +95,12 @@ def unpack(release, root):
     return root
 
 
+def config(release, root, name, *overrides):
+    """Compose the config of the command that made a stored run, and that resumes it."""
+    command = [*commands(release, root)[name], f"trainer.default_local_dir={root / name / 'run'}", *overrides]
+    return compose(command, config_dir(release, root))
+
+
 def evaluate(run, output):
     """Return what `eval` finds: a game's payoffs by seat, or else the scores."""
     main(["eval", str(run), "--output", str(output)])
@@ -105,6 +118,14 @@ def search(index, query):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         main(["search", str(index), query])
     return printed.getvalue()
+
+
+def leaves(value, path=()):
+    """Return the values in nested dicts and lists, by their paths."""
+    if not isinstance(value, dict | list):
+        return {path: value}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {found: leaf for key, item in items for found, leaf in leaves(item, (*path, key)).items()}
 
 
 def _replace(root, pattern, new):
