@@ -59,7 +59,8 @@ def critic_of(config):
     config.critic.optim.total_training_steps = 1
     own = omega_conf_to_dataclass(config.critic)
     own.engine.infer_max_token_len_per_gpu = own.engine.max_token_len_per_gpu = 1024
-    critic = AnyDeviceWorker(TrainingWorkerConfig("value_model", own.model, own.engine, own.optim, own.checkpoint))
+    parts = {"model_config": own.model, "engine_config": own.engine, "optimizer_config": own.optim}
+    critic = AnyDeviceWorker(TrainingWorkerConfig("value_model", checkpoint_config=own.checkpoint, **parts))
     critic.reset()
     critic.set_loss_fn(functools.partial(value_loss, config=own))
     return critic
