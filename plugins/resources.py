@@ -8,7 +8,6 @@ import ray
 from omegaconf import DictConfig
 
 from verl_arena.errors import ArenaError
-from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins.instance_config import instances_in
 from verl_arena.settings.run import Settings
 from verl_arena.settings.seats import ModelInstance
@@ -108,14 +107,13 @@ class Needs:
         )
 
 
-def wait_for_cluster(config: DictConfig, address: str, say: Callable[[str], None]) -> None:
+def wait_for_cluster(needs: Needs, address: str, say: Callable[[str], None]) -> None:
     """In the driver, before verl connects: its first processes would already wait in silence."""
     say(f"connecting to the Ray cluster at {address}")
     try:
         ray.init(address=address, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise ArenaError(f"Cannot join the Ray cluster at {address}: {error}") from None
-    needs = Needs.of(config, settings_of(config))
     try:
         wait_until_none(lambda: needs.lacking_in_all(ray.available_resources()), needs.timeout, say)
     finally:

@@ -13,10 +13,11 @@ from tests.test_games import ROLES, game
 from verl_arena import ArenaError, Outcome, Problem, Recipe
 from verl_arena.policies.adapters import Adapter
 from verl_arena.results.ratings import Ratings
+from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.schedule import Schedule
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.rate import chosen_steps, cross_play
-from verl_arena.training.loop import Loop, LoopSettings
+from verl_arena.training.loop import Loop
 
 DEALS = [Problem("", id=str(n)) for n in range(8)]
 
@@ -46,8 +47,9 @@ class Run:
         recipe, self.learner = Recipe(), Learner([])
         recipe.settings = dataclasses.replace(own, samples=2)
         episodes = test_loop.Episodes([], scripted_arena(self.script, own))
-        options = LoopSettings(steps, 8, lambda policy, total: Schedule("constant", 1.0, total), **options)
-        loop = Loop(recipe, options, self.folder, dict.fromkeys("ab", self.learner), episodes, test_loop.Monitor([]))
+        options = LoopSettings(steps, 8, Schedule("constant", 1.0), **options)
+        learners = dict.fromkeys("ab", self.learner)
+        loop = Loop(recipe, options, self.folder, learners, test_loop.above_the_mean, episodes, test_loop.Monitor([]))
         loop.start()
         loop.train()
 

@@ -14,10 +14,11 @@ from tests.support import scripted_arena, settings
 from verl_arena import ArenaError, Problem, Recipe
 from verl_arena.errors import Stopped
 from verl_arena.policies.adapters import Adapter
+from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.schedule import Schedule
 from verl_arena.storage.run_folder import Manifest, RunFolder
 from verl_arena.training.advantages import Estimate
-from verl_arena.training.loop import Loop, LoopSettings
+from verl_arena.training.loop import Loop
 
 A, B = "layer.lora_A.weight", "layer.lora_B.weight"
 PROBLEMS = [Problem(f"Question {n}", "7", id=str(n)) for n in range(6)]
@@ -165,7 +166,7 @@ class Run:
         self.folder.write_problems("train", PROBLEMS)
         self.folder.write_problems("val", PROBLEMS[:1])
         own = settings(roles=ROLES, workflow={"name": f"{__name__}.both_speak"}, **(arena or {}))
-        own = dataclasses.replace(own, samples=8)
+        own = dataclasses.replace(own, samples=8, val_samples=options.pop("val_samples", 1))
         self.recipe = recipe()
         self.recipe.settings = own
         self.learners = dict.fromkeys("ab", Learner(self.events))
@@ -173,7 +174,7 @@ class Run:
             self.learners = {"a": Learner(self.events, "small "), "b": Learner(self.events, "large ")}
         self.episodes = Episodes(self.events, scripted_arena(script, own))
         usual = {"total_steps": 4, "batch_size": 2, "shuffle_seed": 0}
-        options = LoopSettings(schedule=lambda policy, total: Schedule("linear", 1.0, total), **usual | options)
+        options = LoopSettings(schedule=Schedule("linear", 1.0), **usual | options)
         monitor = Monitor(self.events)
         self.loop = Loop(self.recipe, options, self.folder, self.learners, above_the_mean, self.episodes, monitor)
 

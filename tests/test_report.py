@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 from selenium import webdriver
@@ -102,6 +103,15 @@ def test_a_long_run_is_sampled_and_says_so(browser, run, tmp_path, monkeypatch):
     browser.get((tmp_path / "short.html").as_uri())
     assert browser.find_element("id", "sampled").text.startswith("This is a sample: 10 episodes from 2 of 3 logs,")
     assert texts(browser, "#step option") == ["all", "train 1", "train 3"]
+
+
+def test_a_teams_overlong_episode_is_tagged_as_such(browser, run, tmp_path):
+    other = RunFolder(tmp_path)
+    other.write_episodes("train", 1, [replace(run.played[1][0], ending="overlong")])
+    other.append_metrics(1, {"count/overlong_games": 1, "count/illegal_moves": 0})
+    opened(browser, other)
+    assert texts(browser, "article > .tag") == ["overlong"]
+    assert drawn(browser, "count", "chart.data.datasets.map(({label}) => label)") == ["overlong_games"]
 
 
 def test_a_folder_that_is_no_run_is_refused(tmp_path):

@@ -28,12 +28,12 @@ def run(args: argparse.Namespace) -> None:
         # verl warns of each of its engines that is not installed.
         warnings.filterwarnings("ignore", module="verl")
         from verl_arena.plugins.launch.forecast import generation_lines, memory_lines
-        from verl_arena.plugins.launch.opening import claim
+        from verl_arena.plugins.launch.opening import claim_run
         from verl_arena.plugins.launch.preflight import prepare
 
     plan = prepare(config, args.elsewhere)
     if plan.run.lock.exists():
-        claim(plan.run).release()
+        claim_run(plan.run).release()
     here = not args.elsewhere and not plan.on_cluster
-    print("\n".join([*plan.header, *generation_lines(plan, config), *memory_lines(plan, config, here)]))
+    print("\n".join([*plan.header, *generation_lines(plan), *memory_lines(plan, config, here)]))
     print("This run is complete." if plan.finished else "Nothing was found that would keep this run from starting.")

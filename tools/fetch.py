@@ -43,7 +43,9 @@ def run(args: argparse.Namespace) -> None:
             raise ArenaError(f"Cannot fetch the model {name}: {error}") from None
     if course := recipe.course():
         print(course.header[0])
-    is_bare_game = settings.arena.game and not config.data.train_files
-    if not (course or is_bare_game) or config.data.val_files:
-        train, val = read_splits(config, settings, training=not (course or is_bare_game))
+    has_train_files = bool(config.data.train_files) and not course
+    if has_train_files or config.data.val_files:
+        train, val = read_splits(config, settings, training=has_train_files)
         print(f"data: {len(train):,} problems to train and {len(val):,} to validate")
+    elif not course:
+        print("data: none is named")

@@ -37,6 +37,8 @@ VERBS = (
 )
 _MODULES = {"try": "trying"}
 """For a verb that Python keeps for itself."""
+_LISTS: dict[str, type] = {"overrides": str, "paths": Path, "words": str, "files": str}
+"""The positional arguments that take any number of values, with their types."""
 
 
 class _StoreOnce(argparse.Action):
@@ -68,22 +70,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         verb.set_defaults(run=module.run)
     # argparse stops collecting a list of positional arguments at the first flag, and more may follow one.
     args, rest = parser.parse_known_args(argv)
-    if rest and hasattr(args, "overrides") and all(_is_positional(item, args) for item in rest):
-        args.overrides += rest
-    elif rest and hasattr(args, "paths") and all(item[0] != "-" for item in rest):
-        args.paths += map(Path, rest)
-    elif rest and hasattr(args, "words") and all(item[:1] != "-" for item in rest):
-        args.words += rest
-    elif rest and hasattr(args, "files") and all(item[:1] != "-" for item in rest):
-        args.files += rest
-    elif rest:
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        name = next((name for name in _LISTS if name in args), None)
+        if name is None or any(item.startswith("-") for item in rest):
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        setattr(args, name, [*getattr(args, name), *map(_LISTS[name], rest)])
     return args
-
-
-def _is_positional(item: str, args: argparse.Namespace) -> bool:
-    """An override, or the problem of a verb that takes one."""
-    return not item.startswith("-") and ("=" in item or hasattr(args, "answer"))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

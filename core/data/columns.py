@@ -2,8 +2,7 @@
 
 import functools
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from verl_arena.errors import ArenaError
@@ -21,8 +20,6 @@ AFTER = ("input", "input_format", "output_format", "input_specification", "outpu
 """Columns that go on from a question."""
 REPLY = "\0reply"
 """In place of an answer column: the chat's own last reply."""
-HEADER_WITHIN = 20
-"""How many rows may be searched for the header, below a title or notes."""
 
 # A later tier counts only when no earlier one is present; two names of one tier are ambiguous.
 USUAL = {
@@ -68,18 +65,6 @@ def setting(part: str) -> str:
 def ambiguity(part: str, names: Sequence[str]) -> str:
     join = ", or several to join them" if part == "text" else ""
     return f"the {part} could be in {' or '.join(names)}. Name one with {setting(part)}{join}."
-
-
-def header_rank(index: int, cells: Sequence[object], known: Collection[str]) -> tuple[int, int, int]:
-    """Rank a row as the header: by its known names up to two, then by how early it is, then by its width."""
-    names = [fold(str(cell)) for cell in cells if cell]
-    return min(2, sum(name in known for name in names)), -index, len(names)
-
-
-def check_header(where: str, header: Sequence[str]) -> None:
-    for name, count in Counter(filter(None, header)).items():
-        if count > 1:
-            raise ArenaError(f"{where}: two columns are named {name!r}. Rename one.")
 
 
 def usual_names(part: str) -> set[str]:

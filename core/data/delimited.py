@@ -7,16 +7,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from verl_arena.data.columns import HEADER_WITHIN, check_header, header_rank
-from verl_arena.data.table import Placed, Table, within_limit
+from verl_arena.data.grid import HEADER_WITHIN, Record, header_rank, under_header
+from verl_arena.data.table import Table, within_limit
 from verl_arena.data.text import read_lines
 from verl_arena.errors import ArenaError
 from verl_arena.utils.notices import notice
 
 SEPARATORS = ",\t;|"
-
-Record = tuple[int, list[str]]
-"""The line on which a row begins, and its cells."""
 
 
 class _BrokenQuoting(ArenaError):
@@ -30,7 +27,7 @@ def read_delimited(path: Path, known: Collection[str], limit: int) -> Table:
     csv.field_size_limit(max(csv.field_size_limit(), limit))
     start, separator = _find_header(read_lines(path, limit), known)
     try:
-        return _table(str(path), _records(path, limit, start, separator, csv.QUOTE_MINIMAL), separator)
+        return under_header(str(path), _records(path, limit, start, separator, csv.QUOTE_MINIMAL), separator)
     except _BrokenQuoting:
         if separator != "\t":
             raise
@@ -38,7 +35,7 @@ def read_delimited(path: Path, known: Collection[str], limit: int) -> Table:
         records = within_limit(str(path), _records(path, limit, start, separator, csv.QUOTE_NONE))
         if len({len(cells) for _, cells in records}) > 1:
             raise
-        return _table(str(path), iter(records), separator)
+        return under_header(str(path), iter(records), separator)
 
 
 def _find_header(lines: Iterator[str], known: Collection[str]) -> tuple[int, str]:
@@ -56,15 +53,15 @@ def _records(path: Path, limit: int, start: int, separator: str, quoting: Any) -
     """Yield the rows that are not empty, from the header on."""
     lines = itertools.islice(read_lines(path, limit), start, None)
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
-    line = start + 1
+    place = f"line {start + 1}"
     try:
         for cells in reader:
-            _check_for_swallowed_rows(f"{path}, line {line}", cells, separator)
+            _check_for_swallowed_rows(f"{path}, {place}", cells, separator)
             if "".join(cells).strip():
-                yield line, [cell.strip() for cell in cells]
-            line = start + reader.line_num + 1
+                yield place, [cell.strip() for cell in cells]
+            place = f"line {start + reader.line_num + 1}"
     except csv.Error as error:
-        raise _BrokenQuoting(f"{path}, line {line}", error) from None
+        raise _BrokenQuoting(f"{path}, {place}", error) from None
 
 
 def _check_for_swallowed_rows(where: str, cells: list[str], separator: str) -> None:
@@ -78,28 +75,3 @@ def _check_for_swallowed_rows(where: str, cells: list[str], separator: str) -> N
     if separator == "\t" or re.search(rf"[^\W\d]\W?{re.escape(separator)}-?[\d.]*\d$", lines[0]):
         raise _BrokenQuoting(where, cause)
     notice(f"{where}: {cause}. Check that its quotes are closed.")
-
-
-def _table(name: str, records: Iterator[Record], separator: str) -> Table:
-    line, header = next(records, (1, []))
-    check_header(f"{name}, line {line}", header)
-    # Files joined end to end repeat their header.
-    rows = within_limit(name, (record for record in records if record[1] != header))
-    _refuse_stray_separators(name, header, rows)
-    placed: list[Placed] = [
-        (f"line {line}", {column: cell for column, cell in zip(header, cells, strict=False) if column})
-        for line, cells in rows
-    ]
-    return Table(name, list(filter(None, header)), placed, separator)
-
-
-def _refuse_stray_separators(name: str, header: list[str], rows: list[Record]) -> None:
-    width = max((place for place, column in enumerate(header, 1) if column), default=0)
-    # Beyond two columns, a stray separator can move a cell into one that is empty in other rows.
-    must_fit = len(header) > 2 and any(len(cells) == len(header) for _, cells in rows)
-    for line, cells in rows:
-        if any(cells[width:]) or (must_fit and len(cells) > len(header)):
-            raise ArenaError(
-                f"{name}, line {line}: {len(cells)} cells under {width} column names. "
-                "Quote any cell that holds the separator."
-            )

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from verl_arena.data.columns import HEADER_WITHIN, check_header, header_rank
-from verl_arena.data.table import Table, within_limit
+from verl_arena.data.grid import HEADER_WITHIN, Record, header_rank, under_header
+from verl_arena.data.table import Table
 from verl_arena.errors import ArenaError, explained
 
 
@@ -18,7 +18,7 @@ def read_workbook(path: Path, sheet: str | None, known: Collection[str]) -> Tabl
     with explained(f"Cannot read {path} as an Excel workbook"), warnings.catch_warnings(), path.open("rb") as file:
         warnings.simplefilter("ignore")  # Of styles and extensions, which are not read.
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        return _table(str(path), _chosen(path, book, sheet, known), known)
+        return under_header(str(path), _records(_chosen(path, book, sheet, known), known), separator="")
 
 
 def _chosen(path: Path, book: Any, name: str | None, known: Collection[str]) -> Any:
@@ -42,49 +42,34 @@ def _header_of(sheet: Any, known: Collection[str]) -> tuple[int, int]:
     return count, -earliness
 
 
-def _table(name: str, sheet: Any, known: Collection[str]) -> Table:
+def _records(sheet: Any, known: Collection[str]) -> Iterator[Record]:
+    """Yield the rows that are not empty, from the header on. A cell that is merged down counts in each of its rows."""
     _, start = _header_of(sheet, known)
-    lines = enumerate(sheet.iter_rows(min_row=start, values_only=True), start)
-    header = ["" if cell is None else str(cell).strip() for cell in next(lines, (0, ()))[1]]
-    check_header(f"{name}, row {start}", header)
-    filled = _with_merged_cells(lines, _merged_ranges(sheet))
-    rows = (
-        (f"row {number}", {column: _value(cell) for column, cell in zip(header, cells, strict=False) if column})
-        for number, cells in filled
-        if cells != header
-    )
-    return Table(name, list(filter(None, header)), within_limit(name, rows), separator="")
+    bottoms = _merged_down(sheet)
+    carried: dict[int, tuple[int, Any]] = {}
+    for number, values in enumerate(sheet.iter_rows(min_row=start, values_only=True), start):
+        if all(value is None for value in values):
+            continue
+        cells = [value.strip() if isinstance(value, str) else value for value in values]
+        for column, (bottom, value) in carried.items():
+            if number <= bottom:
+                cells += [None] * (column + 1 - len(cells))
+                cells[column] = value
+        for column, value in enumerate(cells):
+            if (number, column) in bottoms:
+                carried[column] = bottoms[number, column], value
+        yield f"row {number}", cells
 
 
-def _merged_ranges(sheet: Any) -> list[tuple[int, int, int, int]]:
-    """Return each one's left, top, right and bottom. openpyxl does not read them of a sheet that it streams."""
+def _merged_down(sheet: Any) -> dict[tuple[int, int], int]:
+    """Return each merged range's last row, by its first cell. openpyxl omits them from a sheet that it streams."""
     from openpyxl.utils import range_boundaries
 
-    ranges = []
+    bottoms = {}
     with sheet._get_source() as source:
         for _, element in ElementTree.iterparse(source):
             if element.tag.endswith("}mergeCell"):
-                ranges.append(range_boundaries(element.get("ref")))
+                left, top, _, bottom = range_boundaries(element.get("ref"))
+                bottoms[top, left - 1] = bottom
             element.clear()
-    return ranges
-
-
-def _with_merged_cells(
-    lines: Iterator[tuple[int, tuple[Any, ...]]], ranges: list[tuple[int, int, int, int]]
-) -> Iterator[tuple[int, list[Any]]]:
-    """Yield the rows that are not empty. A cell that is merged down, such as a passage, counts in each of its rows."""
-    bottoms: dict[int, dict[int, int]] = {}
-    for left, top, _, bottom in ranges:
-        bottoms.setdefault(top, {})[left - 1] = bottom
-    carried: dict[int, tuple[int, Any]] = {}
-    for number, own in lines:
-        if all(cell is None for cell in own):
-            continue
-        cells = dict(enumerate(own))
-        cells |= {column: value for column, (bottom, value) in carried.items() if number <= bottom}
-        carried |= {column: (bottom, cells.get(column)) for column, bottom in bottoms.get(number, {}).items()}
-        yield number, [cells.get(column) for column in range(max(cells) + 1)]
-
-
-def _value(cell: Any) -> Any:
-    return cell.strip() if isinstance(cell, str) else cell
+    return bottoms

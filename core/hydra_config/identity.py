@@ -1,13 +1,13 @@
 """What makes two runs the same experiment: their configs, but for the keys that only say where and how they run."""
 
 import re
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from verl_arena.hydra_config.environment import is_sealed, revealed
+from verl_arena.hydra_config.plain import flatten, resolved
 from verl_arena.utils.secrets import masked, names_credential
 
 SEED_KEYS = ("arena.seed", "data.seed", "actor_rollout_ref.rollout.seed")
@@ -63,29 +63,13 @@ _SHIPPED = re.compile(r".*/inputs/\d+(/.*)?")
 """On a cluster, a user's files are named by their copies."""
 
 
-def leaves(config: DictConfig, sections: tuple[str, ...]) -> dict[str, Any]:
-    """The resolved values in these sections, by dotted key."""
-    found: dict[str, Any] = {}
-
-    def walk(key: str, value: Any) -> None:
-        if isinstance(value, Mapping) and value:
-            for name, inner in value.items():
-                walk(f"{key}.{name}", inner)
-        else:
-            found[key] = value
-
-    for section in sections:
-        walk(section, OmegaConf.to_container(config[section], resolve=True))
-    return found
-
-
 def experiment_of(config: DictConfig) -> dict[str, Any]:
     """The keys that bear on a run's results, other than its length."""
     ignored = _CIRCUMSTANCES if config.critic.enable else (*_CIRCUMSTANCES, "critic.*")
     folder = config.trainer.default_local_dir
     return {
         key: value.replace(folder, "RUN") if isinstance(value, str) and value.startswith(folder + "/") else value
-        for key, value in leaves(config, _SECTIONS).items()
+        for key, value in flatten(resolved(config, _SECTIONS)).items()
         if not any(fnmatchcase(key, pattern) for pattern in ignored)
         and (key, value) not in _AS_IF_ABSENT.items()
         and not names_credential(key.rpartition(".")[2])

@@ -7,7 +7,7 @@ from omegaconf import DictConfig, OmegaConf
 from verl_arena.hydra_config.overrides import given_keys
 from verl_arena.storage.run_folder import RunFolder
 
-CHANGED_DEFAULTS: dict[str, Any] = {"arena.files": None}
+CHANGED_DEFAULTS: dict[str, Any] = {"arena.files": None, "arena.credit.group_by": None, "arena.game.overlong": None}
 """Today's default of each key that once had another. `migrate` writes the earlier one."""
 
 
@@ -18,6 +18,10 @@ def migrate(saved: DictConfig, run: RunFolder) -> None:
     if "episode_timeout" in arena:
         return
     arena.files = arena.get("files") or _undeclared_files(arena, run)
+    if _was_game(arena, run):
+        arena.game = {"overlong": 0, **(arena.get("game") or {})}
+    else:
+        arena.credit.group_by = "turn"
 
 
 def keep_saved_values(config: DictConfig, saved: DictConfig) -> list[str]:
@@ -25,6 +29,9 @@ def keep_saved_values(config: DictConfig, saved: DictConfig) -> list[str]:
 
     Returns a `KEY=VALUE` for each value that was kept.
     """
+    if any(saved.arena[part].name != config.arena[part].name for part in ("workflow", "recipe")):
+        # This is another recipe in the same folder.
+        return []
     given = given_keys(config)
     kept = []
     for key, default in CHANGED_DEFAULTS.items():
@@ -33,6 +40,11 @@ def keep_saved_values(config: DictConfig, saved: DictConfig) -> list[str]:
             OmegaConf.update(config, key, before, force_add=True)
             kept.append(f"{key}={before}")
     return kept
+
+
+def _was_game(arena: DictConfig, run: RunFolder) -> bool:
+    """A workflow's annotation can make it a game too, which shows only in what the run has logged."""
+    return arena.get("game") is not None or any("train/payoff" in row for row in run.read_metrics())
 
 
 def _undeclared_files(arena: DictConfig, run: RunFolder) -> dict[str, list[str]] | None:

@@ -31,6 +31,15 @@ _INPUTS = (
     "data.train_files",
     "data.val_files",
 )
+_INPUTS_BY_NAME = (
+    ("reward.by_source", "path"),
+    ("policies", "adapter"),
+    ("policies", "model"),
+    ("roles", "model"),
+    ("tools", "path"),
+    ("game.players", "path"),
+)
+"""Sections of `arena` whose entries the user names, each with the key that holds an entry's path."""
 
 
 def resolve_run_folder(config: DictConfig) -> RunFolder:
@@ -48,7 +57,9 @@ def make_paths_absolute(config: DictConfig) -> None:
     for node, key in _output_entries(config):
         node[key] = os.path.abspath(os.path.expanduser(node[key]))
 
-    folders = _folders_to_search(config)
+    folders = [Path.cwd()]
+    if config_dir := config_dir_of(config):
+        folders += [config_dir, config_dir / "recipe"]
     for node, key in input_entries(config):
         candidates = (folder / os.path.expanduser(node[key]) for folder in folders)
         found = next((path for path in candidates if matches(split_spec(str(path))[0])), None)
@@ -65,18 +76,12 @@ def input_entries(config: DictConfig) -> Iterator[Entry]:
     """Every entry that may name a file or a folder to read. Some name a hub's model or a preset instead."""
     for name in (*_INPUTS, *files_of(config).inputs):
         yield from _entries(config, name)
-    for reward in config.arena.reward.by_source.values():
-        yield from _entries(reward, "path")
-    for policy in config.arena.policies.values():
-        yield from _entries(policy, "adapter")
-    for owner in (*config.arena.policies.values(), *config.arena.roles.values()):
-        yield from _entries(owner, "model")
-    for tool in OmegaConf.select(config, "arena.tools", default={}).values():
-        yield from _entries(tool, "path")
+    for section, key in _INPUTS_BY_NAME:
+        for named in OmegaConf.select(config.arena, section, default={}).values():
+            yield from _entries(named, key)
+    for tool in config.arena.get("tools", {}).values():
         # Only a word with a suffix or a folder is a file: a command's other words may be any folder's name.
         yield from ((node, key) for node, key in _entries(tool, "command") if re.search(r"\w\.\w+$|/", node[key]))
-    for player in OmegaConf.select(config, "arena.game.players", default={}).values():
-        yield from _entries(player, "path")
 
 
 def files_of(config: DictConfig) -> FileSettings:
@@ -99,12 +104,10 @@ def _output_entries(config: DictConfig) -> Iterator[Entry]:
         yield from _entries(config, name)
 
 
-def _folders_to_search(config: DictConfig) -> list[Path]:
-    folders = [Path.cwd()]
-    for source in config.hydra.runtime.config_sources:
-        if source.provider == "command-line":
-            folders += [Path(source.path), Path(source.path) / "recipe"]
-    return folders
+def config_dir_of(config: DictConfig) -> Path | None:
+    """Return the folder that `--config-dir` names, if any."""
+    sources = config.hydra.runtime.config_sources
+    return next((Path(source.path) for source in sources if source.provider == "command-line"), None)
 
 
 def _entries(config: Any, name: str) -> Iterator[Entry]:

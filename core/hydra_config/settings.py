@@ -1,13 +1,12 @@
 """Our typed settings, read out of verl's config."""
 
 from pathlib import Path
-from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from verl_arena.hydra_config.environment import revealed
+from verl_arena.hydra_config.plain import resolved
 from verl_arena.hydra_config.problems import shuffle_seed
-from verl_arena.settings.arena import PolicySettings
 from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.run import Settings
 from verl_arena.settings.schedule import Schedule
@@ -16,16 +15,13 @@ from verl_arena.utils.loading import load_module
 
 def settings_of(config: DictConfig) -> Settings:
     """Parse the config, with the values that it takes from the environment."""
-    return Settings.from_config({key: revealed(section, key) for key, section in _sections(config).items()})
+    sections = resolved(config, Settings.SECTIONS)
+    return Settings.from_config({key: revealed(section, key) for key, section in sections.items()})
 
 
 def sealed_settings_of(config: DictConfig) -> Settings:
     """Parse the config for its models and policies alone, which needs none of a reward's or a tool's variables."""
-    return Settings.from_config(_sections(config))
-
-
-def _sections(config: DictConfig) -> dict[str, Any]:
-    return {key: OmegaConf.to_container(config[key], resolve=True) for key in Settings.SECTIONS}
+    return Settings.from_config(resolved(config, Settings.SECTIONS))
 
 
 def loop_settings_of(config: DictConfig, settings: Settings) -> LoopSettings:
@@ -55,10 +51,6 @@ def _schedule(optim: DictConfig) -> Schedule:
         offset=0 if optim.zero_indexed_step else 1,
         warmup_ratio=optim.lr_warmup_steps_ratio,
     )
-
-
-def schedule_of(config: DictConfig, policy: PolicySettings, total: int) -> Schedule:
-    return _schedule(config.actor_rollout_ref.actor.optim).for_policy(policy, total)
 
 
 def import_user_files(settings: Settings) -> None:

@@ -54,9 +54,10 @@ def mean_of(values: Sequence[float], limits: Range) -> Estimate:
     mean = fmean(values)
     if len(set(values)) < 2:
         return Estimate(mean, mean, mean)
-    from scipy import stats
+    from scipy.special import stdtrit
 
-    half = float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+    # A report needs thousands of these, and scipy.stats takes far longer for each.
+    half = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
     return Estimate(mean, max(limits[0], mean - half), min(limits[1], mean + half))
 
 

@@ -79,18 +79,18 @@ def numbers_by_key(values: Keyed) -> dict[str, list[float]]:
     """Group the finite numbers. Anything else, such as None or a reward function's text, is skipped."""
     numbers = defaultdict(list)
     for key, value in values:
-        if isinstance(value, int | float) and math.isfinite(value):
+        if isinstance(value, (int, float)) and math.isfinite(value):
             numbers[key].append(value)
     return dict(numbers)
 
 
 def by_problem(episodes: Iterable[Episode], metrics_of: Callable[[Episode], Keyed]) -> ByProblem:
     """Group the episodes' metrics by name and by problem, which is the unit of an interval."""
-    grouped: ByProblem = {}
+    by_name = defaultdict(list)
     for episode in episodes:
-        for name, numbers in numbers_by_key(metrics_of(episode)).items():
-            grouped.setdefault(name, {}).setdefault(episode.problem.id, []).extend(numbers)
-    return grouped
+        for name, value in metrics_of(episode):
+            by_name[name].append((episode.problem.id, value))
+    return {name: scores for name, values in by_name.items() if (scores := numbers_by_key(values))}
 
 
 def means_by_key(values: Keyed) -> dict[str, float]:

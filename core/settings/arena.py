@@ -147,7 +147,7 @@ class RewardSettings(Strict):
     options: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Keyword arguments for the built-in functions, by name."""
     timeout: float = 600.0
-    """Seconds for one call. After that, a user's function stops the run, and the rubric's answer is left out."""
+    """Seconds for one call, after which the episode is left out."""
     check_rows: NonNegative = 32
     """Rows on which the function is tried before training."""
 
@@ -230,9 +230,9 @@ class ArenaSettings(Strict):
     console: tuple[str, ...] = ()
     """Metrics for each step's line, in place of the roles' accuracies."""
     max_turns: Count = 100
-    """Turns in one episode. A replay that passes it fails, a game ends, and any other episode stops the run."""
+    """Turns in one episode. One that passes it gets the lowest score."""
     episode_timeout: Positive = 3600
-    """Seconds for one episode, after which it is left out."""
+    """Seconds for an episode, and again for its credit, without its waits for a model. After that it is left out."""
     max_failed_share: Share = 0.25
     """If more than this share of a step's episodes fail, the run saves and stops."""
     token_budget: Count | None = None

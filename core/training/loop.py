@@ -3,25 +3,18 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import cast
 
-from omegaconf import DictConfig
-
 from verl_arena.data.order import batch_at, fingerprint
 from verl_arena.errors import ArenaError, Stopped
-from verl_arena.hydra_config.problems import shuffle_seed
-from verl_arena.hydra_config.settings import schedule_of
 from verl_arena.policies.adapters import Adapter
 from verl_arena.policies.start import starting_adapter
 from verl_arena.recipe import Recipe, Stage
 from verl_arena.results.failures import Failures
 from verl_arena.results.metrics import means, seating_name, tokens_spent, training_metrics, validation_metrics
-from verl_arena.settings.arena import PolicySettings
-from verl_arena.settings.run import Settings
-from verl_arena.settings.schedule import Schedule
+from verl_arena.settings.loop import LoopSettings
 from verl_arena.storage.checkpoint import PolicyState, add_played, load_policy, manifest_of, save_checkpoint
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.played import PLAYED, read_played
@@ -37,41 +30,6 @@ from verl_arena.utils.progress import doing
 
 _STOP_SECONDS = 30
 """How long a run that is asked to stop waits for the episodes that are being rolled out ahead."""
-
-
-@dataclass(frozen=True)
-class LoopSettings:
-    total_steps: int
-    batch_size: int
-    schedule: Callable[[PolicySettings, int], Schedule]
-    """For a policy that is to be updated so many times."""
-    shuffle_seed: int | None = None
-    val_samples: int = 1
-    val_before_train: bool = False
-    val_only: bool = False
-    val_every: int = 0
-    """In steps, and also at the last one. Below 1, never. `save_every` counts in the same way."""
-    save_every: int = 0
-    keep_checkpoints: int | None = None
-    resume_from: Path | None = None
-
-    @classmethod
-    def from_config(cls, config: DictConfig, settings: Settings) -> "LoopSettings":
-        """From a config that has been completed before the start."""
-        trainer = config.trainer
-        return cls(
-            total_steps=trainer.total_training_steps,
-            batch_size=config.data.train_batch_size,
-            schedule=functools.partial(schedule_of, config),
-            shuffle_seed=shuffle_seed(config, settings),
-            val_samples=config.actor_rollout_ref.rollout.val_kwargs.n,
-            val_before_train=trainer.val_before_train,
-            val_only=trainer.val_only,
-            val_every=trainer.test_freq,
-            save_every=trainer.save_freq,
-            keep_checkpoints=trainer.max_actor_ckpt_to_keep,
-            resume_from=Path(trainer.resume_from_path) if trainer.resume_from_path else None,
-        )
 
 
 class _Ahead:
@@ -122,7 +80,9 @@ class Loop:
         self._episodes = episodes
         self._monitor = monitor
         self._problems = run.read_problems("train")
-        self._updates = Updates(recipe, learners, estimator, options.schedule, options.total_steps, monitor.timed)
+        self._updates = Updates(
+            recipe, learners, estimator, options.schedule.for_policy, options.total_steps, monitor.timed
+        )
         self._failures = Failures(self._settings.arena.max_failed_share, lambda line: run.announce(f"warning: {line}"))
         league = self._settings.arena.league
         self._league = League(league, self._settings, run) if league else None
@@ -378,7 +338,7 @@ class Loop:
 
     def _validate_seating(self, problems: Sequence[Problem], seating: Mapping[str, str]) -> list[Episode]:
         """A game is also played against each rival, since self-play says nothing about strength."""
-        samples, game = self._options.val_samples, self._settings.arena.game
+        samples, game = self._settings.val_samples, self._settings.arena.game
         with doing(seating_name(seating)):
             episodes = self._episodes.validate(problems, samples, seating, None)
         if any(episode.outcomes for episode in episodes):

@@ -4,16 +4,6 @@ from dataclasses import dataclass
 
 BASE = "base"
 """The label of the run's own frozen model."""
-SNAPSHOT_MARK = "@"
-
-
-def is_base(name: str) -> bool:
-    """`base` is the run's own model. Another is named after a policy or a role that has it, as in `base:critic`."""
-    return name.partition(":")[0] == BASE
-
-
-def snapshot_name(step: int) -> str:
-    return f"{SNAPSHOT_MARK}{step}"
 
 
 def snapshot_label(step: int, policy: str = "") -> str:

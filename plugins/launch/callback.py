@@ -1,6 +1,5 @@
 """The Hydra callback that runs in the driver: everything before Ray starts, and the console while it runs."""
 
-import logging
 import sys
 import traceback
 from collections.abc import Iterator
@@ -17,19 +16,16 @@ from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.environment import seal
 from verl_arena.hydra_config.errors import config_errors
 from verl_arena.hydra_config.overrides import overridden_keys
+from verl_arena.hydra_config.paths import config_dir_of
 from verl_arena.hydra_config.study_file import study_of_sweep
 from verl_arena.plugins.failures import is_death
 from verl_arena.plugins.launch.forks import fork_workers_from, start_fork_server
-from verl_arena.plugins.launch.hardware import cluster_address
-from verl_arena.plugins.launch.loopback import on_this_machine
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.plugins.launch.restarts import Restarts
+from verl_arena.plugins.launch.session import ray_session
 from verl_arena.plugins.launch.terminal import Terminal
-from verl_arena.plugins.launch.variables import take_sealed_variables, with_variables
-from verl_arena.plugins.resources import wait_for_cluster
-from verl_arena.plugins.stopping import exit_status, stop_on_signals
-from verl_arena.storage.run_folder import RunFolder
+from verl_arena.plugins.stopping import exit_status
 from verl_arena.utils.secrets import masked
 
 
@@ -38,27 +34,21 @@ class Launch(Callback):
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         # The task gets its copy of the config after this hook, and before `on_job_start`.
-        # Hydra has just turned on INFO logging, at which the model hub's client prints every request.
-        logging.getLogger("httpx").setLevel(logging.WARNING)
         self._restarts = Restarts()
         self._until_job_ends = ExitStack()
         with _exiting_on_errors():
             seal(config)
             fork_server = start_fork_server(config)
-            plan = prepare(config)
+            plan = self._plan = prepare(config)
             self._lock = open_run(plan, config)
             fork_workers_from(fork_server, config)
-            self._until_job_ends.enter_context(with_variables(take_sealed_variables(config, plan.on_cluster)))
-            self._terminal = Terminal(plan.run, config, plan.step, plan.header)
+            self._terminal = Terminal(plan)
         if plan.finished:
             self._terminal.finish("This run is complete. trainer.resume_mode=disable starts it again.")
             sys.exit(0)
         try:
-            if address := cluster_address(config):
-                wait_for_cluster(config, address, plan.run.announce)
-            else:
-                self._until_job_ends.enter_context(on_this_machine())
-            stop_on_signals([plan.run], self._terminal.say)
+            session = ray_session(config, plan.arena.settings, [plan.run], self._terminal.say)
+            self._until_job_ends.enter_context(session)
         except Exception as error:
             self._terminal.fail(error)
             sys.exit(1)
@@ -72,21 +62,18 @@ class Launch(Callback):
             job_return.return_value  # noqa: B018 - reading it raises the job's exception
         except Exception as error:
             self._terminal.fail(error)
-            run = RunFolder(config.trainer.default_local_dir)
+            run, max_restarts = self._plan.run, self._plan.arena.settings.arena.max_restarts
             if is_death(error) and not run.stop.exists():
                 self._lock.release()
                 own = ["trainer.resume_mode=auto", "trainer.resume_from_path=null"] if run.checkpoints() else []
-                self._restarts.restart(config.arena.max_restarts, self._terminal.out, self._terminal.err, own)
+                self._restarts.restart(max_restarts, self._terminal.out, self._terminal.err, own)
             sys.exit(exit_status(error))
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         """A sweep is run as a study, in place of Hydra's own loop over `main_ppo`."""
         from verl_arena.plugins.launch.study.driver import run_study
 
-        items = OmegaConf.to_container(config.hydra.overrides.task)
-        assert isinstance(items, list)
-        sources = config.hydra.runtime.config_sources
-        config_dir = next((Path(source.path) for source in sources if source.provider == "command-line"), None)
+        items: Any = OmegaConf.to_container(config.hydra.overrides.task)
         # The runs' configs are composed anew, and Hydra allows one application at a time.
         GlobalHydra.instance().clear()
         with _exiting_on_errors():
@@ -94,7 +81,7 @@ class Launch(Callback):
             folder = Path("runs/sweep")
             if "trainer.default_local_dir" in overridden_keys(items):
                 folder = Path(config.trainer.default_local_dir)
-            sys.exit(run_study(study, folder, config_dir))
+            sys.exit(run_study(study, folder, config_dir_of(config)))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from verl_arena.samplers.embedded import device_memory
 from verl_arena.settings.seats import ModelInstance
 
 
-def generation_lines(plan: Plan, config: DictConfig) -> list[str]:
+def generation_lines(plan: Plan) -> list[str]:
     if any(line.startswith("generations") for line in plan.header):
         return []  # The recipe has counted its own.
     if not plan.train:
@@ -25,10 +25,11 @@ def generation_lines(plan: Plan, config: DictConfig) -> list[str]:
         each = generations_an_episode(plan.arena, plan.train[0])
     except ArenaError as error:
         return [f"generations unknown, because an episode of made-up answers did not end: {error}"]
-    episodes = config.data.train_batch_size * config.actor_rollout_ref.rollout.n
+    settings = plan.arena.settings
+    episodes = plan.loop.batch_size * settings.samples
     return [
         f"generations about {episodes * each:,.0f} a step ({each:.3g} an episode, with replays and judges), "
-        f"of up to {config.data.max_response_length:,} tokens"
+        f"of up to {settings.sampling.max_tokens:,} tokens"
     ]
 
 
@@ -51,8 +52,8 @@ def _memory_of(instance: ModelInstance, config: DictConfig, here: bool) -> list[
     if not is_plain_language_model(shape):
         return [f"memory      unknown for a model of the type {shape.model_type}"]
     size = ModelSize.of(shape, lora, model.trust_remote_code)
-    resident, a_pass = _training_bytes(config, size, instance)
     longest = config.data.max_prompt_length + config.data.max_response_length
+    resident, a_pass = _training_bytes(config, size, instance, longest)
     number = _bytes_of(rollout.dtype) / rollout.tensor_model_parallel_size
     weights, an_answer = size.weights * number, size.cached_a_token * longest * number
     on_cpu, training = config.trainer.device == "cpu", sum(resident.values()) + a_pass
@@ -74,7 +75,9 @@ def _memory_of(instance: ModelInstance, config: DictConfig, here: bool) -> list[
     return lines
 
 
-def _training_bytes(config: DictConfig, size: ModelSize, instance: ModelInstance) -> tuple[dict[str, float], float]:
+def _training_bytes(
+    config: DictConfig, size: ModelSize, instance: ModelInstance, longest: int
+) -> tuple[dict[str, float], float]:
     """What stays on the device through an update, by name, and what one pass adds."""
     model, actor = config.actor_rollout_ref.model, config.actor_rollout_ref.actor
     engine, ranks = actor.fsdp_config, config.trainer.nnodes * config.trainer.n_gpus_per_node
@@ -89,7 +92,7 @@ def _training_bytes(config: DictConfig, size: ModelSize, instance: ModelInstance
         resident["critic"] = critic.trained_bytes(ranks)
     tokens = actor.ppo_max_token_len_per_gpu
     if not actor.use_dynamic_bsz:
-        tokens = actor.ppo_micro_batch_size_per_gpu * (config.data.max_prompt_length + config.data.max_response_length)
+        tokens = actor.ppo_micro_batch_size_per_gpu * longest
     number = _bytes_of(precision_of(engine))
     return resident, size.pass_bytes(tokens, number, model.enable_gradient_checkpointing, not model.use_fused_kernels)
 

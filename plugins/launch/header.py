@@ -1,16 +1,14 @@
 """The lines with which a run says what it is about to do."""
 
-from collections.abc import Sequence
-
-from omegaconf import DictConfig
+from collections.abc import Mapping, Sequence
 
 from verl_arena.recipe import Course
+from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.run import Settings
 from verl_arena.utils.versions import untested
 
 
-def choices_line(config: DictConfig, hardware_detected: bool) -> str:
-    choices = config.hydra.runtime.choices
+def choices_line(choices: Mapping[str, str], hardware_detected: bool) -> str:
     hardware = str(choices.get("hardware"))
     if hardware_detected:
         hardware += " (no GPU found)" if hardware == "cpu" else " (detected)"
@@ -37,23 +35,23 @@ def league_lines(settings: Settings) -> list[str]:
     return [f"opponents   {shares}" + (f"; a snapshot every {league.every} steps{drawn}" if league.every else "")]
 
 
-def steps_line(config: DictConfig, course: Course, resumed_after: int | None) -> str:
-    line = f"steps       {config.trainer.total_training_steps}"
+def steps_line(settings: Settings, loop: LoopSettings, course: Course, resumed_after: int | None) -> str:
+    line = f"steps       {loop.total_steps}"
     if not course.steps:
-        line += f" of {config.data.train_batch_size} problems x {config.actor_rollout_ref.rollout.n} episodes"
-    if config.arena.token_budget:
-        line += f", or until {config.arena.token_budget:,} tokens are sampled"
-    if config.arena.off_policy_steps:
+        line += f" of {loop.batch_size} problems x {settings.samples} episodes"
+    if settings.arena.token_budget:
+        line += f", or until {settings.arena.token_budget:,} tokens are sampled"
+    if settings.arena.off_policy_steps:
         line += ", each played while the one before trains"
     if resumed_after is not None:
         line += f", resuming after step {resumed_after}"
     return line
 
 
-def checkpoint_lines(config: DictConfig) -> list[str]:
+def checkpoint_lines(loop: LoopSettings) -> list[str]:
     """Say so if the run saves no checkpoints, or deletes older ones."""
-    every, keep = config.trainer.save_freq, config.trainer.max_actor_ckpt_to_keep
-    if config.trainer.val_only:
+    every, keep = loop.save_every, loop.keep_checkpoints
+    if loop.val_only:
         return []
     if every <= 0:
         return [f"checkpoints none, so the trained weights are not kept (trainer.save_freq={every})"]

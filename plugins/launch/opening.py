@@ -1,6 +1,7 @@
 """Claiming the run folder, and writing a prepared run's inputs to it."""
 
 import shutil
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 from omegaconf import DictConfig, OmegaConf
@@ -18,8 +19,8 @@ def open_run(plan: Plan, config: DictConfig, shipper: Shipper | None = None) -> 
     """The claim lasts as long as the lock is kept."""
     run = plan.run
     run.path.mkdir(parents=True, exist_ok=True)
-    lock = claim(run)
-    resumes_itself = plan.checkpoint is not None and plan.checkpoint.parent.samefile(run.path)
+    lock = claim_run(run)
+    resumes_itself = run.holds(plan.checkpoint)
     if resumes_itself and plan.finished:
         return lock
 
@@ -38,12 +39,17 @@ def open_run(plan: Plan, config: DictConfig, shipper: Shipper | None = None) -> 
     return lock
 
 
-def claim(run: RunFolder) -> FileLock:
-    lock = FileLock(run.lock)
+def claim_run(run: RunFolder) -> FileLock:
+    return claim(run.lock, f"Another run is using {run.path}. Set trainer.default_local_dir.")
+
+
+def claim(path: Path, refusal: str) -> FileLock:
+    """Take a lock, or raise the refusal if another process has it."""
+    lock = FileLock(path)
     try:
         lock.acquire(timeout=0)
     except Timeout:
-        raise ArenaError(f"Another run is using {run.path}. Set trainer.default_local_dir.") from None
+        raise ArenaError(refusal) from None
     return lock
 
 

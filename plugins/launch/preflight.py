@@ -1,5 +1,6 @@
 """Checking and completing the config before Ray starts. Nothing is written until all of it is known to be sound."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +13,7 @@ from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.overrides import given_keys
 from verl_arena.hydra_config.paths import files_of, make_paths_absolute, resolve_run_folder
 from verl_arena.hydra_config.problems import deals, read_splits
-from verl_arena.hydra_config.settings import import_user_files, settings_of
+from verl_arena.hydra_config.settings import import_user_files, loop_settings_of, settings_of
 from verl_arena.models.families import load_shape
 from verl_arena.plugins.instance_config import instance_config
 from verl_arena.plugins.launch import header
@@ -27,10 +28,11 @@ from verl_arena.plugins.launch.models import settle_models
 from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported
 from verl_arena.plugins.launch.rehearsal import trains_on_choices
 from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, is_finished, keep_earlier_defaults
-from verl_arena.plugins.launch.trials import try_reward, try_tools
+from verl_arena.plugins.launch.trials import load_rewards, try_reward, try_tools
 from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS, has_whole_logits
 from verl_arena.recipe import Course
 from verl_arena.settings.instances import needed_instances
+from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.run import Settings
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder
@@ -55,10 +57,13 @@ class Plan:
     on_cluster: bool
     arena: Arena
     """With no sampler."""
+    loop: LoopSettings
 
 
 def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
     """Complete the config in place. `elsewhere` leaves out the checks of this machine's GPUs and packages."""
+    # Hydra turns on INFO logging, at which the model hub's client prints every request.
+    logging.getLogger("httpx").setLevel(logging.WARNING)
     notices: list[str] = []
     with listening(notices.append), doing("checking the config and the data"):
         plan = _plan(config, elsewhere)
@@ -113,16 +118,17 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
         # The recipe may have fixed its validation problems since the start.
         course = replace(course, val=run.read_problems("val"))
 
+    loop = loop_settings_of(config, settings)
     lines = [
-        header.choices_line(config, hardware_detected),
+        header.choices_line(config.hydra.runtime.choices, hardware_detected),
         *model_lines,
         header.roles_line(settings),
         *tool_lines,
-        *arena.crediting.cost_lines(config.data.train_batch_size * settings.samples),
+        *arena.crediting.cost_lines(loop.batch_size * settings.samples),
         *header.league_lines(settings),
         *course.header,
-        header.steps_line(config, course, resumed_after=step if checkpoint else None),
-        *header.checkpoint_lines(config),
+        header.steps_line(settings, loop, course, resumed_after=step if checkpoint else None),
+        *header.checkpoint_lines(loop),
         f"run folder  {run.path}",
         *header.remarks(notes),
         *kept_lines,
@@ -132,10 +138,10 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     _hand_schedule_to_policies(config, settings)
     for instance in (instance for instance in instances if instance.ranks):
         refuse_as_verl_would(instance_config(config, instance))
-    finished = is_finished(config, run, checkpoint, step)
+    finished = is_finished(loop, settings.arena.token_budget, run, step)
     changed = changes_since(config, run, checkpoint, finished)
     lines += [f"note: {phrase}" for phrase in changed]
-    return Plan(run, course.train, course.val, checkpoint, step, finished, changed, lines, on_cluster, arena)
+    return Plan(run, course.train, course.val, checkpoint, step, finished, changed, lines, on_cluster, arena, loop)
 
 
 def _follow_older_keys(config: DictConfig) -> None:
@@ -153,9 +159,6 @@ def _course_from_data(config: DictConfig, arena: Arena, for_tools: Mapping[str, 
     all_train, all_val = read_splits(config, arena.settings)
     train = fitting(all_train, arena.settings, arena.chats, data.filter_overlong_prompts, for_tools)
     val = fitting(all_val, arena.settings, arena.chats, data.filter_overlong_prompts, for_tools)
-    # This loads and checks each reward function that will be needed.
-    for source in () if arena.game else {problem.source for problem in (*train, *val)}:
-        arena.grader.function_for(source)
     if len(train) < data.train_batch_size:
         raise ArenaError(
             f"{len(train)} problems to train on are fewer than data.train_batch_size={data.train_batch_size}."
@@ -172,8 +175,7 @@ def _with_named_validation(course: Course, config: DictConfig, arena: Arena) -> 
     if not config.data.val_files:
         return course
     _, val = read_splits(config, arena.settings, training=False)
-    for source in {problem.source for problem in val}:
-        arena.grader.function_for(source)
+    load_rewards(arena, val)
     return replace(course, val=fitting(val, arena.settings, arena.chats, config.data.filter_overlong_prompts))
 
 

@@ -14,6 +14,7 @@ from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.identity import changes
 from verl_arena.hydra_config.migration import keep_saved_values
 from verl_arena.results.metrics import tokens_spent
+from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.run import Settings
 from verl_arena.storage.damage import Needs, damage_in
 from verl_arena.storage.manifest import Manifest
@@ -54,13 +55,12 @@ def find_checkpoint(config: DictConfig, settings: Settings, run: RunFolder, trai
     return checkpoint
 
 
-def is_finished(config: DictConfig, run: RunFolder, checkpoint: Path | None, step: int) -> bool:
-    if config.trainer.val_only or (run.holds(checkpoint) and run.owes_validation(step)):
+def is_finished(loop: LoopSettings, token_budget: int | None, run: RunFolder, step: int) -> bool:
+    """Tell whether a run that resumes after this step has nothing left to do."""
+    own = loop.resume_from if run.holds(loop.resume_from) else None
+    if loop.val_only or (own and run.owes_validation(step)):
         return False
-    budget = config.arena.token_budget
-    if budget and checkpoint and run.holds(checkpoint) and _tokens_until(checkpoint, run) >= budget:
-        return True
-    return step >= config.trainer.total_training_steps
+    return step >= loop.total_steps or bool(token_budget and own and _tokens_until(own, run) >= token_budget)
 
 
 def changes_since(config: DictConfig, run: RunFolder, checkpoint: Path | None, finished: bool) -> list[str]:

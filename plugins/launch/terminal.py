@@ -5,23 +5,21 @@ import io
 import os
 import sys
 import traceback
-from collections.abc import Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import TextIO
 
-from omegaconf import DictConfig
 from tqdm import tqdm
 
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.failures import describe
+from verl_arena.plugins.launch.preflight import Plan
 from verl_arena.plugins.stopping import exit_status
 from verl_arena.results import console
 from verl_arena.results.change import change_line
 from verl_arena.results.collapse import CollapseWatch
 from verl_arena.results.report import write_report
 from verl_arena.results.time_left import TimeLeft
-from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.files import replace_text
 from verl_arena.utils.json_lines import scan_lines
 from verl_arena.utils.notices import listen
@@ -56,13 +54,13 @@ def divert_output(log: Path) -> tuple[TextIO, TextIO]:
 
 
 class Terminal:
-    def __init__(self, run: RunFolder, config: DictConfig, step: int, header: Sequence[str]) -> None:
-        self._run = run
-        self._total = config.trainer.total_training_steps
-        self._shown = list(config.arena.console)
-        self._time_left = TimeLeft(step, self._total, config.trainer.test_freq)
+    def __init__(self, plan: Plan) -> None:
+        run = self._run = plan.run
+        self._total = plan.loop.total_steps
+        self._shown = plan.arena.settings.arena.console
+        self._time_left = TimeLeft(plan.step, self._total, plan.loop.val_every)
         self._warned = set[str]()
-        self._noticed = set(header)
+        self._noticed = set(plan.header)
         self._collapse = CollapseWatch()
         self._starting = Task("")
         self.out, self.err = divert_output(run.log)
@@ -73,7 +71,7 @@ class Terminal:
         self._offsets = {run.status: 0, run.metrics: run.metrics.stat().st_size}
         self._display = Display(self._catch_up, self.err, self.out)
         self.say = self._display.say
-        self.say("\n".join(header))
+        self.say("\n".join(plan.header))
         listen(self._notice)
 
     def finish(self, note: str | None = None) -> None:

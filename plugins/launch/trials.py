@@ -27,8 +27,18 @@ def try_tools(arena: Arena) -> tuple[list[str], dict[str, int]]:
     return asyncio.run(trial())
 
 
+def load_rewards(arena: Arena, problems: Sequence[Problem]) -> None:
+    """Load and check each reward function that these problems need."""
+    for source in {problem.source for problem in problems}:
+        arena.grader.function_for(source)
+
+
 def try_reward(arena: Arena, problems: Sequence[Problem]) -> list[str]:
-    if arena.game or type(arena.recipe).grade is not Recipe.grade:
+    """Try the reward functions on some of the problems, and return the header's lines. A game has none."""
+    if arena.game:
+        return []
+    load_rewards(arena, problems)
+    if type(arena.recipe).grade is not Recipe.grade:
         return []
     return asyncio.run(check_rewards(arena.grader, problems, arena.settings.arena.reward.check_rows))
 

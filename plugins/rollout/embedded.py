@@ -15,7 +15,7 @@ from verl_arena.models.settings import ModelSettings
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
-from verl_arena.types.match import BASE, SNAPSHOT_MARK
+from verl_arena.types.match import BASE
 from verl_arena.types.sampling import Completion
 from verl_arena.utils.memory import release_freed_memory
 from verl_arena.utils.threads import in_passing_thread
@@ -35,11 +35,6 @@ class EmbeddedServer(ServesRequests):
     async def keep_adapters(self, names: Collection[str]) -> None:
         for name in self._sampler.policies:
             if name != BASE and name not in names:
-                self._sampler.drop_adapter(name)
-
-    async def keep_snapshots(self, names: Collection[str]) -> None:
-        for name in self._sampler.policies:
-            if SNAPSHOT_MARK in name and name not in names:
                 self._sampler.drop_adapter(name)
 
     async def begin_weights(self) -> None:

@@ -52,10 +52,6 @@ class Samplers:
         """Drop all other adapters, also those of an earlier run on the same samplers."""
         self._call("keep_adapters", names)
 
-    def keep_snapshots(self, names: Collection[str]) -> None:
-        """Drop all others, those of an earlier run on the same samplers too."""
-        self._call("keep_snapshots", names)
-
     def send_weights(self, name: str, buckets: Iterable[bytes]) -> None:
         """All of the model's, as safetensors. From then on the samplers answer for this name alone."""
         self._call("begin_weights")

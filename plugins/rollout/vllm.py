@@ -20,7 +20,7 @@ from verl_arena.plugins.rendezvous import ON_LOOPBACK
 from verl_arena.plugins.rollout import closed_api
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.plugins.rollout.vllm_worker import IN_MEMORY
-from verl_arena.types.match import BASE, SNAPSHOT_MARK
+from verl_arena.types.match import BASE
 from verl_arena.types.sampling import Completion, Sampling
 
 
@@ -68,12 +68,6 @@ class VllmServer(ServesRequests, vLLMHttpServer):
     async def keep_adapters(self, names: Collection[str]) -> None:
         for name, request in list(self._policies.items()):
             if request and name not in names:
-                await self.engine.collective_rpc("remove_lora", args=(request.lora_int_id,))
-                del self._policies[name]
-
-    async def keep_snapshots(self, names: Collection[str]) -> None:
-        for name, request in list(self._policies.items()):
-            if request and SNAPSHOT_MARK in name and name not in names:
                 await self.engine.collective_rpc("remove_lora", args=(request.lora_int_id,))
                 del self._policies[name]
 

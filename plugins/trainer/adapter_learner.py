@@ -45,7 +45,7 @@ class AdapterLearner(VerlLearner):
 
     def hold_snapshots(self, folders: Mapping[str, Path]) -> None:
         kept = self._snapshots & folders.keys()
-        self._samplers.keep_snapshots(kept)
+        self._samplers.keep_adapters(kept | self.adapters.keys())
         for name in sorted(folders.keys() - kept):
             self._samplers.send_adapter(name, Adapter.load(folders[name]))
         self._snapshots = set(folders)

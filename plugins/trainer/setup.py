@@ -9,7 +9,7 @@ from verl.trainer.ppo.utils import Role
 from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.device import get_device_name
 
-from verl_arena.plugins.places import Places
+from verl_arena.plugins.placement import Placement
 from verl_arena.plugins.rollout.samplers import Samplers
 from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
 from verl_arena.settings.seats import ModelInstance
@@ -31,9 +31,9 @@ class ModelTrainer(PPOTrainerSync):
         super().__init__(config)
         self.instance = instance
 
-    def set_up(self, places: Places) -> None:
+    def set_up(self, placement: Placement) -> None:
         """Have verl start the FSDP workers, and no samplers."""
-        self._places = places
+        self._placement = placement
         # For full weights verl would build a second model. Ours swaps the first weights in, as it turns adapters off.
         uses_reference, self.use_reference_policy = self.use_reference_policy, False
         # verl starts no samplers here only if it is told that they have nodes of their own.
@@ -61,7 +61,7 @@ class ModelTrainer(PPOTrainerSync):
     def _init_resource_pool_mgr(self) -> None:
         workers = {Role.Actor: PolicyWorker, **({Role.Critic: AnyDeviceWorker} if self.use_critic else {})}
         self.role_worker_mapping = {role: ray.remote(worker) for role, worker in workers.items()}
-        self.resource_pool_manager = self._places.for_trainer(self.instance, list(workers))
+        self.resource_pool_manager = self._placement.for_trainer(self.instance, list(workers))
 
     def start_after(self, step: int) -> None:
         """Set what verl's own `fit` would before its first step, because verl's profiler and callbacks read it."""

@@ -9,10 +9,11 @@ from omegaconf import DictConfig, OmegaConf
 from verl.trainer.ppo.v1 import register_trainer
 
 from verl_arena.hydra_config.compose import saved_config
-from verl_arena.hydra_config.settings import import_user_files, settings_of
+from verl_arena.hydra_config.settings import import_user_files, loop_settings_of, settings_of
 from verl_arena.plugins.episodes import EpisodeManager, start_workers
 from verl_arena.plugins.instance_config import instance_config, instances_in
-from verl_arena.plugins.places import Places
+from verl_arena.plugins.placement import Placement
+from verl_arena.plugins.resources import Needs
 from verl_arena.plugins.rollout.samplers import Samplers
 from verl_arena.plugins.trainer.activity import publish_activity
 from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
@@ -25,8 +26,7 @@ from verl_arena.plugins.trainer.setup import ModelTrainer
 from verl_arena.recipe import load_recipe
 from verl_arena.storage.run_folder import STARTING, RunFolder
 from verl_arena.storage.study_folder import StudyFolder
-from verl_arena.training.loop import Loop, LoopSettings
-from verl_arena.types.match import SNAPSHOT_MARK
+from verl_arena.training.loop import Loop
 from verl_arena.utils.progress import doing
 
 TRAINER_MODE = "arena"
@@ -38,6 +38,8 @@ class ArenaTrainer(ModelTrainer):
 
     def __init__(self, config: DictConfig) -> None:
         self.settings = settings_of(config)
+        self._loop_options = loop_settings_of(config, self.settings)
+        self._needs = Needs.of(config, self.settings)
         self.run = RunFolder(config.trainer.default_local_dir)
         publish_activity(self.run)
         self._run_config = config
@@ -53,7 +55,7 @@ class ArenaTrainer(ModelTrainer):
 
     def init(self) -> None:
         config = self._run_config
-        self.places = Places(config, self._instances, self.run.announce, self.run.check_stop)
+        self.placement = Placement(self._needs, self.run.announce, self.run.check_stop)
         self._further = [
             ModelTrainer(instance_config(config, instance), instance)
             for instance in self._instances[1:]
@@ -61,11 +63,11 @@ class ArenaTrainer(ModelTrainer):
         ]
         for trainer in (self, *self._further):
             with doing(f"{STARTING}, loading {trainer.instance.model.path}"):
-                trainer.set_up(self.places)
-            self.places.note_workers(trainer.instance, trainer.actor_rollout_wg)
+                trainer.set_up(self.placement)
+            self.placement.note_workers(trainer.instance, trainer.actor_rollout_wg)
         with doing(f"{STARTING} the samplers"):
             self._samplers_of = {
-                instance.name: Samplers(instance_config(config, instance), *self.places.for_samplers(instance))
+                instance.name: Samplers(instance_config(config, instance), *self.placement.for_samplers(instance))
                 for instance in self._instances
             }
         for trainer in (self, *self._further):
@@ -85,9 +87,8 @@ class ArenaTrainer(ModelTrainer):
         pull = game.pull if game else 0.0
         if trainer.instance.rank:
             return AdapterLearner(trainer, pull, self.monitor.timed)
-        return FullLearner(
-            trainer, pull, self.monitor.timed, self._samplers_of.get(trainer.instance.name + SNAPSHOT_MARK)
-        )
+        snapshots = self.settings.seat_table.snapshot_instances[trainer.instance.name]
+        return FullLearner(trainer, pull, self.monitor.timed, self._samplers_of.get(snapshots.name))
 
     def _train(self, episodes: EpisodeManager) -> None:
         try:
@@ -130,7 +131,7 @@ class ArenaTrainer(ModelTrainer):
             self.learners |= dict.fromkeys(trainer.instance.ranks, self.learner_on(trainer))
         loop = Loop(
             recipe=load_recipe(self.settings),
-            options=LoopSettings.from_config(self.config, self.settings),
+            options=self._loop_options,
             run=self.run,
             learners=self.learners,
             estimator=self.estimator,

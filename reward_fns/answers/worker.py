@@ -8,7 +8,8 @@ import resource
 import signal
 import sys
 from multiprocessing.connection import Connection
-from pathlib import Path
+
+import psutil
 
 _MEMORY = 1 << 30
 
@@ -54,7 +55,7 @@ def _confine(lifeline: int) -> None:
     with contextlib.suppress(OSError):
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(OSError, ValueError, psutil.Error):
         # On top of what is mapped already, which for a numeric library grows with the number of cores.
-        limit = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize() + _MEMORY
+        limit = psutil.Process().memory_info().vms + _MEMORY
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))

@@ -66,7 +66,8 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
     statements = list(_outermost(script.body))
     definitions = {node.name: node for node in statements if isinstance(node, _DEFINITIONS)}
     running = [node for node in statements if not isinstance(node, _DEFINITIONS)]
-    cases = [node for node in definitions.values() if _is_test_case(node, definitions, _imports(nodes))]
+    own_imports = _imports(nodes)
+    cases = [node for node in definitions.values() if _is_test_case(node, definitions, own_imports)]
     named_like_tests = [node for node in definitions.values() if _is_named_like_a_test(node) and node not in cases]
     checks = [definitions["check"]] if isinstance(definitions.get("check"), _FUNCTIONS) else []
     # What the script or another test calls is a helper.
@@ -75,13 +76,14 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
     has_check = bool(checks) and "check" not in used
 
     free = _free_names(nodes)
-    unimported = _unimported_libraries(nodes, free - _bound_names(ast.walk(prompt)))
-    imports = _imports(nodes) | _imports(ast.walk(prompt)) | unimported
-    imported = _imported_from_solution(nodes)
+    in_prompt = _bound_names(ast.walk(prompt))
+    unimported = _unimported_libraries(nodes, free - in_prompt)
+    imports = own_imports | _imports(ast.walk(prompt)) | unimported
+    imported = _imported_from_solution(nodes, own_imports)
     replaced = {node.name for node in prompt.body if isinstance(node, _DEFINITIONS) and _is_unfinished(node)}
     entry = _free_names(list(ast.walk(_parse(entry_point or ""))))
     replaced |= entry
-    given = {*vars(builtins), *_bound_names(ast.walk(prompt)), *unimported} - replaced
+    given = {*vars(builtins), *in_prompt, *unimported} - replaced
     is_named = bool(entry_point or imported or has_check)
     imports_pytest = any(path.split(".")[0] == "pytest" for path in imports.values())
     runner = None
@@ -89,6 +91,7 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
         # pytest takes three times as long to start.
         has_hooks = any(name.startswith(("setup", "teardown", "pytest")) for name in definitions)
         runner = "pytest" if imports_pytest or has_hooks or not all(map(_is_bare_function, tests)) else "unittest"
+    called = {_in_full(path, imports) for path in _called(nodes)}
     will_run = [*running, *cases, *tests, *checks, *(definitions[name] for name in used & set(definitions))]
     return Plan(
         code=code,
@@ -101,9 +104,9 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
         has_check=has_check,
         runner=runner,
         functions=[node.name for node in tests],
-        helpers=sorted((used | imported | _bound_names(ast.walk(prompt))) - {node.name for node in tests + cases}),
+        helpers=sorted((used | imported | in_prompt) - {node.name for node in tests + cases}),
         patched=sorted(set(_patched(nodes, imports)) - set(_NOT_REPEATED)),
-        seeded=sorted({path for path in _called(nodes, imports) if path in ("random.seed", "numpy.random.seed")}),
+        seeded=sorted(called & {"random.seed", "numpy.random.seed"}),
         asserts=any(_is_assertion(inner) for node in will_run for inner in ast.walk(node)),
         last_assertions=list(_last_assertions(nodes)),
         reads_logs=any(word in code for word in ("assertLogs", "assertNoLogs", "caplog")),
@@ -214,8 +217,7 @@ def _free_names(nodes: list[ast.AST]) -> set[str]:
 def _unimported_libraries(nodes: list[ast.AST], free: set[str]) -> dict[str, str]:
     """MBPP's asserts use `math.isclose`, and leave the import to the program. They get the real module."""
     owners = {_dotted(node.value) for node in nodes if isinstance(node, ast.Attribute)}
-    called = {_dotted(node.func) for node in nodes if isinstance(node, ast.Call)}
-    return {name: _LIBRARIES[name] for name in sorted(free & owners - called) if name in _LIBRARIES}
+    return {name: _LIBRARIES[name] for name in sorted(free & owners - _called(nodes)) if name in _LIBRARIES}
 
 
 def _imports(nodes: Iterable[ast.AST]) -> dict[str, str]:
@@ -236,8 +238,7 @@ def _packages(statements: Iterable[ast.stmt]) -> list[str]:
     return sorted(imported - {*sys.stdlib_module_names, "solution"})
 
 
-def _imported_from_solution(nodes: list[ast.AST]) -> set[str]:
-    imports = _imports(nodes)
+def _imported_from_solution(nodes: list[ast.AST], imports: dict[str, str]) -> set[str]:
     paths = [*imports.values(), *(_in_full(_dotted(node), imports) for node in nodes)]
     return {path.split(".")[1] for path in paths if path.startswith("solution.")} - {"*"}
 
@@ -293,8 +294,8 @@ def _in_full(path: str, imports: dict[str, str]) -> str:
     return f"{imports[first]}{dot}{rest}" if first in imports else ""
 
 
-def _called(nodes: list[ast.AST], imports: dict[str, str]) -> Iterator[str]:
-    return (_in_full(_dotted(node.func), imports) for node in nodes if isinstance(node, ast.Call))
+def _called(nodes: list[ast.AST]) -> set[str]:
+    return {_dotted(node.func) for node in nodes if isinstance(node, ast.Call)}
 
 
 def _patched(nodes: list[ast.AST], imports: dict[str, str]) -> Iterator[str]:

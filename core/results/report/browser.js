@@ -3,8 +3,7 @@
 const PAGE = 20;
 const ALL_STEPS = "all";
 
-function gameOutcome({ outcomes, ending }) {
-  if (ending) return ending;
+function winner(outcomes) {
   const roles = Object.keys(outcomes);
   const best = Math.max(...Object.values(outcomes));
   const winners = roles.filter((role) => outcomes[role] === best);
@@ -13,7 +12,8 @@ function gameOutcome({ outcomes, ending }) {
 }
 
 function outcome(grade) {
-  if (grade.outcomes) return gameOutcome(grade);
+  if (grade.ending) return grade.ending;
+  if (grade.outcomes) return winner(grade.outcomes);
   if (grade.score === null) return "unscored";
   return grade.correct ? "right" : "wrong";
 }
@@ -52,7 +52,7 @@ function turnCard(turn, label) {
     turn.truncated && tag("cut off"),
     ...text,
     html("div", "soft", facts.filter(Boolean).join(" · ")),
-    folded("prompt", html("pre", "prompt", promptOf(turn))),
+    folded(turn.continues === undefined ? "prompt" : "prompt, after this role's last", html("pre", "prompt", promptOf(turn))),
   );
 }
 
@@ -81,7 +81,7 @@ function episodeCard(episode) {
         html("div", "turns", turnCard(chosen, "preferred"), turnCard(rejected, "rejected")),
       ),
     ),
-    details.length && folded("grade and figures", html("pre", "", details.join("\n"))),
+    details.length && folded("grade and metrics", html("pre", "", details.join("\n"))),
   );
 }
 

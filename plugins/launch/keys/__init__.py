@@ -1,12 +1,13 @@
 """Every key of verl's config is honoured, harmless or refused. A test walks the config, so a new key must be added."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Iterator
+from typing import Literal
 
 from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import verls_defaults
+from verl_arena.hydra_config.plain import flatten
 from verl_arena.plugins.launch.keys.harmless import HARMLESS
 from verl_arena.plugins.launch.keys.honoured import HONOURED
 from verl_arena.plugins.launch.keys.refused import FIXED, TIED
@@ -31,7 +32,7 @@ def classify(key: str) -> tuple[Kind, str] | None:
 
 def refuse_keys(config: DictConfig) -> None:
     def counts(key: str) -> bool:
-        return bool(config.critic.enable) or not key.startswith("critic.")
+        return config.critic.enable or not key.startswith("critic.")
 
     for key, (allowed, why) in FIXED.items():
         if counts(key) and (value := OmegaConf.select(config, key)) not in allowed:
@@ -41,27 +42,19 @@ def refuse_keys(config: DictConfig) -> None:
         if counts(key) and value != wanted:
             raise ArenaError(f"{key}={value} is not supported: it must equal {other}={wanted}, which is what counts.")
     # Unresolved, since resolving ours imports the trainer.
-    if (mode := _leaves(config.trainer.v1)["trainer_mode"]) in _VERLS_TRAINERS:
+    if (mode := flatten(OmegaConf.to_container(config.trainer.v1))["trainer_mode"]) in _VERLS_TRAINERS:
         raise ArenaError(f"trainer.v1.trainer_mode={mode} is not supported: verl's own trainers hold one policy.")
 
 
 def notes_on_keys(config: DictConfig) -> Iterator[str]:
     """A sentence for each key that the config sets in vain."""
-    defaults = _leaves(verls_defaults())
-    for key, value in _leaves(config).items():
-        if key.startswith(("arena.", "hydra.")) or key in _SET_BY_US or (key in defaults and value == defaults[key]):
+    defaults = flatten(OmegaConf.to_container(verls_defaults()))
+    for key, value in flatten(OmegaConf.to_container(config)).items():
+        is_ours = key.startswith(("arena.", "hydra.")) or key in _SET_BY_US
+        if is_ours or value == {} or (key, value) in defaults.items():
             continue
         found = classify(key)
         if found is None:
             yield f"{key} is not a key that verl-arena knows, so it may have no effect"
         elif found[0] == "harmless":
             yield f"{key} has no effect: {HARMLESS[found[1]]}"
-
-
-def _leaves(config: DictConfig) -> dict[str, Any]:
-    def walk(node: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for name, value in node.items():
-            yield from walk(value, f"{prefix}{name}.") if isinstance(value, dict) else [(f"{prefix}{name}", value)]
-
-    unresolved: Any = OmegaConf.to_container(config)
-    return dict(walk(unresolved, ""))

@@ -1,29 +1,24 @@
 """Running a study to its end, and comparing its arms."""
 
-import logging
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 
 import ray
-from filelock import FileLock, Timeout
 from verl.trainer.main_ppo import TaskRunnerV1, run_ppo
 
-from verl_arena.errors import ArenaError, Stopped
+from verl_arena.errors import Stopped
 from verl_arena.hydra_config.arms import arms_of
 from verl_arena.hydra_config.study_file import Study
 from verl_arena.plugins.failures import describe, is_death, root_cause
 from verl_arena.plugins.launch.cluster import Shipper
-from verl_arena.plugins.launch.hardware import cluster_address
-from verl_arena.plugins.launch.loopback import on_this_machine
+from verl_arena.plugins.launch.opening import claim
 from verl_arena.plugins.launch.restarts import Restarts
+from verl_arena.plugins.launch.session import ray_session
 from verl_arena.plugins.launch.study.jobs import Job, open_job, shared_config
 from verl_arena.plugins.launch.study.progress import Progress
-from verl_arena.plugins.launch.variables import take_sealed_variables, with_variables
-from verl_arena.plugins.resources import wait_for_cluster
-from verl_arena.plugins.stopping import exit_status, stop_on_signals
+from verl_arena.plugins.stopping import exit_status
 from verl_arena.results.comparison import Comparison
 from verl_arena.results.comparison_page import comparison_text, write_comparison
 from verl_arena.storage.study_folder import StudyFolder
@@ -33,10 +28,8 @@ def run_study(study: Study, path: Path, config_dir: Path | None, more: Sequence[
     """Returns the exit status. It takes over the process's output, so nothing should be printed afterwards."""
     restarts = Restarts()
     study.check(more)
-    # At INFO, the model hub's client prints every request.
-    logging.getLogger("httpx").setLevel(logging.WARNING)
     folder = StudyFolder(path.expanduser().resolve())
-    with _claim(folder):
+    with claim(folder.lock, f"Another study or run is using {folder.path}."):
         print(f"study       {len(study.arms)} arms x {len(study.seeds)} seeds in {folder.path}", flush=True)
         shipper = Shipper(folder.path)
         # Seed by seed, so that whatever has finished can be paired.
@@ -60,15 +53,6 @@ def run_study(study: Study, path: Path, config_dir: Path | None, more: Sequence[
     return 1 if failed else 0
 
 
-def _claim(folder: StudyFolder) -> FileLock:
-    lock = FileLock(folder.lock, timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise ArenaError(f"Another study or run is using {folder.path}.") from None
-    return lock
-
-
 def _train_all(waiting: list[Job], folder: StudyFolder, progress: Progress, restarts: Restarts) -> list[Job]:
     """Returns the jobs that failed. A failure may have left the workers in any state, so the rest get new ones."""
     failed: list[Job] = []
@@ -76,14 +60,13 @@ def _train_all(waiting: list[Job], folder: StudyFolder, progress: Progress, rest
         together = [job for job in waiting if job.workers == waiting[0].workers]
         reason = _train_in_turn(together, folder, progress, restarts)
         progress.catch_up()
-        unfinished = [job for job in together if job.run.path not in folder.recorded("ended")]
-        begun = [job for job in together if job.run.path in folder.recorded("began")]
         # If none has begun, the start itself failed, and would for each of them.
-        culprits = [job for job in unfinished if job in begun or not begun]
+        tried = [job for job in together if job.run.path in folder.recorded("began")] or together
+        culprits = [job for job in tried if job.run.path not in folder.recorded("ended")]
         for job in culprits:
             progress.failed(job, reason)
         failed += culprits
-        waiting = [job for job in waiting if job not in (*begun, *culprits)]
+        waiting = [job for job in waiting if job not in tried]
     return failed
 
 
@@ -91,19 +74,16 @@ def _train_in_turn(jobs: Sequence[Job], folder: StudyFolder, progress: Progress,
     """One start of verl. Returns why it failed, if it did."""
     config = shared_config(jobs, folder)
     try:
-        if address := cluster_address(config):
-            wait_for_cluster(config, address, progress.say)
-        stop_on_signals([job.run for job in jobs], progress.say)
-        variables = take_sealed_variables(config, on_cluster=bool(address))
-        with with_variables(variables), nullcontext() if address else on_this_machine():
+        with ray_session(config, jobs[0].settings, [job.run for job in jobs], progress.say):
             run_ppo(config, TaskRunnerV1)
     except Exception as error:
         if isinstance(root_cause(error), Stopped):
             raise
         traceback.print_exception(error)
-        if is_death(error) and config.arena.max_restarts:
+        max_restarts = jobs[0].settings.arena.max_restarts
+        if is_death(error) and max_restarts:
             progress.say(describe(error))
-            restarts.restart(config.arena.max_restarts, progress.out, progress.err)
+            restarts.restart(max_restarts, progress.out, progress.err)
         return describe(error)
     finally:
         sys.stdout.flush()

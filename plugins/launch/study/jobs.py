@@ -12,14 +12,15 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.errors import config_errors
-from verl_arena.hydra_config.identity import leaves
+from verl_arena.hydra_config.plain import flatten, resolved
 from verl_arena.hydra_config.study_file import Study, run_folder_of
 from verl_arena.plugins.instance_config import INSTANCES
 from verl_arena.plugins.launch.cluster import Shipper
 from verl_arena.plugins.launch.forks import fork_workers_from, start_fork_server
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
-from verl_arena.results.metrics import tokens_spent
+from verl_arena.results.console import printable
+from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.storage.study_folder import StudyFolder
 
@@ -55,23 +56,15 @@ class Job:
     seed: int
     config: DictConfig
     run: RunFolder
-    policies: set[str]
-    snapshots_held: int
+    settings: Settings
+    total_steps: int
     finished: bool
     workers: str
     """Equal for runs that can take turns on the same workers and samplers."""
     lock: FileLock
 
     def __str__(self) -> str:
-        return f"{self.arm}, seed {self.seed}"
-
-    def share_done(self) -> float:
-        rows = self.run.read_metrics()
-        if not rows:
-            return 0.0
-        by_steps = rows[-1]["step"] / self.config.trainer.total_training_steps
-        by_tokens = tokens_spent(rows) / (self.config.arena.token_budget or float("inf"))
-        return min(1.0, max(by_steps, by_tokens))
+        return f"{printable(self.arm)}, seed {self.seed}"
 
 
 def open_job(
@@ -107,10 +100,7 @@ def open_job(
     fork_workers_from(fork_server, config)
     if not plan.run.log.exists():
         plan.run.log.write_text(f"This run is part of a study, whose log is {folder.log}\n", encoding="utf-8")
-    settings = plan.arena.settings
-    return Job(
-        arm, seed, config, plan.run, set(settings.policies), settings.snapshots_held, plan.finished, workers, lock
-    )
+    return Job(arm, seed, config, plan.run, plan.arena.settings, plan.loop.total_steps, plan.finished, workers, lock)
 
 
 def shared_config(jobs: Sequence[Job], folder: StudyFolder) -> DictConfig:
@@ -119,8 +109,8 @@ def shared_config(jobs: Sequence[Job], folder: StudyFolder) -> DictConfig:
     rollout = config.actor_rollout_ref.rollout
     rollout.max_model_len = max(job.config.actor_rollout_ref.rollout.max_model_len for job in jobs)
     # An earlier run's policy stays in vLLM until a later one takes its name.
-    policies = set[str]().union(*(job.policies for job in jobs))
-    rollout.engine_kwargs.vllm.max_loras = len(policies) + max(job.snapshots_held for job in jobs) + 1
+    policies = {policy for job in jobs for policy in job.settings.policies}
+    rollout.engine_kwargs.vllm.max_loras = len(policies) + max(job.settings.snapshots_held for job in jobs) + 1
     with open_dict(config):
         del config["hydra"]
         config.study = {"folder": str(folder.path), "later_runs": [str(job.run.path) for job in jobs[1:]]}
@@ -143,7 +133,7 @@ def _workers_of(config: DictConfig) -> str:
     if config.critic.enable or INSTANCES in config or not config.actor_rollout_ref.model.lora_rank:
         # Only one model's adapters have a way back to their first weights.
         return config.trainer.default_local_dir
-    found = leaves(config, _WORKERS_SECTIONS)
+    found = flatten(resolved(config, _WORKERS_SECTIONS))
     kept = {
         key: value
         for key, value in found.items()
