@@ -1,6 +1,7 @@
 """A role that searches before it answers."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from verl_arena import Role, Turn
 from verl_arena.rollout_workers.retrieval import Passage
@@ -9,7 +10,7 @@ Retrieve = Callable[[str], Awaitable[list[Passage]]]
 NOTHING_FOUND = "Nothing was found."
 
 
-async def search_then_answer(role: Role, retrieve: Retrieve, prompt: str | None = None, /, **fields: str) -> Turn:
+async def search_then_answer(role: Role, retrieve: Retrieve, prompt: str | None = None, /, **fields: Any) -> Turn:
     async def search(query: str) -> str:
         """Finds passages in the documents."""
         if not query:

@@ -71,8 +71,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     # argparse stops collecting a list of positional arguments at the first flag, and more may follow one.
     args, rest = parser.parse_known_args(argv)
     if rest:
-        name = next((name for name in _LISTS if name in args), None)
-        if name is None or any(item.startswith("-") for item in rest):
+        name = next((name for name in _LISTS if name in args), "")
+        if not name or any(item.startswith("-") for item in rest):
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
         setattr(args, name, [*getattr(args, name), *map(_LISTS[name], rest)])
     return args

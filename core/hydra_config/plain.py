@@ -13,7 +13,7 @@ def resolved(config: DictConfig, sections: Iterable[str]) -> dict[str, Any]:
 
 def flatten(nested: Any, prefix: str = "") -> dict[str, Any]:
     """Return the values in nested dicts by dotted key. An empty dict counts as a value."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in nested.items():
         key = f"{prefix}{name}"
         flat |= flatten(value, f"{key}.") if isinstance(value, dict) and value else {key: value}

@@ -87,7 +87,8 @@ def read_episode(row: Row) -> Episode:
 
 
 def read_problem(row: Row) -> Problem:
-    return Problem(**row | {"context": tuple(row.get("context", ()))})
+    values: Row = row | {"context": tuple(row.get("context", ()))}
+    return Problem(**values)
 
 
 def _read_turn(row: Row, earlier_turns: Sequence[Turn] = ()) -> Turn:
@@ -111,4 +112,5 @@ def _read_turn(row: Row, earlier_turns: Sequence[Turn] = ()) -> Turn:
 
 def _read_choice(row: Row, turns: Sequence[Turn]) -> Choice:
     candidates = tuple(turns[index] for index in row["candidates"])
-    return Choice(**row | {"candidates": candidates, "scores": tuple(row["scores"])})
+    values: Row = row | {"candidates": candidates, "scores": tuple(row["scores"])}
+    return Choice(**values)

@@ -78,7 +78,7 @@ def _sample_of(conversation: Sequence[Turn]) -> Sample:
     ids = last.prompt_ids[len(prompt_ids) :] + last.ids
     mask = np.zeros(len(ids), dtype=bool)
     logprobs = np.zeros(len(ids), dtype=np.float32)
-    legal = {}
+    legal: dict[int, tuple[int, ...]] = {}
     for turn in conversation:
         start = len(turn.prompt_ids) - len(prompt_ids)
         span = slice(start, start + len(turn.ids))
