@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import yaml
 
 from verl_arena.credit.pipeline import Crediting
-from verl_arena.errors import ArenaError, EpisodeError
+from verl_arena.errors import ArenaError
 from verl_arena.recipe import Recipe, load_recipe
-from verl_arena.rollout.failing import failure_of
+from verl_arena.rollout.failing import failing_as
 from verl_arena.rollout.game import check_game, game_of
 from verl_arena.rollout.generator import Listener, Models
 from verl_arena.rollout.grading import Grader
@@ -179,13 +179,8 @@ class Arena:
 
     async def _alone(self, work: Awaitable[T], name: str) -> T:
         """Await work that has no group to be left out of, so that its failure is raised."""
-        try:
+        with failing_as(name):
             return await limited(work, self.settings.arena.episode_timeout)
-        except ArenaError:
-            raise
-        except Exception as error:
-            failure = failure_of(error)
-            raise EpisodeError(f"{name} failed.\n{failure.message}", failure.kind) from None
 
 
 def _load_workflow(settings: Settings, recipe: Recipe) -> Workflow:

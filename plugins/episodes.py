@@ -6,8 +6,9 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
+from operator import methodcaller
 from typing import Any
 
 import ray
@@ -34,6 +35,7 @@ _CLOSE_SECONDS = 15
 _BUSY_SECONDS = 30
 """How much longer than `arena.episode_timeout` a worker may take to answer, since a big step keeps it busy."""
 _ticket = ContextVar("ticket", default=0)
+_Call = Callable[[Arena], Awaitable[list[Episode]]]
 
 
 class EpisodeWorker:
@@ -59,27 +61,15 @@ class EpisodeWorker:
     async def restore(self, snapshot: Any) -> None:
         self._arena.recipe.restore(snapshot)
 
-    async def run(self, ticket: int, method: str, *args: Any) -> Any:
-        """Call one of the methods below, and count its turns under the ticket."""
+    async def run(self, ticket: int, calls: Sequence[_Call]) -> list[list[Episode]]:
+        """Roll out a group for each call, and count their turns under the ticket."""
         _ticket.set(ticket)
         async with self._slots:
-            return await getattr(self, method)(*args)
+            return await asyncio.gather(*(call(self._arena) for call in calls))
 
     async def turns(self) -> Counter[int]:
         """Return the turns so far by ticket. The answer also shows that the event loop is not blocked."""
         return self._turns
-
-    async def train(
-        self, items: Sequence[tuple[Problem, Match | None]], samples: int, step: int
-    ) -> list[list[Episode]]:
-        groups = (self._arena.train(problem, samples, step, match=match) for problem, match in items)
-        return await asyncio.gather(*groups)
-
-    async def validate(
-        self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str], match: Match | None
-    ) -> list[list[Episode]]:
-        groups = (self._arena.validate(problem, samples, seating, match=match) for problem in problems)
-        return await asyncio.gather(*groups)
 
     async def probe(self, seating: Mapping[str, str]) -> dict[str, float]:
         return await self._arena.probe(seating)
@@ -103,7 +93,7 @@ class EpisodeManager:
         self._turns: dict[Any, Counter[int]] = {}
         """By worker, its latest answer."""
         self._turns_a_problem: dict[str, float] = {}
-        """By method, in its last call. An episode ends late, so its turns show more of the progress."""
+        """By kind, in its last batch. An episode ends late, so its turns show more of the progress."""
         self.while_waiting: Callable[[], None] = lambda: None
         """Called every second while episodes are played. What it raises ends the wait."""
 
@@ -129,39 +119,43 @@ class EpisodeManager:
             self._wait([worker.restore.remote(stored) for worker in self._workers], within=math.inf)
 
     def begin(self, problems: Sequence[Problem], samples: int, step: int, matches: Sequence[Match | None]) -> Pending:
-        return self._begin("train", list(zip(problems, matches, strict=True)), samples, step)
+        pairs = zip(problems, matches, strict=True)
+        calls = [methodcaller("train", problem, samples, step, match=match) for problem, match in pairs]
+        return self._begin("train", calls)
 
     def validate(
         self, problems: Sequence[Problem], samples: int, seating: Mapping[str, str], match: Match | None
     ) -> list[Episode]:
-        return self._begin("validate", problems, samples, seating, match)()
+        calls = [methodcaller("validate", problem, samples, seating, match=match) for problem in problems]
+        return self._begin("validate", calls)()
 
     def probe(self, seating: Mapping[str, str]) -> dict[str, float]:
         return self._wait(self._workers[0].probe.remote(seating))
 
-    def _begin(self, method: str, problems: Sequence[Any], *args: Any) -> Pending:
+    def _begin(self, kind: str, calls: Sequence[_Call]) -> Pending:
+        """Spread the calls, one for each problem, over the workers."""
         workers = self._workers
         # Several in a call, once there are enough to keep the workers' shares even.
-        size = min(_PROBLEMS_A_CALL, max(1, len(problems) // (4 * len(workers))))
+        size = min(_PROBLEMS_A_CALL, max(1, len(calls) // (4 * len(workers))))
         ticket = next(self._tickets)
         futures = [
-            workers[index % len(workers)].run.remote(ticket, method, problems[first : first + size], *args)
-            for index, first in enumerate(range(0, len(problems), size))
+            workers[index % len(workers)].run.remote(ticket, calls[first : first + size])
+            for index, first in enumerate(range(0, len(calls), size))
         ]
 
         def wait(within: float | None = None) -> list[Episode]:
-            expected = round(self._turns_a_problem.get(method, 0) * len(problems))
+            expected = round(self._turns_a_problem.get(kind, 0) * len(calls))
             with doing("", expected or None, "turns") as task:
 
                 def show_progress() -> None:
                     task.done = self._turns_of(ticket)
                     task.total = max(expected, task.done) if expected else None
 
-                calls = self._wait(futures, within, show_progress)
+                results = self._wait(futures, within, show_progress)
             if task.done:
                 self._poll()
-                self._turns_a_problem[method] = self._turns_of(ticket) / len(problems)
-            return [episode for call in calls for group in call for episode in group]
+                self._turns_a_problem[kind] = self._turns_of(ticket) / len(calls)
+            return [episode for groups in results for group in groups for episode in group]
 
         return wait
 

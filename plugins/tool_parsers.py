@@ -4,7 +4,6 @@ verl's own cut a value at a tag inside it, guess types from spelling, or skip a 
 a subclass here, registered as `arena_NAME`, which hands on what the model wrote.
 """
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from verl.tools.schemas import OpenAIFunctionToolSchema
 
 from verl_arena.errors import ArenaError
 from verl_arena.toolkit.native import asked_with, malformed
-from verl_arena.toolkit.syntax import TaggedForm, expect, gemma_object, json_call, json_value
+from verl_arena.toolkit.syntax import TaggedForm, expect, gemma_object, json_call, json_value, quoted
 from verl_arena.toolkit.tool import Asked, Offered
 from verl_arena.toolkit.values import from_text
 
@@ -111,11 +110,11 @@ class TaggedParser(ExactParser):
 
     def read_call(self, text: str, position: int) -> tuple[FunctionCall, int]:
         name, values, end = self.form.read(text, position)
-        members = [f"{_quoted(tag[1].strip())}: {self.as_json(tag, value)}" for tag, value in values]
+        members = [f"{quoted(tag[1].strip())}: {self.as_json(tag, value)}" for tag, value in values]
         return FunctionCall(name=name, arguments="{" + ", ".join(members) + "}"), end
 
     def as_json(self, tag: re.Match[str], value: str) -> str:
-        return _quoted(value)
+        return quoted(value)
 
 
 @ToolParser.register("arena_qwen3_coder")
@@ -125,7 +124,7 @@ class QwenParser(TaggedParser, verls.Qwen3XMLToolParser):
 
     def as_json(self, tag: re.Match[str], value: str) -> str:
         """The template puts each value on lines of its own."""
-        return _quoted(value.removeprefix("\n").removesuffix("\n"))
+        return quoted(value.removeprefix("\n").removesuffix("\n"))
 
 
 @ToolParser.register("arena_seed")
@@ -162,7 +161,7 @@ class DeepSeekParser(TaggedParser, verls.DeepSeekV4ToolParser):
 
     def as_json(self, tag: re.Match[str], value: str) -> str:
         if tag[2] == "true":
-            return _quoted(value)
+            return quoted(value)
         written, end = json_value(value, 0)
         expect(r"\Z", value, end)
         return written
@@ -218,7 +217,3 @@ def _as_text(tool: Offered) -> OpenAIFunctionToolSchema:
 
 def verl_schema(function: dict[str, Any]) -> OpenAIFunctionToolSchema:
     return OpenAIFunctionToolSchema(type="function", function={"description": "", **function})
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -69,7 +69,7 @@ def test_a_person_takes_a_seat_and_sees_no_other_seats_prompt_before_the_end(sma
     main([*game, "--seat", roles[-1]])
     playing, _, after = capsys.readouterr().out.partition("+recipe=guess, untrained")
     assert playing.count("One of ") == 2 and playing.count("[user]") == 1 and "payoffs   " in after
-    with pytest.raises(SystemExit, match="--seat nobody: the team is"):
+    with pytest.raises(SystemExit, match="--seat: 'nobody' is not one of"):
         main([*game, "--seat", "nobody"])
 
 

@@ -16,7 +16,7 @@ from verl_arena.tools.rollouts import Rollouts, Seatings
 from verl_arena.types.episode import Episode
 from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Turn
-from verl_arena.utils.validation import suggest
+from verl_arena.utils.validation import require_known
 
 MAX_VOTES = 64
 
@@ -28,29 +28,33 @@ def add_control_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--swap",
         action="append",
+        default=[],
         nargs=2,
         metavar="ROLE",
         help="also score the team with these two roles' policies exchanged",
     )
     parser.add_argument(
-        "--vote", action="append", metavar="ROLE", help="also score ROLE's own majority vote, at the team's tokens"
+        "--vote",
+        action="append",
+        default=[],
+        metavar="ROLE",
+        help="also score ROLE's own majority vote, at the team's tokens",
     )
 
 
 def check_controls(arena: Arena, args: argparse.Namespace) -> None:
     settings = arena.settings
-    swapped = [role for pair in args.swap or () for role in pair]
-    for role in [*args.mute, *swapped, *(args.vote or ())]:
-        if arena.game:
-            raise ArenaError(
-                "--mute, --swap and --vote compare answers, and a game has none. For cross-play, use verl-arena rate."
-            )
-        if role not in settings.roles:
-            raise ArenaError(f"{role!r} is not one of {', '.join(settings.roles)}.{suggest(role, settings.roles)}")
+    swapped = [role for pair in args.swap for role in pair]
+    named = [*args.mute, *swapped, *args.vote]
+    if named and arena.game:
+        raise ArenaError(
+            "--mute, --swap and --vote compare answers, and a game has none. For cross-play, use verl-arena rate."
+        )
+    require_known(named, settings.roles, "--mute, --swap or --vote")
     for role in swapped:
         if settings.roles[role].endpoint:
             raise ArenaError(f"--swap: the {role} is an endpoint, and has no policy to exchange.")
-    for role in args.vote or ():
+    for role in args.vote:
         if needed := _fields_of_teammates(settings.roles[role].prompt):
             raise ArenaError(
                 f"--vote: the {role}'s prompt has {{{min(needed)}}}, which a teammate fills. Choose a role that "
@@ -63,12 +67,12 @@ async def play_controls(rollouts: Rollouts, seatings: Seatings, team: Result, ar
     results = []
     for role in args.mute:
         results.append(team_result(f"{role} muted", await rollouts.run(seatings, muted=[role])))
-    for first, second in args.swap or ():
+    for first, second in args.swap:
         swapped = [{**seating, first: seating[second], second: seating[first]} for seating in seatings]
         if all(seating in seatings for seating in swapped):
             print("note: --swap gives seatings that the team has already, so only their rows above can differ")
         results.append(team_result(f"{first} and {second} swapped", await rollouts.run(swapped)))
-    for role in args.vote or ():
+    for role in args.vote:
         results.append(await _vote(rollouts, role, seatings, sum(team.tokens.values())))
     return results
 

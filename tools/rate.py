@@ -21,7 +21,6 @@ from verl_arena.results.payoffs import margin
 from verl_arena.results.ratings import Ratings
 from verl_arena.results.report import write_report
 from verl_arena.results.report.bands import spread
-from verl_arena.rollout.players import require_known
 from verl_arena.settings.instances import frozen_instances
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.rollouts import Rollouts
@@ -31,6 +30,7 @@ from verl_arena.types.match import BASE, Match, snapshot_label
 from verl_arena.types.problem import Problem
 from verl_arena.utils.files import replace_text
 from verl_arena.utils.progress import counting, doing
+from verl_arena.utils.validation import require_known
 
 MAX_VERSIONS = 32
 
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
         raise ArenaError(f"{args.folder} is no game between two or more trained roles. Try verl-arena eval.")
     if args.versions > MAX_VERSIONS:
         raise ArenaError(f"--versions {args.versions} is over the limit of {MAX_VERSIONS}.")
-    require_known(args.players, list(arena.players), "--with")
+    require_known(args.players, arena.players, "--with")
     problems = find_problems(target, arena, args)
 
     saved = folder.versions()

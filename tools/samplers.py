@@ -1,7 +1,6 @@
 """Samplers for the subcommands that play episodes without Ray: embedded ones, or a server."""
 
 import argparse
-import os
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -14,6 +13,7 @@ from verl_arena.samplers.router import Router
 from verl_arena.settings.instances import frozen_instances
 from verl_arena.tools.targets import Target
 from verl_arena.utils.progress import doing
+from verl_arena.utils.variables import read_variable
 
 
 @asynccontextmanager
@@ -82,7 +82,5 @@ def _endpoint(arena: Arena, labels: Collection[str], args: argparse.Namespace) -
         if policy not in names or not name:
             raise ArenaError(f"--served {item}: give POLICY=NAME, with POLICY one of {', '.join(names)}.")
         names[policy] = name
-    if args.api_key_env and not os.environ.get(args.api_key_env):
-        raise ArenaError(f"--api-key-env: {args.api_key_env} is not set.")
-    key = os.environ[args.api_key_env] if args.api_key_env else None
+    key = read_variable(args.api_key_env, "--api-key-env")
     return EndpointSampler(args.endpoint, {label: names[label] for label in labels}, arena.chats.of, key)

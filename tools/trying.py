@@ -29,7 +29,7 @@ from verl_arena.types.turn import Turn
 from verl_arena.utils.progress import doing
 from verl_arena.utils.threads import in_thread
 from verl_arena.utils.time_limits import untimed
-from verl_arena.utils.validation import suggest
+from verl_arena.utils.validation import require_known
 
 PERSON = "you"
 _OVERRIDE = re.compile(r"[+~]{0,2}(?:[a-z_]\w+(?:\.[\w-]+)+|scale|hardware)=")
@@ -104,10 +104,8 @@ async def _play(target: targets.Target, args: argparse.Namespace, texts: Sequenc
 
 
 def _seat_person(arena: Arena, roles: Sequence[str]) -> dict[str, str]:
+    require_known(roles, arena.settings.roles, "--seat")
     for role in roles:
-        if role not in arena.settings.roles:
-            team = list(arena.settings.roles)
-            raise ArenaError(f"--seat {role}: the team is {', '.join(team)}.{suggest(role, team)}")
         arena.endpoints.pop(role, None)
     one_at_a_time = asyncio.Lock()
 

@@ -19,7 +19,7 @@ from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
 from verl_arena.types.turn import Turn
 from verl_arena.utils.loading import load_async_function, options_of, with_typed_options
-from verl_arena.utils.validation import Count, Strict, parse, suggest
+from verl_arena.utils.validation import Count, Strict, parse, require_known
 
 KEY = "arena.credit"
 
@@ -178,11 +178,7 @@ def _built_in_name(spec: Mapping[str, Any]) -> str | None:
     name = spec.get("name")
     if not name or spec.get("path") or "." in name:
         return None
-    if name not in RULES:
-        raise ArenaError(
-            f"{KEY}.name: {name!r} is not one of {', '.join(RULES)}.{suggest(name, RULES)} "
-            f"For a rule of your own, set {KEY}.path too."
-        )
+    require_known([name], RULES, f"{KEY}.name", f"For a rule of your own, set {KEY}.path too.")
     return name
 
 

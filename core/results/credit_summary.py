@@ -7,6 +7,7 @@ from verl_arena.results.console import printable, table
 from verl_arena.results.intervals import estimate_of
 from verl_arena.results.measures import numbers_by_key
 from verl_arena.results.metrics import means
+from verl_arena.results.transcript import CREDIT_HEADER, credit_row
 from verl_arena.types.episode import Episode
 
 
@@ -31,14 +32,9 @@ def summary(episodes: Sequence[Episode]) -> str:
 
 
 def describe_episode(episode: Episode) -> str:
-    lines = [f"{'right' if episode.grade.correct else 'wrong'}: {_shown(episode.problem.text)}"]
-    rows = []
-    for turn in episode.turns:
-        marks = [name.replace("_", " ") for name in ("first_error", "repair", "chosen") if turn.notes.get(name)]
-        marks += [f"label {turn.notes['label']:+}"] if "label" in turn.notes else []
-        reward = "-" if turn.reward is None else f"{turn.reward:+.3f}"
-        rows.append([turn.role, reward, ", ".join(marks), _shown(turn.text)])
-    return "\n".join([*lines, table(rows)])
+    rows = [[*credit_row(turn), _shown(turn.text)] for turn in episode.turns]
+    verdict = "right" if episode.grade.correct else "wrong"
+    return f"{verdict}: {_shown(episode.problem.text)}\n{table([[*CREDIT_HEADER, 'text'], *rows])}"
 
 
 def _row(episodes: Sequence[Episode], role: str, occurrence: int | None) -> list[str]:

@@ -8,6 +8,8 @@ from verl_arena.types.episode import Episode
 from verl_arena.types.problem import Message
 from verl_arena.types.turn import Grade, Turn
 
+CREDIT_HEADER = ["role", "tokens", "reward", "made of", "remarks"]
+
 
 def for_terminal(text: str) -> str:
     """Someone's text with its lines, and nothing else that a terminal would act on."""
@@ -45,11 +47,11 @@ def verdict_text(episode: Episode) -> str:
             lines.append("details   " + ", ".join(f"{name} {printable(str(own)):.60}" for name, own in details.items()))
     cost = episode.cost
     lines.append(f"cost      {cost['generations']} generations and {cost['tokens']} tokens, with replays and judges")
-    rows = [["role", "tokens", "reward", "made of", "remarks"], *map(_credit_row, episode.turns)]
+    rows = [CREDIT_HEADER, *map(credit_row, episode.turns)]
     return "\n".join([*lines, "", table(rows)])
 
 
-def _credit_row(turn: Turn) -> list[str]:
+def credit_row(turn: Turn) -> list[str]:
     parts = ", ".join(f"{name} {value:+.3g}" for name, value in turn.parts.items())
     remarks = [_graded(turn.grade)] if turn.grade else []
     remarks += [

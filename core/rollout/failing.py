@@ -1,7 +1,8 @@
 """Telling the errors that cost one episode from those that stop the run."""
 
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from verl_arena.errors import ArenaError, EpisodeError
@@ -29,6 +30,18 @@ def failure_of(error: Exception) -> Failure:
     # The first line of the user's code that the error left, and not a library's, which many causes share.
     frame, line = next((entry for entry in frames if is_users(entry[0])), frames[-1])
     return Failure(f"{kind} at {Path(frame.f_code.co_filename).name}:{line}", masked(user_traceback()))
+
+
+@contextmanager
+def failing_as(name: str, where: str = "") -> Iterator[None]:
+    """Raise what fails in the block as the EpisodeError of the named work. `where` is added to its kind."""
+    try:
+        yield
+    except ArenaError:
+        raise
+    except Exception as error:
+        failure = failure_of(error)
+        raise EpisodeError(f"{name} failed.\n{failure.message}", failure.kind + where) from None
 
 
 def raise_if_failed(episodes: Iterable[Episode]) -> None:

@@ -16,7 +16,7 @@ from verl_arena.utils.loading import bind_options, load_module, load_object, use
 from verl_arena.utils.secrets import masked
 from verl_arena.utils.threads import call_user
 from verl_arena.utils.time_limits import OutOfTime, limited, untimed
-from verl_arena.utils.validation import Strict, parse, suggest
+from verl_arena.utils.validation import Strict, parse, require_known
 
 MAX_CONCURRENT_CALLS = 32
 
@@ -124,8 +124,7 @@ class Grader:
                 return await self.function_for(problem.source).grade(problem, text)
 
     def _built_in(self, name: str, key: str) -> RewardFunction:
-        if name not in self._modules:
-            raise ArenaError(f"{key}: {name!r} is not one of {', '.join(self._modules)}.{suggest(name, self._modules)}")
+        require_known([name], self._modules, key)
         module = load_module(f"pkg://{self._modules[name]}", key)
         options = self._options.get(name, {})
         call = bind_options(module.compute_score, options, f"arena.reward.options.{name}")
@@ -144,9 +143,7 @@ class Grader:
 def _built_in_options(settings: Settings, built_in: Mapping[str, str]) -> dict[str, dict[str, Any]]:
     """`arena.reward.options`, over what verl's own `reward.sandbox_fusion` says."""
     options = dict(settings.arena.reward.options)
-    unknown = [name for name in options if name not in built_in]
-    if unknown:
-        raise ArenaError(f"arena.reward.options.{unknown[0]}: the built-in rewards are {', '.join(built_in)}.")
+    require_known(options, built_in, "arena.reward.options")
     server = settings.sandbox_fusion
     if server.get("url"):
         verls = {

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from verl_arena.errors import ArenaError, EpisodeError
-from verl_arena.rollout.failing import failure_of
+from verl_arena.rollout.failing import failing_as, failure_of
 from verl_arena.rollout.game import cut_short, forfeited, is_finite, payoffs_of
 from verl_arena.rollout.generator import Generator, Listener, Models
 from verl_arena.rollout.grading import Grader
@@ -25,6 +25,7 @@ from verl_arena.types.sampling import Sampling
 from verl_arena.types.turn import Grade, Turn
 from verl_arena.utils.seeds import derive_seed
 from verl_arena.utils.time_limits import limited
+from verl_arena.utils.validation import require_known
 
 Workflow = Callable[[Problem, Team], Awaitable[Any]]
 Grouping = Literal["role", "turn", "state"]
@@ -199,10 +200,7 @@ class Play:
         The roles in `without` follow their baselines, and the turns in `after` are said as they are. The rest keep
         their seeds, unless `draw` is above 0: each number is another set of seeds.
         """
-        unknown = [role for role in without if role not in self.settings.roles]
-        if unknown:
-            team = ", ".join(self.settings.roles)
-            raise ArenaError(f"A replay leaves out {unknown[0]!r}, which is not one of {team}.")
+        require_known(without, self.settings.roles, "The roles that a replay leaves out")
         said = {(turn.role, turn.occurrence): turn for turn in after}
 
         async def speak(request: Request) -> Turn:
@@ -212,15 +210,9 @@ class Play:
                 return await self._baseline(request, draw, replayed=True)
             return await self._speak(request, draw, replayed=True)
 
-        try:
+        absent = f" without {', '.join(sorted(without))} (see arena.roles.NAME.baseline)" if without else ""
+        with failing_as(f"A replay of problem {self.problem.id}{absent}", " in a replay"):
             episode = await copy.copy(self)._run(speak)
-        except ArenaError:
-            raise
-        except Exception as error:
-            failure = failure_of(error)
-            absent = f" without {', '.join(sorted(without))} (see arena.roles.NAME.baseline)" if without else ""
-            message = f"A replay of problem {self.problem.id}{absent} failed.\n{failure.message}"
-            raise EpisodeError(message, f"{failure.kind} in a replay") from None
         if episode.ending == "overlong":
             # As when a loop waits for the approval of a role that has been silenced.
             self.count(endless_replays=1)

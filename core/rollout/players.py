@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from verl_arena.types.match import BASE
 from verl_arena.types.problem import Message
 from verl_arena.utils.loading import load_object, options_of, with_typed_options
 from verl_arena.utils.threads import call_user
-from verl_arena.utils.validation import Strict, parse, suggest
+from verl_arena.utils.validation import Strict, parse, require_known
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,6 @@ def load_players(game: GameSettings, settings: Settings) -> dict[str, Player]:
     if league := settings.arena.league:
         require_known(league.opponents, [SELF, SNAPSHOTS, BASE, *players], "arena.league.opponents")
     return players
-
-
-def require_known(names: Collection[str], known: Sequence[str], key: str) -> None:
-    for name in names:
-        if name not in known:
-            raise ArenaError(f"{key}: {name!r} is not one of {', '.join(known)}.{suggest(name, known)}")
 
 
 async def _random_move(messages: Sequence[Message], choices: Sequence[str], rng: random.Random) -> str:

@@ -1,7 +1,6 @@
 """Sampling from OpenAI-compatible servers, such as `vllm serve`."""
 
 import functools
-import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -14,6 +13,7 @@ from verl_arena.types.sampling import Completion, Sampling, token_listener
 from verl_arena.utils.notices import notice
 from verl_arena.utils.retry import AT_THE_START, waiting
 from verl_arena.utils.secrets import masked
+from verl_arena.utils.variables import read_variable
 
 _TIMEOUT_SECONDS = 1800
 # vLLM takes whatever is left out from the model's generation_config.json, and training does not.
@@ -109,9 +109,7 @@ class ChatEndpoint:
     def __init__(self, settings: EndpointSettings, key: str) -> None:
         from verl_arena.utils.json_client import JsonClient
 
-        api_key = os.environ.get(settings.api_key_env or "")
-        if settings.api_key_env and not api_key:
-            raise ArenaError(f"{key}.api_key_env: {settings.api_key_env} is not set.")
+        api_key = read_variable(settings.api_key_env, f"{key}.api_key_env")
         self._client = JsonClient(settings.url, f"{key}.url", settings.timeout, api_key)
         self._model = settings.model
         self._renamed = _renamed_for.setdefault((settings.url, settings.model), {})

@@ -17,7 +17,8 @@ from verl_arena.utils.outside import masked_stderr, remember_in_url, remember_na
 from verl_arena.utils.retry import PassingFault, retried
 from verl_arena.utils.secrets import remember
 from verl_arena.utils.time_limits import untimed
-from verl_arena.utils.validation import suggest
+from verl_arena.utils.validation import require_known
+from verl_arena.utils.variables import read_variable
 
 MAX_TOOLS = 512
 _START_SECONDS = 120
@@ -33,9 +34,8 @@ class Server:
             import mcp  # noqa: F401
         except ImportError:
             raise ArenaError(f"{key}: an MCP server needs the `mcp` extra, or `pip install mcp`.") from None
-        for variable in filter(None, (*settings.pass_env, settings.api_key_env)):
-            if not os.environ.get(variable):
-                raise ArenaError(f"{key}: the environment variable {variable} is not set.")
+        for variable in (*settings.pass_env, settings.api_key_env):
+            read_variable(variable, key)
         _remember_credentials(settings)
         self._settings, self._key = settings, key
         self._service = f"the MCP server of {key}"
@@ -57,9 +57,7 @@ class Server:
 
     def _offer(self, listed: list[Any]) -> list[Offered]:
         by_name = {tool.name: tool for tool in listed}
-        for name in self._settings.only or ():
-            if name not in by_name:
-                raise ArenaError(f"{self._key}.only: the server has no tool {name!r}.{suggest(name, by_name)}")
+        require_known(self._settings.only or (), by_name, f"{self._key}.only")
         offered = []
         for tool in (by_name[name] for name in self._settings.only or by_name):
             side_effects = self._settings.side_effects

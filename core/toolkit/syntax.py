@@ -57,7 +57,7 @@ def gemma_object(text: str, position: int) -> tuple[str, int]:
     while brackets:
         wants_key = brackets[-1] == "{" and pieces[-1] in ("{", ",")
         if wants_key and (key := _GEMMA_KEY.match(text, position)):
-            pieces.append(_quoted(key[1].strip()) + ":")
+            pieces.append(quoted(key[1].strip()) + ":")
             position = key.end()
             continue
         token = _GEMMA_TOKEN.match(text, position)
@@ -75,15 +75,15 @@ def gemma_object(text: str, position: int) -> tuple[str, int]:
 
 def _gemma_as_json(token: re.Match[str]) -> str:
     if token["text"] is not None:
-        return _quoted(token["text"])
+        return quoted(token["text"])
     if token["bare"] is None:
         return token["mark"] or token["json"]
     word = token["bare"].strip()
     usual = {"None": "null", "True": "true", "False": "false"}.get(word, word)
-    return usual if _JSON_WORD.fullmatch(usual) else _quoted(word)
+    return usual if _JSON_WORD.fullmatch(usual) else quoted(word)
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from annotated_types import Ge, Gt, Le
@@ -39,6 +39,14 @@ def parse(kind: type[T], values: Any, key: str) -> T:
             else:
                 problems.append(f"{place}: {item['msg'].removeprefix('Value error, ')}.")
         raise ArenaError("\n".join(problems)) from None
+
+
+def require_known(names: Iterable[str], known: Collection[str], key: str, advice: str = "") -> None:
+    """Refuse the first name that is not known. `key` is the setting or the option that gave it."""
+    for name in names:
+        if name not in known:
+            message = f"{key}: {name!r} is not one of {', '.join(known)}.{suggest(name, known)} {advice}"
+            raise ArenaError(message.strip())
 
 
 def suggest(name: str, known: Any) -> str:

@@ -21,7 +21,7 @@ from verl.utils.logging_utils import set_basic_config
 from verl_arena.plugins import startup
 from verl_arena.plugins.forking import client
 from verl_arena.plugins.forking.server import start_server
-from verl_arena.plugins.launch.hardware import names_cluster
+from verl_arena.plugins.launch.hardware import cluster_address
 
 _PRELOADED = ("verl_arena.plugins.trainer", "verl_arena.plugins.rollout.embedded")
 
@@ -32,7 +32,7 @@ def start_fork_server(config: DictConfig) -> str | None:
         not config.arena.fork_workers,
         sys.platform != "linux",
         config.trainer.device != "cpu" or torch.cuda.is_available(),
-        names_cluster(config),
+        cluster_address(config),
         # A fork would have neither another interpreter, nor other packages, nor variables that are read at its start.
         _has_own_runtime(config),
         # This sets the hash seed, which is such a variable.

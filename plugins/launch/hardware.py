@@ -22,8 +22,7 @@ _SPARE_CPUS = 4
 def check_hardware(config: DictConfig, detected: bool) -> None:
     """Refuse hardware that this machine cannot be. `detected` says that the user named none."""
     on_cpu = config.trainer.device == "cpu"
-    on_cluster = names_cluster(config)
-    if on_cpu and detected and on_cluster:
+    if on_cpu and detected and cluster_address(config):
         raise ArenaError(
             "This run names a cluster or several nodes, and this machine has no GPU. Say which you mean: "
             "hardware=gpu with trainer.n_gpus_per_node, or hardware=cpu."
@@ -83,10 +82,6 @@ def cluster_address(config: DictConfig) -> str | None:
     return None if address in (None, "", "local") else address
 
 
-def names_cluster(config: DictConfig) -> bool:
-    return cluster_address(config) is not None
-
-
 def _size_own_ray(config: DictConfig, needs: Needs) -> None:
     init = config.ray_kwargs.ray_init
     if init.num_cpus is not None and init.num_cpus < needs.cpus:
@@ -110,7 +105,7 @@ def _size_own_ray(config: DictConfig, needs: Needs) -> None:
 def _environment(config: DictConfig, needs: Needs) -> dict[str, str]:
     """Return the variables for Ray's processes."""
     environment = {"VLLM_USE_V2_MODEL_RUNNER": "0", **NO_USAGE_REPORTS}
-    if not names_cluster(config):
+    if not cluster_address(config):
         # The workers would inherit the one that `on_this_machine` gives Ray.
         environment["HOME"] = str(Path.home())
     if os.environ.get("ROCR_VISIBLE_DEVICES") and not torch.version.hip:

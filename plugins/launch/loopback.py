@@ -10,7 +10,7 @@ from ray._private import ray_constants
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 
 from verl_arena.plugins import rendezvous
-from verl_arena.plugins.launch.variables import with_variables
+from verl_arena.utils.variables import with_variables
 
 NO_USAGE_REPORTS = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 _ON_LOOPBACK = {

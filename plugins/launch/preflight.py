@@ -20,8 +20,8 @@ from verl_arena.plugins.launch import header
 from verl_arena.plugins.launch.hardware import (
     check_hardware,
     check_this_machine,
+    cluster_address,
     configure_backends,
-    names_cluster,
 )
 from verl_arena.plugins.launch.keys import notes_on_keys
 from verl_arena.plugins.launch.models import settle_models
@@ -74,7 +74,7 @@ def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
 def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     hardware_detected = "hardware" not in given_keys(config)
     check_hardware(config, hardware_detected)
-    on_cluster = names_cluster(config)
+    on_cluster = bool(cluster_address(config))
     runs_here = not elsewhere and not on_cluster
 
     notes = list(notes_on_keys(config))

@@ -15,7 +15,7 @@ from verl_arena.plugins.launch.keys import refuse_keys
 from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 from verl_arena.settings.run import Settings
 from verl_arena.settings.schedule import SCHEDULES
-from verl_arena.utils.validation import Count, NonNegative, Positive, parse, suggest
+from verl_arena.utils.validation import Count, NonNegative, Positive, parse, require_known
 
 _NEEDS_MORE = {
     "remax": "a greedy baseline answer",
@@ -78,11 +78,8 @@ def _check_estimator(config: DictConfig) -> None:
         raise ArenaError("algorithm.adv_estimator=gae needs the critic, and critic.enable is off.")
     if name in _NEEDS_MORE:
         raise ArenaError(f"algorithm.adv_estimator={name} is not supported: it needs {_NEEDS_MORE[name]}.")
-    if name not in ADV_ESTIMATOR_REGISTRY:
-        raise ArenaError(
-            f"algorithm.adv_estimator: {name!r} is not registered.{suggest(name, ADV_ESTIMATOR_REGISTRY)} "
-            "For one of your own, list its file in arena.imports."
-        )
+    advice = "For one of your own, list its file in arena.imports."
+    require_known([name], ADV_ESTIMATOR_REGISTRY, "algorithm.adv_estimator", advice)
     if name in advantages.GROUP_RELATIVE and config.actor_rollout_ref.rollout.n < 2:
         raise ArenaError(f"algorithm.adv_estimator={name} compares a problem's answers: set {ROLLOUT}.n to 2 or more.")
 
@@ -96,10 +93,10 @@ def _check_update(config: DictConfig, settings: Settings) -> None:
         )
     if not settings.policies:
         raise ArenaError("arena.roles seats only the frozen base, so there is nothing to train.")
-    schedules = {f"arena.policies.{name}.schedule": p.schedule for name, p in settings.policies.items() if p.schedule}
-    for key, kind in {f"{ACTOR}.optim.lr_scheduler_type": actor.optim.lr_scheduler_type, **schedules}.items():
-        if kind not in SCHEDULES:
-            raise ArenaError(f"{key}: {kind!r} is not one of {', '.join(SCHEDULES)}.")
+    require_known([actor.optim.lr_scheduler_type], SCHEDULES, f"{ACTOR}.optim.lr_scheduler_type")
+    for name, policy in settings.policies.items():
+        if policy.schedule:
+            require_known([policy.schedule], SCHEDULES, f"arena.policies.{name}.schedule")
     temperatures = {settings.sampling_for(role, training=True).temperature for role in settings.roles}
     if config.actor_rollout_ref.model.use_fused_kernels and len(temperatures) > 1:
         raise ArenaError(f"{MODEL}.use_fused_kernels=true needs one temperature for all roles.")

@@ -7,11 +7,12 @@ from omegaconf import DictConfig
 
 from verl_arena.plugins.launch.hardware import cluster_address
 from verl_arena.plugins.launch.loopback import on_this_machine
-from verl_arena.plugins.launch.variables import take_sealed_variables, with_variables
+from verl_arena.plugins.launch.variables import take_sealed_variables
 from verl_arena.plugins.resources import Needs, wait_for_cluster
 from verl_arena.plugins.stopping import stop_on_signals
 from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.variables import with_variables
 
 
 @contextmanager

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
@@ -22,19 +21,6 @@ def take_sealed_variables(config: DictConfig, on_cluster: bool) -> dict[str, str
     for_nodes = {**variables, **variables_from_command_line()}
     # A Ray of the run's own inherits this process's environment.
     return {**variables, **_for_job(for_nodes)} if on_cluster and for_nodes else variables
-
-
-@contextmanager
-def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
-    """Set these in this process's environment for a block."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            os.environ.pop(name, None)
-        os.environ.update(before)
 
 
 def _for_job(variables: Mapping[str, str]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from verl.utils.tracking import Tracking
 
 from verl_arena.plugins.trainer.logger_state import LoggerState
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.utils.variables import with_variables
 
 _REPLAYED = ["wandb", "tensorboard", "file"]
 """These get all of `metrics.jsonl` again, which has exactly the steps that count."""
@@ -39,7 +40,7 @@ class Loggers(Tracking):
             self._state.file = variables["VERL_FILE_LOGGER_PATH"] = str(self._log_file(project, experiment))
         if "tensorboard" in backends:
             self._choose_tensorboard_folder(project, experiment)
-        with _environment(variables):
+        with with_variables(variables):
             super().__init__(project, experiment, backends, config)
 
         if "wandb" in self.logger and self.logger["wandb"].run.resumed:
@@ -98,7 +99,7 @@ class Loggers(Tracking):
         if folder != usual:
             self._run.announce(f"note: TensorBoard's curves are in {folder}, since {usual} has another run's.")
             # It stays set until the end, since validation samples get a writer of their own later.
-            self._variables.enter_context(_environment({"TENSORBOARD_DIR": str(folder)}))
+            self._variables.enter_context(with_variables({"TENSORBOARD_DIR": str(folder)}))
 
     def _log_file(self, project: str, experiment: str) -> Path:
         """Return verl's file, which it empties on opening, unless that has something of another run's."""
@@ -134,15 +135,3 @@ def _numbered(path: Path) -> Iterator[Path]:
     ending = ".jsonl" if path.suffix == ".jsonl" else ""
     for number in itertools.count(2):
         yield path.with_name(f"{path.name.removesuffix(ending)}-{number}{ending}")
-
-
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update(before)

@@ -31,6 +31,7 @@ from verl_arena.storage.checkpoint import PolicyState
 EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor=["nvidia", "amd"])(
     MovesEngine
 )
+on_all_ranks = register(dispatch_mode=Dispatch.ONE_TO_ALL)
 
 
 class AnyDeviceWorker(TrainingWorker):
@@ -61,7 +62,7 @@ class PolicyWorker(ActorRolloutRefWorker):
         # No rollout role: verl's own sync carries one adapter, and only to a sampler on the same GPUs.
         super().__init__(config, "actor", **kwargs)
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def init_model(self) -> None:
         super().init_model()
         self.set_loss_fn(functools.partial(informed_loss, self.loss_fn))
@@ -72,15 +73,15 @@ class PolicyWorker(ActorRolloutRefWorker):
         # From here on, garbage may hold device memory.
         gc.set_threshold(*startup.USUAL)
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def add_policy(self, policy: str, state: PolicyState) -> None:
         self.adapters.add(policy, state)
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def forget_policies(self) -> None:
         self.adapters.clear()
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def select_policy(self, policy: str, lr: float = 0.0) -> None:
         """Activate a policy, with the rate of its next update. verl's scheduler still ticks, and is overruled here."""
         if not self.actor.full:
@@ -88,40 +89,40 @@ class PolicyWorker(ActorRolloutRefWorker):
         for group in self.actor.engine.optimizer.param_groups:
             group["lr"] = lr
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def gather_policy(self, with_optimizer: bool = False) -> PolicyState | None:
         state = self.adapters.gather(with_optimizer)
         return state if self.rank == 0 else None
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def keep_reference(self) -> None:
         self.actor.full.keep_start()
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def weight_buckets(self) -> list[list[str]]:
         return self.actor.full.buckets()
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def gather_weights(self, names: Sequence[str]) -> bytes | None:
         """In the samplers' precision, and under the names that they read."""
         rollout = self.config.rollout
         dtype = torch.bfloat16 if rollout.dtype == "bfloat16" else torch.float32
         return self.actor.full.gather(names, dtype, as_stored="vllm" in rollout.name)
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def save_weights(self, folder: str) -> None:
         self.actor.full.save_weights(folder)
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def save_optimizer(self, folder: str) -> None:
         self.actor.full.save_optimizer(folder)
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def load_full(self, weights: str, optimizer: str) -> None:
         self.actor.full.load_weights(weights)
         self.actor.full.load_optimizer(optimizer)
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def release_memory(self) -> None:
         """Hand cached device memory back, so that the sampler can wake."""
         get_torch_device().synchronize()
@@ -129,6 +130,6 @@ class PolicyWorker(ActorRolloutRefWorker):
         # As at the end of verl's own weight sync. It keeps long packed sequences from fragmenting memory.
         set_expandable_segments(True)
 
-    @register(dispatch_mode=Dispatch.ONE_TO_ALL)
+    @on_all_ranks
     def attention_implementation(self) -> str:
         return self.actor.engine.module.config._attn_implementation
