@@ -1,7 +1,6 @@
 """Any of OpenSpiel's games, with each answer held to the legal moves."""
 
 import asyncio
-import difflib
 import functools
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from verl_arena import ArenaError, IllegalMove, Outcome, Play, Problem, Recipe, Team
-from verl_arena.recipes.games.extras import library, seat
+from verl_arena.recipes.games.extras import library, require_game, seat
 
 MAX_STATES = 20_000
 """In the tree of a game whose exploitability is measured."""
@@ -99,10 +98,7 @@ class OpenSpiel(Recipe):
     def _load(self, parameters: dict[str, int]) -> Any:
         """Where players move at once, they are asked in turn, and none is shown another's move."""
         pyspiel = library("pyspiel", "openspiel")
-        name, known = self.game.partition("(")[0], pyspiel.registered_names()
-        if name not in known:
-            near = ", ".join(difflib.get_close_matches(name, known)) or "none"
-            raise ArenaError(f"arena.recipe.game: OpenSpiel has no {name!r}. Similar names: {near}.")
+        require_game(self.game.partition("(")[0], pyspiel.registered_names(), "OpenSpiel")
         try:
             written = pyspiel.game_parameters_from_string(self.game)
             game = pyspiel.load_game(written.pop("name"), written | parameters)

@@ -1,6 +1,5 @@
 """Any of TextArena's games. A seat answers in free text, or is held to the moves that the game lists."""
 
-import difflib
 import io
 import random
 import re
@@ -14,7 +13,7 @@ from unittest.mock import patch
 import numpy
 
 from verl_arena import ArenaError, Count, IllegalMove, Outcome, Problem, Recipe, Team, after_reasoning
-from verl_arena.recipes.games.extras import library, seat
+from verl_arena.recipes.games.extras import library, require_game, seat
 from verl_arena.recipes.games.text_arena_faults import REFUSED, folder_of, make, repair, unwrapped
 
 _LIKELY_PLAYERS = (2, 1, *range(3, 16))
@@ -78,10 +77,8 @@ class TextArena(Recipe):
 
     def _make(self) -> Any:
         registry = library("textarena.envs.registration", "textarena")
-        if self.game not in registry.ENV_REGISTRY:
-            near = ", ".join(difflib.get_close_matches(self.game, registry.ENV_REGISTRY)) or "none"
-            raise ArenaError(f"arena.recipe.game: TextArena has no {self.game!r}. Similar names: {near}.")
-        if reason := REFUSED.get(folder_of(registry.ENV_REGISTRY[self.game].entry_point) or ""):
+        require_game(self.game, registry.ENV_REGISTRY, "TextArena")
+        if reason := REFUSED.get(folder_of(registry.ENV_REGISTRY[self.game].entry_point)):
             raise ArenaError(f"arena.recipe.game: {self.game} cannot be played, because {reason}.")
         try:
             # Word games would ask NLTK's server for their lists in every game, also when they are on the disk.
@@ -159,13 +156,16 @@ class _Table:
     @contextmanager
     def _isolated(self) -> Iterator[None]:
         """Run the game's code on its own generators, and without the lines that some games print for debugging."""
-        others, others_numpy = random.getstate(), numpy.random.get_state()
-        random.setstate(self._random_state)
-        numpy.random.set_state(self._numpy_state)
+        self._swap_generators()
         try:
             with redirect_stdout(io.StringIO()):
                 yield
         finally:
-            self._random_state, self._numpy_state = random.getstate(), numpy.random.get_state()
-            random.setstate(others)
-            numpy.random.set_state(others_numpy)
+            self._swap_generators()
+
+    def _swap_generators(self) -> None:
+        """Exchange the states that are kept here with those of the global generators."""
+        outgoing = random.getstate(), numpy.random.get_state()
+        random.setstate(self._random_state)
+        numpy.random.set_state(self._numpy_state)
+        self._random_state, self._numpy_state = outgoing

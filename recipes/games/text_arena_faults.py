@@ -98,10 +98,10 @@ _REPAIRS: dict[str, type] = {
 }
 
 
-def folder_of(entry_point: Any) -> str | None:
-    """Return the folder of a game that ships with TextArena, and None for one that a user has registered."""
+def folder_of(entry_point: Any) -> str:
+    """Return the folder of a game that ships with TextArena, and no text for one that a user has registered."""
     before, _, rest = str(entry_point).partition("textarena.envs.")
-    return None if before else rest.partition(".")[0]
+    return "" if before else rest.partition(".")[0]
 
 
 def make(game: str) -> Any:
@@ -133,7 +133,7 @@ def _built_once(game: str) -> Any:
 
 def repair(env: Any) -> None:
     """Give a game that has been reset a subclass of its state, if it needs one."""
-    if mixin := _REPAIRS.get(folder_of(env.entry_point) or ""):
+    if mixin := _REPAIRS.get(folder_of(env.entry_point)):
         env.state.__class__ = _with_mixin(mixin, env.state.__class__)
 
 
