@@ -40,8 +40,10 @@ def compute_score(data_source: str, solution_str: str, ground_truth: Any, extra_
     answer = _answer(solution_str)
     if ground_truth == "":
         # The right result may be nothing at all, which a response has to say with an empty block.
-        return {"score": float(bool(_EMPTY_BLOCK.search(answer))), "pred": answer[:200]}
-    return {"score": float(_is_right(task, dataset, answer, entry)), "pred": answer[:200]}
+        is_right = bool(_EMPTY_BLOCK.search(answer))
+    else:
+        is_right = _is_right(task, dataset, answer, entry)
+    return {"score": float(is_right), "pred": answer[:200]}
 
 
 def right_answer(gold: Any, extra_info: Any) -> str | None:

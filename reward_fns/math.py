@@ -57,18 +57,17 @@ def right_answer(gold: Any, extra_info: Any = None) -> str:
 
 
 def _verdicts(golds: list[str], stated: list[str], options: dict[str, str]) -> list[bool | None]:
-    quick, undecided = [], []
+    undecided = []
     for gold, pred in itertools.product(golds, stated):
-        verdict = picks_right(gold, pred, options, lambda a, b: bool(equal(a, b)))
+        verdict = picks_right(gold, pred, options, equal)
         if verdict is None and not equal(gold, pred):
             gold, pred = _without_letter(gold), _without_letter(pred)
         if verdict is None:
             verdict = False if is_unworked(gold, pred) else equal(gold, pred)
+        if verdict:
+            return [True]
         if verdict is None:
             undecided.append((gold, pred))
-        quick.append(verdict)
-    if True in quick:
-        return [True]
     return [pool.check(gold, pred, TIME_LIMIT) for gold, pred in undecided]
 
 

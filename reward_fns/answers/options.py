@@ -44,7 +44,9 @@ def options_in(extra_info: Any) -> dict[str, str]:
     return dict(options) if isinstance(options, Mapping) else {}
 
 
-def picks_right(gold: str, answer: str, options: Mapping[str, str], same: Callable[[str, str], bool]) -> bool | None:
+def picks_right(
+    gold: str, answer: str, options: Mapping[str, str], same: Callable[[str, str], bool | None]
+) -> bool | None:
     """None unless the gold is an option's letter, and the answer names options or gives one's text."""
     wanted = pick_in(gold)
     if not wanted or (wanted.text and not gold.lstrip().startswith(("(", "\\"))):

@@ -61,7 +61,7 @@ def normalized(latex: str) -> str:
         latex = re.sub(pattern, replacement, latex)
     latex = _PRIMED.sub(lambda primed: f"{primed[1]}_{{{'p' * len(primed[2])}rim}}", latex)
     # The library would drop the other primes, as in 5'3".
-    latex = re.sub("""['"]""", lambda mark: r"\prime " if mark[0] == "'" else r"\prime\prime ", latex)
+    latex = latex.replace("'", r"\prime ").replace('"', r"\prime\prime ")
     return normalize_latex(latex, _NORMALIZATION)
 
 

@@ -1,12 +1,13 @@
 """Sets of real numbers, whether written as intervals, as inequalities or in set-builder form."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 from sympy.logic.boolalg import Boolean
+
+from verl_arena.reward_fns.answers.parsing import parse
 
 _RELATION = re.compile(r"[<>]|\\(?:[lg]eq?(?:slant)?|[lg]t|neq?)(?![a-z])")
 _BUILDER = re.compile(r"\\?\{ ?[a-z] ?(?:\\in ?\\mathbb ?\{?R\}?)? ?(?:\||:|\\mid|\\colon)(?P<condition>.*?)\\?\}")
@@ -17,8 +18,6 @@ _AND = re.compile(r",? ?(?:\\text\w* ?\{ ?and ?\}|\band\b|\\(?:land|wedge|cap)(?
 _WITHOUT = re.compile(r"\\setminus|\\backslash|(?<=\}) ?-(?= ?\\\{)")
 _SPACING = re.compile(r"\\(?:left|right|middle|q?quad)(?![a-z])|\\[,;! ]")
 _INTERVAL = re.compile(r"([(\[])([^,]+),([^,]+)([)\]])")
-
-Parse = Callable[[str], Any]
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,14 @@ def describes_region(latex: str) -> bool:
     return bool(_RELATION.search(latex) or _WITHOUT.search(latex) or _REALS.search(latex) or "\\cup" in latex)
 
 
-def region_of(latex: str, parse: Parse) -> Region | None:
+def region_of(latex: str) -> Region | None:
     """Return None for anything but a set of numbers or a condition on one variable."""
     latex = _SPACING.sub(" ", latex).strip()
     if (builder := _BUILDER.fullmatch(latex)) and "\\cup" not in latex:
         latex = builder["condition"]
     variables: set[Any] = set()
     try:
-        alternatives = [_all_of(part, parse, variables) for part in _OR.split(latex)]
+        alternatives = [_all_of(part, variables) for part in _OR.split(latex)]
         return (
             Region(sympy.Union(*alternatives), min(map(str, variables), default=None)) if len(variables) <= 1 else None
         )
@@ -51,17 +50,17 @@ def region_of(latex: str, parse: Parse) -> Region | None:
         return None
 
 
-def _all_of(latex: str, parse: Parse, variables: set[Any]) -> Any:
-    return sympy.Intersection(*(_piece(part.strip(), parse, variables) for part in _AND.split(latex)))
+def _all_of(latex: str, variables: set[Any]) -> Any:
+    return sympy.Intersection(*(_piece(part.strip(), variables) for part in _AND.split(latex)))
 
 
-def _piece(latex: str, parse: Parse, variables: set[Any]) -> Any:
+def _piece(latex: str, variables: set[Any]) -> Any:
     latex = _MEMBER.sub("", latex)
     kept, *removed = _WITHOUT.split(latex, maxsplit=1)
     if removed:
-        return _piece(kept.strip(), parse, variables) - _piece(removed[0].strip(), parse, variables)
+        return _piece(kept.strip(), variables) - _piece(removed[0].strip(), variables)
     if builder := _BUILDER.fullmatch(latex):
-        return _all_of(builder["condition"], parse, variables)
+        return _all_of(builder["condition"], variables)
     if _REALS.fullmatch(latex):
         return sympy.Interval(-sympy.oo, sympy.oo)
     if ends := _INTERVAL.fullmatch(latex):

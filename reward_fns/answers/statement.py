@@ -1,5 +1,6 @@
 """Several boxes in one closing statement, as in `x = \\boxed{2} or x = \\boxed{9}`, which are one answer."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -28,7 +29,7 @@ def readings(text: str, answers: Sequence[Answer]) -> list[str]:
     items = [last]
     is_list = False
     recent = answers[-_MOST_BOXES:]
-    for earlier, later in zip(reversed(recent[:-1]), reversed(recent[1:]), strict=True):
+    for later, earlier in itertools.pairwise(reversed(recent)):
         gap = _ASSIGNMENT.sub(" ", _MARKUP.sub(" ", text[earlier.end : later.start]))
         joins = bool(gap.strip() and _CONNECTIVES.fullmatch(gap))
         both_boxes = earlier.kind == later.kind == "box"

@@ -17,7 +17,7 @@ from verl_arena.reward_fns.answers.values import DECIMAL_PLACES, RELATIVE_ERROR,
 def equivalent(gold: str, pred: str) -> bool:
     gold, pred = (as_latex(standard_symbols(bare(answer))) for answer in (gold, pred))
     if describes_region(gold) or describes_region(pred):
-        wanted, stated = region_of(gold, parse), region_of(pred, parse)
+        wanted, stated = region_of(gold), region_of(pred)
         if wanted is not None and stated is not None:
             return wanted.matches(stated)
     expected, given = parse(gold), parse(pred)
@@ -95,7 +95,7 @@ def _far_apart(expected: list[Any], given: list[Any]) -> bool:
     entries = expected + given
     if not given or not all(isinstance(entry, sympy.Expr) for entry in entries):
         return False
-    symbols = sorted(set().union(*(entry.free_symbols for entry in entries)), key=str)
+    symbols = {symbol for entry in entries for symbol in entry.free_symbols}
     names = sorted({str(symbol) for symbol in symbols})
     point = {symbol: sympy.Rational(3 + 2 * names.index(str(symbol)), 7) for symbol in symbols}
     return any(all(_differ(a, b, point) for b in given) for a in expected)
