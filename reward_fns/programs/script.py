@@ -62,7 +62,7 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
     if any(f"{call}(" in code for call in _RUNNER_CALLS):
         code = ast.unparse(_WithoutRunnerCalls().visit(script))
         script = _parse(code)
-    nodes = list(ast.walk(script))
+    nodes = _walk(script)
     statements = list(_outermost(script.body))
     definitions = {node.name: node for node in statements if isinstance(node, _DEFINITIONS)}
     running = [node for node in statements if not isinstance(node, _DEFINITIONS)]
@@ -81,7 +81,7 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
     imports = own_imports | _imports(ast.walk(prompt)) | unimported
     imported = _imported_from_solution(nodes, own_imports)
     replaced = {node.name for node in prompt.body if isinstance(node, _DEFINITIONS) and _is_unfinished(node)}
-    entry = _free_names(list(ast.walk(_parse(entry_point or ""))))
+    entry = _free_names(_walk(_parse(entry_point or "")))
     replaced |= entry
     given = {*vars(builtins), *in_prompt, *unimported} - replaced
     is_named = bool(entry_point or imported or has_check)
@@ -107,7 +107,7 @@ def plan_script(code: str, before: str = "", entry_point: str | None = None) -> 
         helpers=sorted((used | imported | in_prompt) - {node.name for node in tests + cases}),
         patched=sorted(set(_patched(nodes, imports)) - set(_NOT_REPEATED)),
         seeded=sorted(called & {"random.seed", "numpy.random.seed"}),
-        asserts=any(_is_assertion(inner) for node in will_run for inner in ast.walk(node)),
+        asserts=any(map(_is_assertion, _walk(*will_run))),
         last_assertions=list(_last_assertions(nodes)),
         reads_logs=any(word in code for word in ("assertLogs", "assertNoLogs", "caplog")),
         imports_pytest=imports_pytest,
@@ -119,6 +119,11 @@ def _parse(code: str) -> ast.Module:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of escapes in the data's strings.
         return ast.parse(code)
+
+
+def _walk(*roots: ast.AST) -> list[ast.AST]:
+    """Return these nodes and all that they hold."""
+    return [node for root in roots for node in ast.walk(root)]
 
 
 class _WithoutRunnerCalls(ast.NodeTransformer):
@@ -175,7 +180,7 @@ def _is_assertion(node: ast.AST) -> bool:
 
 def _last_assertions(nodes: list[ast.AST]) -> Iterator[tuple[int, int]]:
     for block in (node for node in nodes if isinstance(node, ast.With | ast.AsyncWith)):
-        inside = [node for statement in block.body for node in ast.walk(statement)]
+        inside = _walk(*block.body)
         # `assert False` only marks a line that must not be reached.
         checks = [node for node in inside if isinstance(node, ast.Assert) and not isinstance(node.test, ast.Constant)]
         calls = [node for node in inside if isinstance(node, ast.Attribute) and node.attr.startswith("assert")]
@@ -283,9 +288,9 @@ def _is_record_member(member: ast.stmt) -> bool:
         defaults, body = [member.value] if member.value else [], []
     else:
         return isinstance(member, ast.Expr)
-    nodes = [node for part in (*defaults, *body) for node in ast.walk(part)]
+    nodes = _walk(*defaults, *body)
     is_blank = all(node.value in (None, 0, 1, "") for node in nodes if isinstance(node, ast.Constant))
-    needed = _free_names([node for default in defaults for node in ast.walk(default)])
+    needed = _free_names(_walk(*defaults))
     return is_blank and needed <= {"field", "dataclasses", *vars(builtins)}
 
 

@@ -51,8 +51,7 @@ class Run:
 
 def parse_options(given: dict[str, Any]) -> Options:
     """An option that is None keeps its default."""
-    known = {field.name for field in fields(Options)}
-    unset = {name for name in known if given.get(name) is None}
+    unset = {field.name for field in fields(Options) if given.get(field.name) is None}
     own = {name: value for name, value in given.items() if name not in (*_FROM_VERL, *unset)}
     try:
         return parse(Options, own, KEY)
