@@ -37,7 +37,7 @@ class ServiceDown(ArenaError):
     pass
 
 
-_wait_minutes = ContextVar("wait_minutes", default=WAIT_MINUTES)
+_wait_minutes = ContextVar[float]("wait_minutes")
 _last_notice: dict[str, float] = {}
 
 
@@ -63,7 +63,7 @@ def describe(response: Any) -> str:
 
 def retried(service: str) -> Any:
     """A decorator for a function, sync or async, that makes one attempt. The wait begins with its first fault."""
-    minutes = _wait_minutes.get()
+    minutes = _wait_minutes.get(WAIT_MINUTES)
     deadlines: list[float] = []
 
     def seconds_left() -> float:
