@@ -5,17 +5,15 @@ from typing import Any
 
 import transformers
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.models.attention import PACKABLE
 from verl_arena.models.settings import ModelSettings
 
 
 def load_shape(model: ModelSettings, key: str) -> Any:
     """The model's transformers config. `key` is the one that named the model."""
-    try:
+    with explained(f"{key}: cannot load a model from {model.path!r}", (OSError, ValueError)):
         return transformers.AutoConfig.from_pretrained(model.path, trust_remote_code=model.trust_remote_code)
-    except (OSError, ValueError) as error:
-        raise ArenaError(f"{key}: cannot load a model from {model.path!r}: {error}") from None
 
 
 def is_multimodal(shape: Any) -> bool:

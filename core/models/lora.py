@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, get_peft_model
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.models.attention import PACKABLE
 from verl_arena.models.families import auto_class, has_recurrent_layers, is_multimodal
 
@@ -51,11 +51,11 @@ def adapter_of(
     shape: Any, lora: Mapping[str, Any], trust_remote_code: bool
 ) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
     """The config and the weights, without values, of the adapter that these arguments of `LoraConfig` give."""
-    try:
-        with torch.device("meta"):
-            model = get_peft_model(skeleton(shape, trust_remote_code), LoraConfig(**lora))
-    except (ValueError, TypeError) as error:
-        raise ArenaError(f"Cannot build {shape.name_or_path} with its adapters: {error}") from None
+    with (
+        explained(f"Cannot build {shape.name_or_path} with its adapters", (ValueError, TypeError)),
+        torch.device("meta"),
+    ):
+        model = get_peft_model(skeleton(shape, trust_remote_code), LoraConfig(**lora))
     config = model.peft_config["default"]
     if config.target_parameters:
         raise ArenaError(
@@ -68,11 +68,8 @@ def adapter_of(
 
 
 def skeleton(shape: Any, trust_remote_code: bool) -> Any:
-    try:
-        with torch.device("meta"):
-            return auto_class(shape).from_config(shape, trust_remote_code=trust_remote_code)
-    except ValueError as error:
-        raise ArenaError(f"Cannot build {shape.name_or_path} as a language model: {error}") from None
+    with explained(f"Cannot build {shape.name_or_path} as a language model", ValueError), torch.device("meta"):
+        return auto_class(shape).from_config(shape, trust_remote_code=trust_remote_code)
 
 
 def _holds_experts(module: torch.nn.Module) -> bool:

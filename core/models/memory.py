@@ -7,7 +7,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import explained
 
 FP32 = 4
 _ADAM = 3 * FP32
@@ -34,13 +34,10 @@ class ModelSize:
     @classmethod
     def of(cls, shape: Any, lora: dict[str, Any] | None = None, trust_remote_code: bool = False) -> "ModelSize":
         """`shape` is a transformers config, and `lora` holds the arguments of peft's `LoraConfig`."""
-        try:
-            with torch.device("meta"):
-                model = AutoModelForCausalLM.from_config(shape, trust_remote_code=trust_remote_code)
-                weights = model.num_parameters()
-                adapter = get_peft_model(model, LoraConfig(**lora)).get_nb_trainable_parameters()[0] if lora else 0
-        except ValueError as error:
-            raise ArenaError(f"Cannot build {shape.name_or_path} with its adapters: {error}") from None
+        with explained(f"Cannot build {shape.name_or_path} with its adapters", ValueError), torch.device("meta"):
+            model = AutoModelForCausalLM.from_config(shape, trust_remote_code=trust_remote_code)
+            weights = model.num_parameters()
+            adapter = get_peft_model(model, LoraConfig(**lora)).get_nb_trainable_parameters()[0] if lora else 0
         text = shape.get_text_config()
         heads, width, layers = text.num_attention_heads, text.hidden_size, text.num_hidden_layers
         head = getattr(text, "head_dim", None) or width // heads

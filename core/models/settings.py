@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import explained
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,8 @@ def load_tokenizer(model: ModelSettings, key: str = "actor_rollout_ref.model.pat
     from transformers import AutoTokenizer
 
     path = model.tokenizer_path or model.path
-    try:
+    with explained(f"{key}: cannot load a tokenizer from {path!r}", (OSError, ValueError)):
         tokenizer = AutoTokenizer.from_pretrained(path, trust_remote_code=model.trust_remote_code)
-    except (OSError, ValueError) as error:
-        raise ArenaError(f"{key}: cannot load a tokenizer from {path!r}: {error}") from None
     if model.chat_template:
         tokenizer.chat_template = model.chat_template
     return tokenizer
