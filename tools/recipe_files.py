@@ -3,7 +3,7 @@
 import ast
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from importlib import resources
 from pathlib import Path
@@ -13,7 +13,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from verl_arena.data.folders import matches, split_spec
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.paths import input_entries, make_paths_absolute
 from verl_arena.utils.secrets import masked, without_known
@@ -27,8 +27,8 @@ _NO_PART_OF_A_RECIPE = ("metrics.jsonl", "pyvenv.cfg", "REQUIRED_VERL.txt")
 def used_files(name: str, config_dir: Path) -> dict[str, Path]:
     """Return the recipe's files by their paths in its folder, with the test that `verl-arena new` gives it."""
     home = Path(os.path.abspath(config_dir))
-    recipe = home / "recipe" / f"{name}.yaml"
-    configs = _configs([recipe, *home.glob("scale/*.yaml"), *home.glob("hardware/*.yaml")], home)
+    first = [home / "recipe" / f"{name}.yaml", *home.glob("scale/*.yaml"), *home.glob("hardware/*.yaml")]
+    configs = _reachable(first, lambda path: _included(path, home), home)
     named = [*home.glob(f"test_{name.replace('-', '_')}.py")]
     modules: list[str] = []
     for choice in _choices(configs, home):
@@ -49,18 +49,23 @@ def unused_files(config_dir: Path, used: Iterable[str]) -> list[str]:
     return sorted(places - set(used))
 
 
-def _configs(first: Sequence[Path], home: Path) -> set[Path]:
-    """Return these configs, and those in the folder that their defaults lists lead to."""
+def _reachable(first: Iterable[Path], follow: Callable[[Path], Iterable[Path]], home: Path) -> set[Path]:
+    """Return these files and all that `follow` leads to from them, without leaving the folder."""
     found: set[Path] = set()
     waiting = list(first)
     while waiting:
         path = waiting.pop()
         if path not in found and path.is_relative_to(home):
             found.add(path)
-            for pattern in _defaults(path):
-                folder = home if pattern.startswith("/") else path.parent
-                waiting += (Path(os.path.abspath(match)) for match in folder.glob(f"{pattern.lstrip('/')}.yaml"))
+            waiting += follow(path)
     return found
+
+
+def _included(config: Path, home: Path) -> Iterator[Path]:
+    """Yield the configs that this one's defaults list may stand for."""
+    for pattern in _defaults(config):
+        folder = home if pattern.startswith("/") else config.parent
+        yield from (Path(os.path.abspath(match)) for match in folder.glob(f"{pattern.lstrip('/')}.yaml"))
 
 
 def _defaults(config: Path) -> Iterator[str]:
@@ -107,26 +112,22 @@ def _modules_named(node: Any) -> Iterator[str]:
 
 def _imported(named: Sequence[Path], modules: Sequence[str], home: Path) -> set[Path]:
     """Return the Python files that these files and modules lead to. A named file's folder is on the import path."""
-    waiting = [path for path in named if path.suffix == ".py"]
-    roots = {home, *(path.parent for path in waiting)}
-    waiting += (file for module in modules for root in roots for file in _module_files(module, root))
-    found: set[Path] = set()
-    while waiting:
-        path = waiting.pop()
-        if path not in found and path.is_relative_to(home):
-            found.add(path)
-            for module, level in _imports(path):
-                folders = path.parents[level - 1 : level] if level else roots
-                waiting += (file for folder in folders for file in _module_files(module, folder))
-    return found
+    first = [path for path in named if path.suffix == ".py"]
+    roots = {home, *(path.parent for path in first)}
+    for module in modules:
+        first += _module_files(module, roots)
+
+    def follow(path: Path) -> Iterator[Path]:
+        for module, level in _imports(path):
+            yield from _module_files(module, path.parents[level - 1 : level] if level else roots)
+
+    return _reachable(first, follow, home)
 
 
 def _imports(path: Path) -> Iterator[tuple[str, int]]:
     """Yield the dotted name of all that a file imports, anywhere in it, with the number of leading dots."""
-    try:
+    with explained(f"{path} is not valid Python", (SyntaxError, ValueError)):
         tree = ast.parse(path.read_bytes(), path.name)
-    except (SyntaxError, ValueError) as error:
-        raise ArenaError(f"{path} is not valid Python: {error}") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((alias.name, 0) for alias in node.names)
@@ -134,10 +135,11 @@ def _imports(path: Path) -> Iterator[tuple[str, int]]:
             yield from ((f"{node.module or ''}.{alias.name}".lstrip("."), node.level) for alias in node.names)
 
 
-def _module_files(module: str, folder: Path) -> Iterator[Path]:
-    for part in module.split("."):
-        yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
-        folder /= part
+def _module_files(module: str, roots: Iterable[Path]) -> Iterator[Path]:
+    for folder in roots:
+        for part in module.split("."):
+            yield from filter(Path.is_file, (folder / f"{part}.py", folder / part / "__init__.py"))
+            folder /= part
 
 
 def _refuse_keys(path: Path, home: Path, is_config: bool) -> None:
@@ -164,10 +166,8 @@ def _is_credential(key: str, value: str) -> bool:
 
 
 def _parsed(config: Path) -> Any:
-    try:
+    with explained(f"{config} is not valid YAML", yaml.YAMLError):
         return yaml.safe_load(config.read_bytes())
-    except yaml.YAMLError as error:
-        raise ArenaError(f"{config} is not valid YAML: {error}") from None
 
 
 def _leaves(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:
