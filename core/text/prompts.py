@@ -1,5 +1,6 @@
 """Building a role's prompt, and cutting other roles' text when it does not fit."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -105,20 +106,19 @@ def fit(
         return Prompt(messages, ids)
     kept = {problem.text, *(message["content"] for message in problem.context)} - {""}
     quoted = {quote for quote in quotes if len(quote) > len(CUT_MARK)} - kept
-    rules: list[Callable[[list[Message], int], list[Message]]] = []
-    if quoted:
-        rules.append(lambda shown, cap: _cap(shown, kept, quoted, cap))
-        if any(problem.text in message["content"] for message in messages):
-            rules.append(lambda shown, cap: _cap(shown, kept, None, cap))
-    for rule in rules:
+    tries: list[set[str] | None] = [quoted] if quoted else []
+    if quoted and any(problem.text in message["content"] for message in messages):
+        tries.append(None)
+    for cuttable in tries:
+        capped = functools.partial(_cap, messages, kept, cuttable)
         low = 0
         high = max(len(message["content"]) for message in messages)
-        if len(encode(rule(messages, low))) > limit:
+        if len(encode(capped(low))) > limit:
             continue
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if len(encode(rule(messages, middle))) <= limit else (low, middle)
-        shorter = rule(messages, low)
+            low, high = (middle, high) if len(encode(capped(middle))) <= limit else (low, middle)
+        shorter = capped(low)
         shorter_ids = encode(shorter)
         return Prompt(shorter, shorter_ids, len(ids) - len(shorter_ids))
     raise PromptTooLong(
