@@ -88,8 +88,10 @@ class Router:
         except (OSError, SafetensorError, KeyError, RuntimeError) as error:
             raise ArenaError(f"{path} is no router for this run's roles and arena.recipe.router: {error}") from None
         state = self._optimizer.state_dict() | {"state": {}}
-        for kind, index, name in (key.split("/") for key in tensors if key.startswith("optimizer/")):
-            state["state"].setdefault(int(index), {})[name] = tensors[f"{kind}/{index}/{name}"]
+        for key, moment in tensors.items():
+            if key.startswith("optimizer/"):
+                _, index, name = key.split("/")
+                state["state"].setdefault(int(index), {})[name] = moment
         self._optimizer.load_state_dict(state)
         rows = tensors["buffer/rows"].tolist()
         tokens = tensors["buffer/tokens"].split([int(row[0]) for row in rows]) if rows else ()

@@ -17,7 +17,7 @@ def _of_task(play: Play) -> dict[str, Any]:
     grade = play.episode.grade
     lost = grade.details.get("lost")
     found = {
-        "challenger_searches": _searches(play),
+        "challenger_searches": search_count(play),
         "task_written": lost != judging.NO_TASK,
         "gate/entities": grade.details.get("entities"),
         "gate/grounded": grade.details.get("grounded"),
@@ -37,7 +37,7 @@ def _of_answer(play: Play) -> dict[str, Any]:
     opening = play.problem.extra.get("opening")
     results = [" ".join(call.result.split()) for call in turn.calls]
     return {
-        "searches": _searches(play),
+        "searches": search_count(play),
         "answered": last_block(turn.text, "answer") is not None,
         "answer_tokens": answer_tokens(play),
         "source_retrieved": opening and any(opening in result for result in results),
@@ -47,7 +47,7 @@ def _of_answer(play: Play) -> dict[str, Any]:
     }
 
 
-def _searches(play: Play) -> int:
+def search_count(play: Play) -> int:
     return sum(call.valid for call in play.episode.final.calls)
 
 

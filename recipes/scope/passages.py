@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from verl_arena import Problem, derive_seed
-from verl_arena.recipes.scope.problems import HELD_OUT, PASSAGE, passage_problem
+from verl_arena.recipes.scope.problems import HELD_OUT, PASSAGE
 from verl_arena.recipes.scope.settings import Options
 from verl_arena.rollout_workers.retrieval import Index
 
@@ -41,9 +41,9 @@ class Passages:
         odds = self._options.challenger.searches
         kind = rng.choice(self._options.prompts.task_types)
         (searches,) = rng.choices(range(1, len(odds) + 1), odds)
-        return passage_problem(
-            self._index.passage(row), f"{name}-{row}", source, row=row, kind=kind, searches=searches, **extra
-        )
+        passage = self._index.passage(row)
+        about = {"passage": passage.id, "row": row, "kind": kind, "searches": searches, **extra}
+        return Problem(passage.contents, id=f"{name}-{row}", source=source, extra=about)
 
     def _rng(self, *parts: str | int) -> random.Random:
         return random.Random(derive_seed(self._seed, "passages", *parts))

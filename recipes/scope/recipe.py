@@ -24,7 +24,7 @@ from verl_arena import (
     template_fields,
 )
 from verl_arena.recipes.scope import judging
-from verl_arena.recipes.scope.figures import answer_tokens, figures
+from verl_arena.recipes.scope.figures import answer_tokens, figures, search_count
 from verl_arena.recipes.scope.header import header
 from verl_arena.recipes.scope.passages import Passages
 from verl_arena.recipes.scope.pool import FOLDER, Pool
@@ -118,8 +118,7 @@ class Scope(Options, Recipe):
                 )
             elif grade.score is not None:
                 form = format_score(turn, "answer")
-                searches = sum(call.valid for call in turn.calls)
-                turn.pay(**solver_reward(self.solver, grade.score, answer_tokens(play), form, searches))
+                turn.pay(**solver_reward(self.solver, grade.score, answer_tokens(play), form, search_count(play)))
 
     def reply(self, final: Turn) -> str:
         return last_block(final.text, "answer") or super().reply(final)

@@ -26,6 +26,7 @@ class RetrieverClient:
 
 
 def _passage(document: dict[str, Any]) -> Passage:
+    id = str(document.get("id", ""))
     if "contents" in document:
-        return Passage.from_contents(str(document.get("id", "")), document["contents"])
-    return Passage(str(document.get("id", "")), document.get("title", ""), document["text"])
+        return Passage.from_contents(id, document["contents"])
+    return Passage(id, document.get("title", ""), document["text"])

@@ -111,12 +111,15 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
     seen = set()
     for folder, inner, names in os.walk(path, followlinks=True):
-        left_out = bool({"index.json", "verl.log"} & set(names) and {"bm25", "problems"} & set(inner))
+        is_output = {"index.json", "verl.log"} & set(names) and {"bm25", "problems"} & set(inner)
         # A link may lead back to a folder that has been read.
-        left_out |= os.path.realpath(folder) in seen
-        seen.add(os.path.realpath(folder))
-        inner[:] = [] if left_out else sorted(name for name in inner if name[0] != ".")
-        found = (Path(folder, name) for name in sorted(names) if name[0] != "." and not left_out)
+        real = os.path.realpath(folder)
+        if is_output or real in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if name[0] != ".")
+        found = (Path(folder, name) for name in sorted(names) if name[0] != ".")
         yield from filter(Path.is_file, found)
 
 
