@@ -111,7 +111,7 @@ def test_eval_scores_the_turns_that_the_recipe_says_were_answers_of_their_own():
     declared = results_of(played, arena.recipe.solo_answers)
     usual = results_of(played, lambda episode: Recipe.solo_answers(arena.recipe, episode))
 
-    assert {result.name: result.per_problem["p"] for result in declared} == {
+    assert {result.name: result.to_json()["per_problem"]["p"] for result in declared} == {
         "left alone": 1,
         "right alone": 0,
         "left a, right b": 0,

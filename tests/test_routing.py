@@ -61,7 +61,7 @@ def test_the_router_learns_who_is_good_at_what_and_anneals():
         "terse alone": 0,
     }
     figures = {name.removeprefix("routing/"): own.mean for name, own in overall.figures.items()}
-    assert overall.per_problem == {"m": 1, "s": 1} and figures["brier"] < 0.05 and figures["entropy"] < 0.5
+    assert overall.to_json()["per_problem"] == {"m": 1, "s": 1} and figures["brier"] < 0.05 and figures["entropy"] < 0.5
     assert [figures[name] for name in ("oracle_acc", "regret", "specialization", "share/terse")] == [1, 0, 1, 0]
 
 

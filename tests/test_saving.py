@@ -17,7 +17,7 @@ from verl_arena.hydra_config.compose import compose
 from verl_arena.models.families import load_model
 from verl_arena.models.saving import save_model
 from verl_arena.models.settings import ModelSettings
-from verl_arena.plugins.workers.whole import FullWeights
+from verl_arena.plugins.workers.full_weights import FullWeights
 from verl_arena.tools.main import main
 
 GENERATION = {"temperature": 0.6, "top_p": 0.9, "length_penalty": 2.0, "pad_token_id": -1, "eos_token_id": [1, 2]}

@@ -17,6 +17,8 @@ from verl_arena.utils.machine import usable_cores
 
 _SPARE_CPUS = 4
 """For Ray tasks that a user's own code starts."""
+_CPU_SETUP = "verl_arena.plugins.cpu.spinning.set_up_worker"
+_GPU_SETUP = "verl_arena.plugins.startup.collect_less_often"
 
 
 def check_hardware(config: DictConfig, detected: bool) -> None:
@@ -66,8 +68,7 @@ def configure_backends(config: DictConfig, settings: Settings) -> None:
     else:
         _size_own_ray(config, needs)
     if not OmegaConf.select(init, hook := "runtime_env.worker_process_setup_hook"):
-        function = "cpu.spinning.set_up_worker" if config.trainer.device == "cpu" else "startup.collect_less_often"
-        OmegaConf.update(init, hook, f"verl_arena.plugins.{function}", force_add=True)
+        OmegaConf.update(init, hook, _CPU_SETUP if config.trainer.device == "cpu" else _GPU_SETUP, force_add=True)
     own = OmegaConf.select(init, "runtime_env.env_vars", default={})
     OmegaConf.update(init, "runtime_env.env_vars", {**_environment(config, needs), **own}, force_add=True)
 
