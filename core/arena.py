@@ -159,8 +159,7 @@ class Arena:
 
     async def _play(self, plays: list[Play], muted: Collection[str] = (), match: Match | None = None) -> list[Episode]:
         async def roll_out(play: Play) -> None:
-            await play.start(muted)
-            play.episode.match = match
+            await play.start(muted, match)
             if play.is_complete:
                 await self.recipe.measure(play)
 

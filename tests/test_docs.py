@@ -52,7 +52,14 @@ def test_every_python_snippet_is_tried_below():
     assert sorted(named) == [
         f"# mine/{name}.py" for name in ("judges", "lookup", "review", "rule", "stones", "unsolved")
     ]
-    assert len(blocks("python")) - len(named) == 3
+    assert len(blocks("python")) - len(named) == 4
+
+
+def test_the_snippet_that_restores_a_conversations_prompts():
+    (block,) = [block for block in blocks("python") if '"continues"' in block]
+    turns = [{"messages": [1]}, {"messages": [2]}, {"messages": [3], "continues": 0}, {"messages": [4], "continues": 2}]
+    exec(block, {"episode": {"turns": turns}})
+    assert [turn["messages"] for turn in turns] == [[1], [2], [1, 3], [1, 3, 4]]
 
 
 def test_the_readmes_workflow_shows_each_role_what_it_says(tmp_path):

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -198,8 +199,7 @@ def test_a_linked_checkpoint_is_not_removed_from_the_run_that_made_it(tmp_path):
 
 def test_the_header_says_which_checkpoints_are_kept(config):
     own = config("trainer.save_freq=1")
-    assert "\ncheckpoints every step; only the last 2 are kept" in "\n".join(prepare(own).header)
-    own.trainer.max_actor_ckpt_to_keep = None
-    assert checkpoint_lines(own) == []
-    own.trainer.save_freq = -1
-    assert checkpoint_lines(own)[0].startswith("checkpoints none")
+    plan = prepare(own)
+    assert "\ncheckpoints every step; only the last 2 are kept" in "\n".join(plan.header)
+    assert checkpoint_lines(replace(plan.loop, keep_checkpoints=None)) == []
+    assert checkpoint_lines(replace(plan.loop, save_every=-1))[0].startswith("checkpoints none")

@@ -204,7 +204,7 @@ def test_verls_tool_that_cannot_start_or_end_names_no_credential(method):
     tool = Tally()
     setattr(tool, method, fail)
     report = whole_report(lambda: train(user_of([tool], ["<tally>2</tally>", "done"])))
-    assert f"tally.{method} failed" in report
+    assert MASKED_URL in report
     assert "hunter-two" not in report
 
 

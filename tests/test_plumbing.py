@@ -75,9 +75,8 @@ def overridden(item):
         ("+a.c={e:[x,y]}", {"b": 1, "c": {"d": 2, "e": ["x", "y"]}}),
         ("++a.b=5", {"b": 5, "c": {"d": 2}}),
         ("~a.c", {"b": 1}),
-        # Hydra would want quotes around these two.
-        ("a.b=Be brief, please", {"b": "Be brief, please", "c": {"d": 2}}),
-        ("+a.e=données.csv", {"b": 1, "c": {"d": 2}, "e": "données.csv"}),
+        ("a.b='Be brief, please'", {"b": "Be brief, please", "c": {"d": 2}}),
+        ("+a.e='données.csv'", {"b": 1, "c": {"d": 2}, "e": "données.csv"}),
     ],
 )
 def test_a_saved_config_takes_overrides_as_training_does(item, expected):
@@ -93,6 +92,7 @@ def test_a_saved_config_takes_overrides_as_training_does(item, expected):
         ("~x.y", "has no such key"),
         ("a.b", "Write KEY=VALUE"),
         ("a.b=[1", "Put it in quotes"),
+        ("a.b=Be brief, please", "Put it in quotes"),
     ],
 )
 def test_a_wrong_override_is_refused(item, message):

@@ -19,7 +19,7 @@ from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import PromptTooLong, messages_for
 from verl_arena.text.verdicts import read_verdict
 from verl_arena.types.episode import Episode, Failure, Outcome
-from verl_arena.types.match import BASE
+from verl_arena.types.match import BASE, Match
 from verl_arena.types.problem import Problem
 from verl_arena.types.sampling import Sampling
 from verl_arena.types.turn import Grade, Turn
@@ -82,6 +82,7 @@ class Play:
         self.training = training
         self.settings = rules.settings
         self.chat = models.chats.main
+        self._match: Match | None = None
         self.episode = self._new_episode([])
         self._rules = rules
         self._models = models
@@ -111,8 +112,9 @@ class Play:
         """A seed of this play's own, the same in every run."""
         return self._seed_of(None, *parts)
 
-    async def start(self, muted: Collection[str] = ()) -> None:
-        """Play the episode itself. The `muted` roles follow their baselines."""
+    async def start(self, muted: Collection[str] = (), match: Match | None = None) -> None:
+        """Play the episode itself. The `muted` roles follow their baselines, and `match` names any opponent."""
+        self._match = match
 
         async def speak(request: Request) -> Turn:
             if request.role in muted:
@@ -129,7 +131,7 @@ class Play:
     def fail(self, failure: Failure) -> None:
         """Replace the episode by a failed one, which keeps the turns so far for the log."""
         self.end()
-        self.episode = replace(self._new_episode(list(self._requests)), failure=failure, match=self.episode.match)
+        self.episode = replace(self._new_episode(list(self._requests)), failure=failure)
         for turn in self.episode.turns:
             turn.trainable, turn.reward, turn.parts = False, None, {}
 
@@ -274,7 +276,8 @@ class Play:
 
     def _new_episode(self, turns: list[Turn]) -> Episode:
         """Return an unscored episode that ends with the last of the turns."""
-        return Episode(self.problem, self.sample, turns, turns[-1] if turns else Turn("", ""), Grade(None, False))
+        final = turns[-1] if turns else Turn("", "")
+        return Episode(self.problem, self.sample, turns, final, Grade(None, False), match=self._match)
 
     def _new_record(self, speak: Speak) -> Record:
         root = self._history.root if self._history else None

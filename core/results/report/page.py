@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 
@@ -30,4 +30,4 @@ def render(template: str, scripts: Sequence[str], data: Mapping[str, Any]) -> st
 
 
 def _read(name: str) -> str:
-    return (resources.files("verl_arena.results.report") / name).read_text("utf-8")
+    return (Path(__file__).parent / name).read_text("utf-8")
