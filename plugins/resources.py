@@ -26,17 +26,13 @@ class Pool:
 
     nodes: int
     gpus_a_node: int
-    name: str = ""
+    name: str = "the run"
     trained: Sequence[ModelInstance] = ()
     sampled: Sequence[ModelInstance] = ()
 
     @property
     def gpus(self) -> int:
         return self.nodes * self.gpus_a_node
-
-    @property
-    def owner(self) -> str:
-        return f"{self.name or 'the run'}'s"
 
     @property
     def cpus_a_rank(self) -> int:
@@ -49,7 +45,7 @@ class Pool:
         if sum(min(free.get("GPU", 0) // gpus, free.get("CPU", 0) // cpus) for free in nodes) >= self.nodes:
             return None
         return (
-            f"{self.name or 'the run'} needs {gpus} GPUs and {cpus} CPUs on each of {self.nodes} nodes, and beside "
+            f"{self.name} needs {gpus} GPUs and {cpus} CPUs on each of {self.nodes} nodes, and beside "
             f"TransferQueue the nodes have free: {'; '.join(map(_amounts, nodes))}"
         )
 
@@ -59,7 +55,7 @@ def pools_of(config: DictConfig, instances: Sequence[ModelInstance]) -> list[Poo
     trainer, rollout = config.trainer, config.actor_rollout_ref.rollout
     sharing = [instance for instance in instances if not instance.gpus]
     trained = [instance for instance in sharing if instance.ranks]
-    pools = [Pool(trainer.nnodes, trainer.n_gpus_per_node, "", trained, () if rollout.nnodes else sharing)]
+    pools = [Pool(trainer.nnodes, trainer.n_gpus_per_node, "the run", trained, () if rollout.nnodes else sharing)]
     if rollout.nnodes:
         pools.append(Pool(rollout.nnodes, rollout.n_gpus_per_node, "the sampling", (), sharing))
     for instance in instances:

@@ -6,11 +6,19 @@ import pytest
 
 from verl_arena import ArenaError
 from verl_arena.reward_fns.code import check
+from verl_arena.utils import secrets
 
 
 def pytest_collection_finish():
     # With torch and verl imported, one full collection takes longer than the short time-outs that some tests set.
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def own_secrets(monkeypatch):
+    """A credential that one test has made known must not be masked in the next."""
+    monkeypatch.setattr(secrets, "_remembered", set(secrets._remembered))
+    monkeypatch.setattr(secrets, "_settings", dict(secrets._settings))
 
 
 @pytest.fixture(scope="session")

@@ -145,7 +145,7 @@ def test_hardware_and_scale_follow_the_machine(gpus, overrides, expected, monkey
         ("arena.credit.name=os.getcwd", "must be defined with `async def`"),
         ("arena.credit.blame={judge:{role:drafter}}", "needs `judge: true`"),
         ("arena.credit.blame={judge:{name:os.getcwd}}", "must be a function of (problem, turns)"),
-        ("+arena.reward.options.maths={}", "arena.reward.options.maths: the built-in rewards are math, code"),
+        ("+arena.reward.options.maths={}", "arena.reward.options: 'maths' is not one of math, code"),
     ],
 )
 def test_a_wrong_config_is_refused_by_name_and_nothing_is_written(config, override, message):

@@ -60,7 +60,7 @@ def critic_of(config):
     own = omega_conf_to_dataclass(config.critic)
     own.engine.infer_max_token_len_per_gpu = own.engine.max_token_len_per_gpu = 1024
     parts = {"model_config": own.model, "engine_config": own.engine, "optimizer_config": own.optim}
-    critic = AnyDeviceWorker(TrainingWorkerConfig("value_model", checkpoint_config=own.checkpoint, **parts))
+    critic = AnyDeviceWorker(TrainingWorkerConfig(model_type="value_model", checkpoint_config=own.checkpoint, **parts))
     critic.reset()
     critic.set_loss_fn(functools.partial(value_loss, config=own))
     return critic

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.storage.episode_lines import Row, read_episode, training_row
 from verl_arena.types.episode import Episode
 from verl_arena.utils.files import flush_to_disk
@@ -14,11 +14,9 @@ PLAYED = "next_episodes.jsonl"
 
 def write_played(checkpoint: Path, updates: Mapping[str, int], episodes: Sequence[Episode]) -> None:
     """Write the episodes after a line with `updates`, each policy's update count when they were sampled."""
-    try:
+    with explained(f"Could not write {checkpoint / PLAYED}", OSError):
         write_lines(checkpoint / PLAYED, [{"updates": updates}, *_rows(episodes)])
         flush_to_disk(checkpoint / PLAYED)
-    except OSError as error:
-        raise ArenaError(f"Could not write {checkpoint / PLAYED}: {error}.") from None
 
 
 def read_played(checkpoint: Path) -> tuple[dict[str, int], list[Episode]] | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.results.payoffs import margin, result_of
 from verl_arena.settings.game import SELF, SNAPSHOTS, LeagueSettings
 from verl_arena.settings.run import Settings
@@ -40,14 +40,11 @@ class League:
     def add(self, step: int, write: Callable[[str, Path], None]) -> None:
         """`write` puts a policy's weights into a folder."""
         folder = self._run.snapshot(step)
-        try:
-            with written_aside(folder, merge=True) as aside:
-                for policy in self._settings.policies:
-                    write(policy, aside / policy)
-                for path in aside.rglob("*"):
-                    flush_to_disk(path)
-        except OSError as error:
-            raise ArenaError(f"Could not write {folder}: {error}.") from None
+        with explained(f"Could not write {folder}", OSError), written_aside(folder, merge=True) as aside:
+            for policy in self._settings.policies:
+                write(policy, aside / policy)
+            for path in aside.rglob("*"):
+                flush_to_disk(path)
         self._records[step] = (0.0, 0.0)
 
     def draw(self, step: int, problems: int) -> list[Match | None]:

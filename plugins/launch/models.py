@@ -119,7 +119,7 @@ def _check_together(config: DictConfig, settings: Settings, instances: Sequence[
         if each < 1 or pool.gpus % each:
             raise ArenaError(
                 f"A sampler takes {each} GPUs ({ROLLOUT}.tensor_model_parallel_size x data_parallel_size), "
-                f"which must divide {pool.owner} {pool.gpus}."
+                f"which must divide {pool.name}'s {pool.gpus}."
             )
         if settings.arena.off_policy_steps and pool.trained and "vllm" in rollout.name and rollout.free_cache_engine:
             raise ArenaError(

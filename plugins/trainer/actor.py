@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from verl import DataProto
-from verl.trainer.ppo.core_algos import agg_loss
 from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_add_to_batch
 from verl.utils.metric import reduce_metrics
 from verl.workers.utils.padding import no_padding_2_padding
@@ -90,15 +89,10 @@ class Actor:
         return bool(sample.advantages.any() or (self._pull and sample.legal))
 
     def _add_old_log_probs(self, policy: str, samples: Sequence[Sample]) -> Metrics:
-        """Return the exact entropy, and the log-probs' largest difference from the sampler's."""
+        """Return the exact entropy of a token, and the log-probs' largest difference from the sampler's."""
         with self._timed("old_log_prob"):
             output, batch = self._infer(policy, samples, "old_log_probs", calculate_entropy=True)
-        entropy = agg_loss(
-            no_padding_2_padding(output["entropy"], batch),
-            batch["response_mask"],
-            self.options.loss_agg_mode,
-            loss_scale_factor=self.options.loss_scale_factor,
-        )
+        entropy = no_padding_2_padding(output["entropy"], batch)[batch["response_mask"]].mean()
         gaps = [(sample.extras["old_log_probs"] - sample.logprobs)[sample.mask] for sample in samples]
         return {"entropy": float(entropy), "logprob_gap": float(np.abs(np.concatenate(gaps)).max())}
 

@@ -18,8 +18,6 @@ class UpdateOptions:
     epochs: int
     rows_multiple: int
     """Each rank's number of rows must be a multiple of this."""
-    loss_agg_mode: str
-    loss_scale_factor: int | None
     needs_old_log_probs: bool
     """If not, there is one optimizer step, and its own log-probs serve as the old ones."""
     needs_reference: bool
@@ -48,8 +46,6 @@ class UpdateOptions:
             mini_batches=mini_batches,
             epochs=actor.ppo_epochs,
             rows_multiple=_rows_multiple(config),
-            loss_agg_mode=actor.loss_agg_mode,
-            loss_scale_factor=actor.loss_scale_factor,
             needs_old_log_probs=bool(mini_batches * actor.ppo_epochs > 1 or kl_in_reward or weighs or rejects),
             needs_reference=actor.use_kl_loss or kl_in_reward,
             needs_entropy=actor.calculate_entropy or actor.entropy_coeff != 0,
