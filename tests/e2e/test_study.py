@@ -60,7 +60,7 @@ def test_a_killed_study_goes_on_and_a_failing_arm_loses_no_other(study):
     path, done = study
     assert done.returncode == 1, done.stdout + done.stderr
     assert "5 of 6 to train, in 1 start of verl" in done.stdout
-    assert done.stdout.count("FAILED: An episode of problem") == 2
+    assert done.stdout.count("FAILED: 10 of 10 episodes failed") == 2
     assert "KeyError: 'no such thing'" in done.stdout
     found = json.loads((path / "comparison.json").read_text())
     assert found["seeds"] == {"agon": [1, 2], "one": [1, 2]}

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -21,6 +22,7 @@ RUNS = stored.runs()
 STARTS = (("shapley", "agon", "routing", "overlap", "revise"), ("league",), ("scope",), ("ppo",))
 """The runs that can take turns on one start of verl. The first has the longest prompts."""
 TOLERANCE = 1e-4
+OF_THE_MACHINE = re.compile(r"^timing_|perf/|/mfu$")
 
 
 def test_every_stored_run_is_resumed():
@@ -87,7 +89,7 @@ def check_same_step(run, original, step):
 
     now, then = steps(run)[step - 1], steps(original)[step - 1]
     assert then.keys() - now.keys() == set(), where
-    fixed = {key: value for key, value in then.items() if not key.startswith(("timing_", "perf/"))}
+    fixed = {key: value for key, value in then.items() if not OF_THE_MACHINE.search(key)}
     assert {key: now[key] for key in fixed} == pytest.approx(fixed, rel=1e-3, abs=TOLERANCE), where
 
     now, then = (state(side / f"global_step_{step}") for side in (run, original))

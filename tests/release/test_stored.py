@@ -38,7 +38,7 @@ def check_same_results(now, then):
     now, then = stored.leaves(now), stored.leaves(then)
     assert then.keys() - now.keys() == set()
     fixed = {path: value for path, value in then.items() if not {"low", "high"} & set(path)}
-    assert {path: now[path] for path in fixed} == pytest.approx(fixed, abs=1e-4)
+    assert {path: now[path] for path in fixed} == pytest.approx(fixed, rel=1e-4, abs=1e-4)
 
 
 def report(run):

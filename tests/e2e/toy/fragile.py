@@ -16,7 +16,7 @@ class Fragile(Scope):
                 os.kill(os.getpid(), signal.SIGKILL)
 
         def play(problems, samples):
-            if any(stage.run.pools.glob("progress*")):
+            if any(stage.run.path.glob("pools/progress*")):
                 die_once("pool")
             return stage.play(problems, samples)
 
