@@ -41,15 +41,15 @@ def job(bubblewrap, tiny, problems, tmp_path_factory):
     ]
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_AUTH")}
     env["PATH"] = os.pathsep.join([str(TOY / "slurm"), str(Path(sys.executable).parent), env["PATH"]])
+    console = folder / "console.txt"
     # A new home has no token. Ray's sockets need a short path.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, console.open("w") as output:
         env |= JOB | {"XDG_CACHE_HOME": str(folder / "cache"), "RAY_TMPDIR": scratch}
-        done = subprocess.run(
-            [*sealed, *script, *options], cwd=folder, env=env, capture_output=True, text=True, timeout=900
-        )
+        command = [*sealed, *script, *options]
+        done = subprocess.run(command, cwd=folder, env=env, stdout=output, stderr=subprocess.STDOUT, timeout=900)
     log = folder / "run/verl.log"
-    assert done.returncode == 0, done.stdout + done.stderr + (log.read_text()[-6000:] if log.exists() else "")
-    return folder, done.stdout
+    assert done.returncode == 0, console.read_text() + (log.read_text()[-6000:] if log.exists() else "")
+    return folder, console.read_text()
 
 
 def test_the_run_says_what_it_lacks_until_the_second_node_has_joined(job):
