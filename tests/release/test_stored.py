@@ -38,7 +38,8 @@ def check_same_results(now, then):
     now, then = stored.leaves(now), stored.leaves(then)
     assert then.keys() - now.keys() == set()
     fixed = {path: value for path, value in then.items() if not {"low", "high"} & set(path)}
-    assert {path: now[path] for path in fixed} == pytest.approx(fixed, rel=1e-4, abs=1e-4)
+    close = {path: pytest.approx(x, rel=1e-4, abs=1e-4) if isinstance(x, float) else x for path, x in fixed.items()}
+    assert {path: now[path] for path in fixed} == close
 
 
 def report(run):
