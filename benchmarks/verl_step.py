@@ -1,14 +1,18 @@
 """verl's own training step, from its replay buffer on, given turns of ours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import ray
 import torch
 import transfer_queue as tq
 from tensordict import NonTensorStack, TensorDict
 from verl.trainer.ppo.v1 import PPOTrainer
+from verl.workers.engine.fsdp import FSDPEngineWithLMHead
 
 from verl_arena import Turn
+from verl_arena.plugins.workers.engine import PolicyEngine
 
 
 class Stock(PPOTrainer):
@@ -19,6 +23,23 @@ class Stock(PPOTrainer):
 
     def on_sample_end(self) -> None:
         pass
+
+
+@contextmanager
+def stock_engines(workers: Any) -> Iterator[None]:
+    """Have a worker group's engines be verl's own, on the same weights and the same attention."""
+
+    def become(kind: type) -> None:
+        def change(worker: Any) -> None:
+            next(iter(worker.worker_dict.values())).actor.engine.__class__ = kind
+
+        ray.get([worker.__ray_call__.remote(change) for worker in workers.workers])
+
+    become(FSDPEngineWithLMHead)
+    try:
+        yield
+    finally:
+        become(PolicyEngine)
 
 
 def verl_fields(turns: Sequence[Turn]) -> TensorDict:
@@ -59,6 +80,7 @@ def verl_step(trainer: Any, turns: Sequence[Turn], timing: dict[str, float]) -> 
     stock.__dict__.update(trainer.__dict__, config=trainer.config.copy())
     stock.config.algorithm.adv_estimator = stock.config.algorithm.adv_estimator.removeprefix("arena_")
     metrics: dict[str, Any] = {}
-    batch = stock._step_once(metrics, timing, len(uids))
+    with stock_engines(trainer.actor_rollout_wg):
+        batch = stock._step_once(metrics, timing, len(uids))
     tq.kv_clear(batch.keys, batch.partition_id)
     return metrics

@@ -20,6 +20,7 @@
 "policy/*/entropy": How much the policy's answers vary, in nats a token. Near 0 it has stopped exploring. Where no pass computes it, it is minus the sampled tokens' mean log-probability.
 "policy/*/signal": The share of the policy's turns that have an advantage. The others teach nothing.
 "policy/*/logprob_gap": The largest difference between the sampler's and the trainer's log-probability of a token. Top-p below 1 alone adds up to -log(top_p).
+"policy/*/logprob_gap_mean": The mean of those differences, over the tokens that were trained on.
 "policy/*/lr": The policy's learning rate.
 "policy/*/kl_loss": The policy's estimated divergence from the reference model.
 "policy/*/updated": 1 if the step changed the policy's weights.

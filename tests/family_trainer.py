@@ -16,15 +16,15 @@ from verl_arena.plugins.cpu.platform import CpuPlatform
 def run(config, adapter, turns):
     from verl.utils.config import omega_conf_to_dataclass
 
-    from verl_arena.plugins.cpu.engine import CpuEngine
     from verl_arena.plugins.trainer.batch import build_batch
     from verl_arena.plugins.workers.adapters import AdapterStore
+    from verl_arena.plugins.workers.engine import PolicyEngine
     from verl_arena.storage.checkpoint import PolicyState
     from verl_arena.training.samples import to_samples
 
     model, actor = map(omega_conf_to_dataclass, (config.model, config.actor))
     actor.engine.use_remove_padding = model.use_remove_padding
-    engine = CpuEngine(model, actor.engine, actor.optim, actor.checkpoint)
+    engine = PolicyEngine(model, actor.engine, actor.optim, actor.checkpoint)
     engine.initialize()
     bank = AdapterStore(engine)
     bank.add("a", PolicyState(adapter))

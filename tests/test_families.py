@@ -18,7 +18,7 @@ from verl_arena.hydra_config.compose import compose
 from verl_arena.models.families import load_model, load_shape
 from verl_arena.models.lora import adapter_of
 from verl_arena.models.settings import ModelSettings
-from verl_arena.plugins.launch.attention import choose_attention
+from verl_arena.plugins.launch.attention import Kernels, choose_attention
 from verl_arena.plugins.launch.keys.paths import MODEL
 from verl_arena.plugins.launch.models import lora_options
 from verl_arena.plugins.launch.preflight import prepare
@@ -53,7 +53,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("families")
     for family in FAMILIES:
         model = ModelSettings(str(save_family(family, home / family / "model")))
-        config = prepared(home / family / "model", f"{MODEL}.use_remove_padding=true")
+        config = prepared(home / family / "model")
         shape = load_shape(model, family)
         adapter = Adapter(*adapter_of(shape, lora_options(config, 4), False)).fresh(0, init_std=0.02)
         sampler = EmbeddedSampler(model, max_rows=4, longest=48)
@@ -176,7 +176,7 @@ def test_a_model_without_attention_is_refused_before_ray(tmp_path):
 @pytest.mark.parametrize("family", ["qwen3_5", "qwen3_5_text", "granitemoehybrid"])
 def test_a_recurrent_model_is_not_packed_on_flash_attention_either(home, family):
     shape = load_shape(ModelSettings(str(home / family / "model")), family)
-    assert not choose_attention(None, True, shape, no_flash=None).packed
+    assert not choose_attention(None, True, shape, Kernels(None, True)).packed
 
 
 def test_a_starting_adapter_of_another_rank_or_with_alphas_by_layer_is_refused_before_ray(home, tmp_path):

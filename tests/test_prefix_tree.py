@@ -1,32 +1,61 @@
-"""One pass over a tree gives what a pass over each sequence gives."""
+"""Sequences as a tree: its nodes, its passes, and its shares for the ranks."""
 
-import torch
-from transformers import AutoModelForCausalLM
+import itertools
 
-from verl_arena.plugins.cpu.prefix_tree import PrefixTree, passes
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-SEQUENCES = [[1, 2, 3, 4], [9, 8], [1, 2, 5], [1, 2, 3, 4], [1, 2, 3, 4, 6], [1, 7, 3]]
+from verl_arena.models.prefix_tree import KEYS_A_TOKEN, PrefixTree, passes, shares, sharing_order
 
-
-def test_logits_on_the_tree_equal_each_sequences_own(tiny):
-    model, ordered = AutoModelForCausalLM.from_pretrained(tiny), sorted(SEQUENCES)
-    tree = PrefixTree.of(ordered)
-    assert len(tree.ids) == 10
-    ids, positions = torch.tensor([tree.ids]), torch.tensor([tree.positions])
-    logits = model(ids, position_ids=positions, attention_mask=tree.attention_mask()[None, None]).logits[0]
-    for sequence, path in zip(ordered, tree.paths, strict=True):
-        assert torch.allclose(logits[path], model(torch.tensor([sequence])).logits[0], atol=1e-4)
+SEQUENCES = st.lists(st.lists(st.sampled_from([0, 1, 256]), min_size=1, max_size=7).map(np.array), min_size=1)
+seeded = settings(derandomize=True, deadline=None, max_examples=60)
 
 
-def test_passes_keep_sharers_together_within_the_size():
-    assert passes(SEQUENCES, 6) == [[0, 3, 4, 2], [5, 1]]
-    assert passes(SEQUENCES, 1) == [[0], [3], [4], [2], [5], [1]]
+def tree_of(sequences, indexes):
+    return PrefixTree.of([sequences[index] for index in indexes])
 
 
-def test_a_large_tree_ends_where_little_is_shared():
-    def groups(prompt_length):
-        prompts = ([0] * 20 + [problem] * prompt_length for problem in (1, 2))
-        return [prompt + [answer] * 48 for prompt in prompts for answer in range(3, 11)]
+def team(prompt, answers, first=0):
+    return [np.array([first] * prompt + [10 + row] * length) for row, length in enumerate(answers)]
 
-    for prompt_length in (50, 1000):
-        assert passes(groups(prompt_length), 10_000) == [list(range(8)), list(range(8, 16))]
+
+@seeded
+@given(SEQUENCES)
+def test_a_tree_spells_each_sequence_and_has_each_distinct_prefix_once(sequences):
+    order = sharing_order(sequences)
+    tree = tree_of(sequences, order)
+    for index, path in zip(order, tree.paths, strict=True):
+        assert tree.ids[path].tolist() == sequences[index].tolist()
+        assert tree.positions[path].tolist() == list(range(len(path)))
+    assert len(tree.ids) == len({tuple(ids[: end + 1]) for ids in sequences for end in range(len(ids))})
+
+
+@seeded
+@given(SEQUENCES, st.integers(1, 12))
+def test_passes_hold_every_sequence_once_and_keep_to_their_limits(sequences, limit):
+    runs = passes(sequences, limit)
+    assert sorted(itertools.chain(*runs)) == list(range(len(sequences)))
+    for run in (run for run in runs if len(run) > 1):
+        inputs = tree_of(sequences, run).model_inputs("cpu")
+        assert inputs["input_ids"].numel() <= limit
+        assert sum(inputs["branches"].key_lengths) <= KEYS_A_TOKEN * limit
+
+
+def test_many_short_branches_of_a_long_prefix_do_not_gather_keys_without_bound():
+    assert [len(run) for run in passes(team(99, [1] * 20), 200)] == [8, 8, 4]
+
+
+@seeded
+@given(SEQUENCES, st.integers(1, 5))
+def test_every_rank_gets_a_share_and_every_sequence_is_in_one(sequences, ranks):
+    runs = shares(sequences, ranks)
+    assert len(runs) == ranks
+    assert sorted(itertools.chain(*runs)) == list(range(len(sequences)))
+
+
+def test_groups_stay_on_one_rank_and_a_lone_group_is_halved():
+    first, second = team(2000, [200] * 8), team(2000, [200] * 8, first=1)
+    interleaved = list(itertools.chain(*zip(first, second, strict=True)))
+    assert shares(interleaved, 2) == [list(range(0, 16, 2)), list(range(1, 16, 2))]
+    assert [len(run) for run in shares(first, 2)] == [4, 4]

@@ -18,13 +18,12 @@ from verl_arena.hydra_config.compose import compose
 from verl_arena.plugins.names import CPU_PLATFORM
 
 ACTOR = "actor_rollout_ref.actor"
+MODEL = "actor_rollout_ref.model"
+ATTENTION = f"{MODEL}.override_config.attn_implementation"
 CORRECTION = "algorithm.rollout_correction"
 OPTIONS = {
-    "packed": {
-        "actor_rollout_ref.model.use_remove_padding": True,
-        "actor_rollout_ref.model.enable_gradient_checkpointing": True,
-        "actor_rollout_ref.model.override_config.attn_implementation": "packed_sdpa",
-    },
+    "checkpointed": {f"{MODEL}.enable_gradient_checkpointing": True},
+    "padded": {f"{MODEL}.use_remove_padding": False, ATTENTION: "sdpa"},
     "fixed micro-batches": {
         f"{ACTOR}.use_dynamic_bsz": False,
         f"{ACTOR}.ppo_micro_batch_size_per_gpu": 4,
@@ -46,6 +45,7 @@ OPTIONS = {
         f"{CORRECTION}.rollout_rs": "token_k1",
         f"{CORRECTION}.rollout_rs_threshold": "0.85_1.15",
     },
+    "token weights": {f"{CORRECTION}.rollout_is": "token", f"{CORRECTION}.rollout_is_threshold": 1.05},
     # Both updates must meet the same critic.
     "ppo": {"algorithm.adv_estimator": "gae", "algorithm.lam": 0.9, "critic.optim.lr": 0.0},
     "a user's estimator": {"algorithm.adv_estimator": "plus_or_minus_three", "arena.imports": [f"{TOY}/estimator.py"]},
@@ -78,6 +78,8 @@ def paper_config(recipe):
 def small_config(recipe, base, changes):
     config = paper_config(recipe).copy()
     sizes = {
+        ATTENTION: "packed_sdpa",
+        "critic.model.use_remove_padding": False,
         "actor_rollout_ref.model.path": str(base),
         "actor_rollout_ref.model.lora_rank": 4,
         "actor_rollout_ref.model.lora_alpha": 12,

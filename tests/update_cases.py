@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import traceback
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +21,7 @@ from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_
 from verl.utils import tensordict_utils as tu
 from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.metric import reduce_metrics
+from verl.workers.engine.fsdp import FSDPEngineWithLMHead
 from verl.workers.engine_workers import TrainingWorkerConfig
 from verl.workers.utils.losses import value_loss
 from verl.workers.utils.padding import response_from_nested, response_to_nested
@@ -74,7 +75,7 @@ def verls_update(config, actor, critic, turns):
 
     def flagged(**flags):
         copy = batch.clone()
-        tu.assign_non_tensor(copy, temperature=turns[0].temperature, **flags)
+        tu.assign_non_tensor(copy, temperature=turns[0].temperature, use_remove_padding=False, **flags)
         return copy
 
     for name, is_reference in {"old_log_probs": False, "ref_log_prob": True}.items():
@@ -100,6 +101,18 @@ def verls_update(config, actor, critic, turns):
     return reduce_metrics(critic.train_mini_batch(flagged(**sizes))["metrics"]) if critic else {}
 
 
+@contextmanager
+def stock_engine(engine):
+    """Make the engine verl's own, with padded rows on transformers' attention, so that nothing of ours is in it."""
+    shape = engine.module.config
+    ours = type(engine), shape._attn_implementation
+    engine.__class__, shape._attn_implementation = FSDPEngineWithLMHead, "sdpa"
+    try:
+        yield
+    finally:
+        engine.__class__, shape._attn_implementation = ours
+
+
 def with_a_flipped_advantage(estimator, trajectories):
     estimate = estimator(trajectories)
     advantages = estimate.advantages.copy()
@@ -121,7 +134,8 @@ def run(config, adapter, turns):
 
     lr = config.actor_rollout_ref.actor.optim.lr
     actor.select_policy("verl", lr)
-    result = {"verl_critic": verls_update(config, actor, critic, turns)}
+    with stock_engine(actor.actor.engine):
+        result = {"verl_critic": verls_update(config, actor, critic, turns)}
     estimator = functools.partial(estimate_with_verl, config.algorithm, 1)
     result["metrics"] = learn_from(turns, "ours", lr, learner, estimator, lambda stage: nullcontext())
     result["critic"] = learner.finish_updates()

@@ -2,7 +2,7 @@
 # The same trainer over gloo, in fp32. trainer.n_gpus_per_node is the number of FSDP ranks.
 actor_rollout_ref:
   model:
-    use_remove_padding: false
+    use_remove_padding: true
     enable_gradient_checkpointing: false
     override_config:
       attn_implementation: sdpa

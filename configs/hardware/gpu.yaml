@@ -4,10 +4,10 @@ actor_rollout_ref:
   model:
     use_remove_padding: true
     override_config:
-      attn_implementation: null  # FlashAttention where it is installed, and otherwise SDPA
+      attn_implementation: null  # chosen from the model's layers and the GPU
   actor:
     ppo_max_token_len_per_gpu: ${arena.pass_tokens:16384,${data.max_prompt_length},${data.max_response_length}}
-    entropy_from_logits_with_chunking: true
+    entropy_from_logits_with_chunking: true  # for sequence parallelism, which takes verl's own pass
   rollout:
     name: vllm
     dtype: bfloat16

@@ -37,6 +37,8 @@ _CIRCUMSTANCES = (
     "critic.fsdp.*",
     "*.attn_implementation",
     "*.use_remove_padding",
+    "*.use_fused_kernels",
+    "*.tensor_model_parallel_size",
     "*_per_gpu",
     "*.n_gpus_per_node",
     "*.nnodes",

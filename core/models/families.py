@@ -6,8 +6,9 @@ from typing import Any
 import transformers
 
 from verl_arena.errors import ArenaError, explained
-from verl_arena.models.attention import PACKABLE
 from verl_arena.models.settings import ModelSettings
+
+_ATTENTION_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
 
 def load_shape(model: ModelSettings, key: str) -> Any:
@@ -39,9 +40,30 @@ def needs_eager(shape: Any) -> bool:
 
 def has_recurrent_layers(shape: Any) -> bool:
     """Their state would run on from one packed sequence into the next."""
-    layers = getattr(shape.get_text_config(), "layer_types", None) or ()
-    stateful = getattr(_model_class(shape), "_is_stateful", False)
-    return stateful or bool(set(layers) - {"full_attention", "sliding_attention", "chunked_attention"})
+    if layers := _layer_types(shape):
+        return bool(layers - _ATTENTION_LAYERS - {"chunked_attention"})
+    return getattr(_model_class(shape), "_is_stateful", False)
+
+
+def why_no_tree(shape: Any) -> str | None:
+    """Say why the model cannot run on an attention of ours, which knows only causality and sliding windows.
+
+    A test builds every family that transformers has, and holds each that passes to its own attention.
+    """
+    kind = _model_class(shape)
+    if kind is None:
+        return "it brings its own code"
+    if has_recurrent_layers(shape):
+        return "a recurrent layer would run on into the next sequence"
+    if is_multimodal(shape) or shape.sub_configs:
+        return "it has several parts, such as a vision tower"
+    # transformers' flags say that a family hands positions and windows to the attention, and needs no mask.
+    needs_no_mask = kind._supports_attention_backend and kind._supports_flash_attn
+    # Encoders, which may attend to later tokens, lack this key.
+    is_decoder = hasattr(shape, "num_key_value_heads")
+    if not (needs_no_mask and is_decoder) or needs_eager(shape) or _layer_types(shape) - _ATTENTION_LAYERS:
+        return f"{shape.model_type}'s attention has rules of its own"
+    return None
 
 
 def longrope_switch(shape: Any) -> int | None:
@@ -54,13 +76,17 @@ def mixes_by_attention_alone(shape: Any, longest: int | None) -> bool:
     """Whether sequences of up to this length, or with None of any, can share a pass without touching each other."""
     switch = longrope_switch(shape)
     one_encoding = switch is None or (longest is not None and longest <= switch)
-    return shape.model_type in PACKABLE and not needs_eager(shape) and one_encoding
+    return one_encoding and not why_no_tree(shape)
 
 
 def require_cache(shape: Any) -> None:
     kind = _model_class(shape)
     if kind is not None and "past_key_values" not in inspect.signature(kind.forward).parameters:
         raise ArenaError(f"{shape.name_or_path} is of the type {shape.model_type}, which has no attention layers.")
+
+
+def _layer_types(shape: Any) -> set[str]:
+    return set(getattr(shape.get_text_config(), "layer_types", None) or ())
 
 
 def _model_class(shape: Any) -> Any:

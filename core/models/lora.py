@@ -9,8 +9,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from verl_arena.errors import ArenaError, explained
-from verl_arena.models.attention import PACKABLE
-from verl_arena.models.families import auto_class, has_recurrent_layers, is_multimodal
+from verl_arena.models.families import auto_class, has_recurrent_layers, is_multimodal, why_no_tree
 
 ALL_LINEAR = "all-linear"
 _FEED_FORWARD = {"gate_proj", "up_proj", "down_proj", "gate_up_proj", "w1", "w2", "w3"}
@@ -19,7 +18,7 @@ _FEED_FORWARD = {"gate_proj", "up_proj", "down_proj", "gate_up_proj", "w1", "w2"
 
 def is_usual(shape: Any) -> bool:
     """Whether all of its linear layers can be adapted, so that it need not be built to find out."""
-    return shape.model_type in PACKABLE and not any("expert" in key for key in shape.to_dict())
+    return not why_no_tree(shape) and not any("expert" in key for key in shape.to_dict())
 
 
 def default_targets(shape: Any, trust_remote_code: bool) -> str | list[str]:

@@ -1,6 +1,5 @@
-"""Choosing a trained model's attention, and whether its sequences are packed."""
+"""Choosing a trained model's attention, and whether its sequences are packed and share their prefixes."""
 
-import importlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,11 +7,18 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.errors import ArenaError
-from verl_arena.models.attention import PACKABLE, PACKED_SDPA
-from verl_arena.models.families import has_recurrent_layers, needs_eager
+from verl_arena.models.attention import PACKED, PACKED_SDPA, PACKED_VARLEN, flash_attn_kernel
+from verl_arena.models.families import has_recurrent_layers, needs_eager, why_no_tree
+from verl_arena.plugins.sequence_parallel import splits_passes
 
 FLASH = "flash_attention_2"
-_NAMES = {FLASH: "FlashAttention", PACKED_SDPA: "SDPA", "sdpa": "SDPA", "eager": "eager attention"}
+_NAMES = {
+    FLASH: "FlashAttention",
+    PACKED_VARLEN: "FlashAttention",
+    PACKED_SDPA: "SDPA",
+    "sdpa": "SDPA",
+    "eager": "eager attention",
+}
 
 
 @dataclass(frozen=True)
@@ -20,10 +26,10 @@ class Attention:
     implementation: str
     packed: bool
     reasons: tuple[str, ...] = ()
-    """Why it is not packed FlashAttention, where the user did not ask for that."""
+    """Why it is not FlashAttention over shared prefixes, where the user did not ask for that."""
 
     @property
-    def is_flash(self) -> bool:
+    def is_transformers_flash(self) -> bool:
         return "flash" in self.implementation
 
     def __str__(self) -> str:
@@ -32,21 +38,52 @@ class Attention:
         return f"{layout} sequences on {name}" + (f" ({'; '.join(self.reasons)})" if self.reasons else "")
 
 
-def choose_attention(named: str | None, pack: bool, shape: Any, no_flash: str | None) -> Attention:
-    """`shape` is the model's transformers config, and `no_flash` says why FlashAttention cannot be used, if so."""
-    if (named is None and no_flash is None) or named not in (None, "sdpa", "eager", PACKED_SDPA):
-        if pack and has_recurrent_layers(shape):
-            return Attention(named or FLASH, False, ("a recurrent layer would run on into the next sequence",))
-        return Attention(named or FLASH, pack)
-    reasons: tuple[str, ...] = (str(no_flash),) if named is None else ()
-    if pack and named != "eager" and shape.model_type in PACKABLE and not needs_eager(shape):
-        return Attention(PACKED_SDPA, True, reasons)
-    plain = "eager" if named == "eager" or needs_eager(shape) else "sdpa"
-    if named == "sdpa" and plain == "eager":
-        reasons += (f"SDPA does not compute {shape.model_type}'s attention",)
-    if pack:
-        reasons += (f"packing {shape.model_type} with {_NAMES[plain]} is not known to be sound",)
-    return Attention(plain, False, reasons)
+@dataclass(frozen=True)
+class Kernels:
+    """What the workers can run."""
+
+    no_flash: str | None
+    """Why no FlashAttention kernel can run, if so."""
+    has_flash_attn: bool
+    """torch's kernel serves our attention. transformers' own needs the package flash-attn."""
+
+    @classmethod
+    def of(cls, device: str, engine: DictConfig) -> "Kernels":
+        if device == "cpu":
+            return cls("FlashAttention needs a GPU", False)
+        if precision_of(engine) in ("fp32", "float32"):
+            return cls("FlashAttention has no fp32", False)
+        if torch.cuda.is_available() and torch.cuda.get_device_capability()[0] < 8:
+            return cls("FlashAttention needs an Ampere GPU or a later one", False)
+        return cls(None, flash_attn_kernel() is not None)
+
+    @property
+    def no_package(self) -> str | None:
+        """Say why transformers' FlashAttention cannot run, if so."""
+        return self.no_flash or (None if self.has_flash_attn else "flash-attn is missing, or built for another torch")
+
+
+def choose_attention(named: str | None, pack: bool, shape: Any, kernels: Kernels, needs: str | None = None) -> Attention:
+    """`shape` is the model's transformers config. `needs` names a setting that needs transformers' FlashAttention."""
+    no_tree = f"{needs} takes verl's own pass" if needs else why_no_tree(shape)
+    if pack and not no_tree and named in (None, FLASH, "sdpa", *PACKED):
+        if named in ("sdpa", PACKED_SDPA):
+            return Attention(PACKED_SDPA, True)
+        if kernels.no_flash:
+            return Attention(PACKED_SDPA, True, (kernels.no_flash,))
+        return Attention(PACKED_VARLEN, True)
+
+    if not no_tree and named not in (None, "eager"):
+        no_tree = f"{named} was asked for"
+    reasons = [f"no shared prefixes: {no_tree}"] if pack and no_tree else []
+    if named in (None, PACKED_VARLEN):
+        named = "sdpa" if kernels.no_package else FLASH
+        reasons += filter(None, [kernels.no_package])
+    if named not in ("sdpa", "eager", PACKED_SDPA):
+        return Attention(named, pack and not has_recurrent_layers(shape), tuple(reasons))
+    if named != "eager" and needs_eager(shape):
+        return Attention("eager", False, (*reasons, f"SDPA does not compute {shape.model_type}'s attention"))
+    return Attention("eager" if named == "eager" else "sdpa", False, tuple(reasons))
 
 
 def settle_attention(config: DictConfig, key: str, shape: Any, here: bool) -> Attention:
@@ -59,15 +96,19 @@ def settle_attention(config: DictConfig, key: str, shape: Any, here: bool) -> At
         owner, engine = config.actor_rollout_ref.actor, config.actor_rollout_ref.actor.fsdp_config
     policies = config.actor_rollout_ref.model
     named = model.override_config.get("attn_implementation") or policies.override_config.get("attn_implementation")
-    no_flash = why_no_flash(config.trainer.device, engine)
-    if named == FLASH and no_flash and here:
-        raise ArenaError(f"{key}.override_config.attn_implementation={FLASH}, but {no_flash}. Unset it to use SDPA.")
-    attention = choose_attention(named, model.use_remove_padding, shape, no_flash)
-    if not attention.is_flash:
-        if max(owner.ulysses_sequence_parallel_size, engine.ulysses_sequence_parallel_size) > 1:
-            raise ArenaError(f"ulysses_sequence_parallel_size above 1 needs FlashAttention, and {key} has {attention}.")
-        if is_critic and model.use_liger:
-            raise ArenaError(f"{key}.use_liger=true needs FlashAttention, and the critic has {attention}.")
+    kernels = Kernels.of(config.trainer.device, engine)
+    needs = None
+    if splits_passes(owner, engine):
+        needs = "ulysses_sequence_parallel_size above 1"
+    elif is_critic and model.use_liger:
+        needs = f"{key}.use_liger=true"
+    attention = choose_attention(named, model.use_remove_padding, shape, kernels, needs)
+
+    lacking = kernels.no_package if attention.implementation == FLASH else kernels.no_flash
+    if named == FLASH and lacking and here:
+        raise ArenaError(f"{key}.override_config.attn_implementation={FLASH}, but {lacking}. Unset it.")
+    if needs and not attention.is_transformers_flash:
+        raise ArenaError(f"{needs} needs FlashAttention from flash-attn, and {key} has {attention}.")
     OmegaConf.update(model, "override_config.attn_implementation", attention.implementation, force_add=True)
     model.use_remove_padding = attention.packed
     return attention
@@ -76,19 +117,3 @@ def settle_attention(config: DictConfig, key: str, shape: Any, here: bool) -> At
 def precision_of(engine: DictConfig) -> str:
     """Of the passes. The weights are kept in fp32."""
     return OmegaConf.select(engine, "mixed_precision.param_dtype", default="bf16")
-
-
-def why_no_flash(device: str, engine: DictConfig) -> str | None:
-    if device == "cpu":
-        return "FlashAttention needs a GPU"
-    if precision_of(engine) in ("fp32", "float32"):
-        return "FlashAttention has no fp32"
-    try:
-        importlib.import_module("flash_attn")
-    except ModuleNotFoundError:
-        return "flash-attn is not installed"
-    except ImportError:
-        return "flash-attn does not import, as when it was built for another torch"
-    if torch.cuda.is_available() and torch.cuda.get_device_capability()[0] < 8:
-        return "FlashAttention needs an Ampere GPU or a later one"
-    return None

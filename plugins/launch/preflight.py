@@ -24,12 +24,13 @@ from verl_arena.plugins.launch.hardware import (
     configure_backends,
 )
 from verl_arena.plugins.launch.keys import notes_on_keys
+from verl_arena.plugins.launch.keys.paths import MODEL
 from verl_arena.plugins.launch.models import settle_models
 from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported
 from verl_arena.plugins.launch.rehearsal import trains_on_choices
 from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, is_finished, keep_earlier_defaults
 from verl_arena.plugins.launch.trials import load_rewards, try_reward, try_tools
-from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS, has_whole_logits
+from verl_arena.plugins.sequence_parallel import NO_LEGAL_MOVES, actor_splits_passes
 from verl_arena.recipe import Course
 from verl_arena.settings.instances import needed_instances
 from verl_arena.settings.loop import LoopSettings
@@ -78,6 +79,7 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     runs_here = not elsewhere and not on_cluster
 
     notes = list(notes_on_keys(config))
+    notes += _without_fused_kernels(config)
     _follow_older_keys(config)
     run = resolve_run_folder(config)
     kept_lines = keep_earlier_defaults(config, run)
@@ -105,8 +107,8 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     else:
         course = _course_from_data(config, arena, for_tools)
     _settle_total_steps(config, course)
-    if arena.game and course.train and not has_whole_logits(config) and trains_on_choices(settings, course.train[0]):
-        raise ArenaError(NEEDS_WHOLE_LOGITS)
+    if arena.game and course.train and actor_splits_passes(config) and trains_on_choices(settings, course.train[0]):
+        raise ArenaError(NO_LEGAL_MOVES)
 
     checkpoint = find_checkpoint(config, settings, run, course.train)
     config.trainer.resume_from_path = checkpoint and str(checkpoint)
@@ -142,6 +144,15 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     changed = changes_since(config, run, checkpoint, finished)
     lines += [f"note: {phrase}" for phrase in changed]
     return Plan(run, course.train, course.val, checkpoint, step, finished, changed, lines, on_cluster, arena, loop)
+
+
+def _without_fused_kernels(config: DictConfig) -> list[str]:
+    """Turn verl's fused output layer off where ours takes its place, and return a note if that was needed."""
+    model = config.actor_rollout_ref.model
+    if not model.use_fused_kernels or actor_splits_passes(config):
+        return []
+    model.use_fused_kernels = False
+    return [f"{MODEL}.use_fused_kernels has no effect: logits are always made in chunks, and only for the loss"]
 
 
 def _follow_older_keys(config: DictConfig) -> None:

@@ -10,10 +10,10 @@ from verl.utils.metric import reduce_metrics
 from verl.workers.utils.padding import no_padding_2_padding
 
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.names import GAP, ON_POLICY, PULL, STALE, TOKENS
-from verl_arena.plugins.trainer.batch import balanced, build_batch, store_column, store_output
+from verl_arena.plugins.names import GAP, GAP_SUM, GAP_TOKENS, ON_POLICY, PULL, TOKENS, WEIGHT_LIMIT
+from verl_arena.plugins.sequence_parallel import NO_LEGAL_MOVES
+from verl_arena.plugins.trainer.batch import balanced, balanced_by_prefix, build_batch, store_column, store_output
 from verl_arena.plugins.trainer.options import UpdateOptions
-from verl_arena.plugins.whole_logits import NEEDS_WHOLE_LOGITS
 from verl_arena.results.metrics import means
 from verl_arena.training.interfaces import Metrics, Timer
 from verl_arena.training.samples import Sample, merge_equal
@@ -32,8 +32,8 @@ class Actor:
 
     def annotate(self, policy: str, samples: Sequence[Sample]) -> Metrics:
         """Add the old and the reference log-probs, and the rollout correction, as far as the config needs them."""
-        if not self.options.has_whole_logits and any(sample.legal for sample in samples):
-            raise ArenaError(NEEDS_WHOLE_LOGITS)
+        if self.options.splits_passes and any(sample.legal for sample in samples):
+            raise ArenaError(NO_LEGAL_MOVES)
         metrics = {}
         if self.options.needs_old_log_probs:
             metrics = self._add_old_log_probs(policy, samples) | self._correct_rollouts(samples)
@@ -52,7 +52,7 @@ class Actor:
         if not (options.is_regularised or any(map(self._has_gradient, samples))):
             # One sample is enough to notice a sampler that has drifted.
             gap = {} if options.needs_old_log_probs else self._add_old_log_probs(policy, samples[:1])
-            return {"updated": 0.0} | {name: gap[name] for name in gap.keys() & {"logprob_gap"}}
+            return {"updated": 0.0} | {name: gap[name] for name in gap.keys() - {"entropy"}}
 
         # As many as a single-turn run would have, however many samples there are: a surplus one gets no step alone.
         count = min(len(samples), options.mini_batches)
@@ -62,6 +62,7 @@ class Actor:
             metrics = means([self._optimizer_step(policy, part, lr) for part in mini_batches * options.epochs])
         if GAP in metrics:
             metrics["logprob_gap"] = metrics.pop(GAP)
+            metrics["logprob_gap_mean"] = metrics.pop(GAP_SUM) / metrics.pop(GAP_TOKENS)
         return metrics | {"updated": 1.0}
 
     def _optimizer_step(self, policy: str, samples: Sequence[Sample], lr: float) -> Metrics:
@@ -71,30 +72,36 @@ class Actor:
             ON_POLICY: not options.needs_old_log_probs,
             TOKENS: sum(sample.tokens for sample in samples),
             PULL: self._pull,
-            STALE: options.stale_weight_limit if samples[0].lag else 0.0,
+            WEIGHT_LIMIT: options.weight_limit(samples[0].lag),
             "calculate_entropy": options.needs_entropy,
             "global_batch_size": len(samples),
         }
         if options.skips_samples:
             samples = list(filter(self._has_gradient, samples)) or samples[:1]
-            if not options.needs_old_log_probs:
+            if not (options.needs_old_log_probs or flags[WEIGHT_LIMIT]):
                 # The ratio is 1, so nothing is clipped, and the loss is linear in the advantages.
                 samples = merge_equal(samples)
-        rows = balanced(samples, self._workers.world_size, options.rows_multiple)
+        rows = self._balanced(samples)
         self._workers.select_policy(policy, lr)
         output = self._workers.update_actor(build_batch(rows, mini_batch_size=len(rows), **flags))
         return {name: float(value) for name, value in reduce_metrics(output["metrics"]).items()}
+
+    def _balanced(self, samples: Sequence[Sample]) -> list[Sample]:
+        if self.options.shares_prefixes:
+            return balanced_by_prefix(samples, self._workers.world_size)
+        return balanced(samples, self._workers.world_size, self.options.rows_multiple)
 
     def _has_gradient(self, sample: Sample) -> bool:
         return bool(sample.advantages.any() or (self._pull and sample.legal))
 
     def _add_old_log_probs(self, policy: str, samples: Sequence[Sample]) -> Metrics:
-        """Return the exact entropy of a token, and the log-probs' largest difference from the sampler's."""
+        """Return the exact entropy of a token, and the log-probs' difference from the sampler's."""
         with self._timed("old_log_prob"):
             output, batch = self._infer(policy, samples, "old_log_probs", calculate_entropy=True)
         entropy = no_padding_2_padding(output["entropy"], batch)[batch["response_mask"]].mean()
-        gaps = [(sample.extras["old_log_probs"] - sample.logprobs)[sample.mask] for sample in samples]
-        return {"entropy": float(entropy), "logprob_gap": float(np.abs(np.concatenate(gaps)).max())}
+        differences = [(sample.extras["old_log_probs"] - sample.logprobs)[sample.mask] for sample in samples]
+        gaps = np.abs(np.concatenate(differences))
+        return {"entropy": float(entropy), "logprob_gap": float(gaps.max()), "logprob_gap_mean": float(gaps.mean())}
 
     def _correct_rollouts(self, samples: Sequence[Sample]) -> Metrics:
         """Add verl's importance weights, and the mask of the tokens that it does not reject."""
@@ -106,7 +113,7 @@ class Actor:
 
     def _infer(self, policy: str, samples: Sequence[Sample], name: str | None, **flags: bool) -> tuple[Any, Any]:
         """Store the samples' log-probs under `name`, and return the pass's whole output with its batch."""
-        rows = balanced(samples, self._workers.world_size, self.options.rows_multiple)
+        rows = self._balanced(samples)
         batch = build_batch(rows, compute_loss=False, **flags)
         self._workers.select_policy(policy)
         output = self._workers.compute_log_prob(batch)

@@ -10,9 +10,10 @@ from verl.utils import tensordict_utils as tu
 from verl.utils.seqlen_balancing import calculate_workload, get_seqlen_balanced_partitions
 from verl.workers.utils.padding import no_padding_2_padding
 
+from verl_arena.models.prefix_tree import shares
 from verl_arena.plugins.jagged import jagged
-from verl_arena.plugins.moves import legal_cell
-from verl_arena.plugins.names import LEGAL, SHARE_PREFIXES
+from verl_arena.plugins.names import LEGAL
+from verl_arena.plugins.targets import legal_cell
 from verl_arena.training.samples import Sample
 
 
@@ -36,12 +37,12 @@ def build_batch(samples: Sequence[Sample], **flags: Any) -> TensorDict:
 
     temperatures = [sample.temperature for sample in samples]
     if len(set(temperatures)) == 1:
-        # A scalar keeps fused kernels usable.
+        # verl's fused kernels, for sequence parallelism, take no column.
         flags["temperature"] = temperatures[0]
     else:
         columns["temperature"] = torch.tensor(temperatures)
     batch = TensorDict(columns, batch_size=len(samples))
-    tu.assign_non_tensor(batch, max_response_len=mask.shape[1], **{SHARE_PREFIXES: True}, **flags)
+    tu.assign_non_tensor(batch, max_response_len=mask.shape[1], **flags)
     return batch
 
 
@@ -54,6 +55,19 @@ def balanced(samples: Sequence[Sample], ranks: int, rows_multiple: int) -> list[
     work = calculate_workload(torch.tensor([row.length for row in rows]))
     partitions = get_seqlen_balanced_partitions(work.tolist(), ranks, equal_size=True)
     return [rows[index] for partition in partitions for index in partition]
+
+
+def balanced_by_prefix(samples: Sequence[Sample], ranks: int) -> list[Sample]:
+    """As `balanced`, with samples that share a prefix kept on one rank. Padding rows then cost next to nothing."""
+    if ranks == 1:
+        return list(samples)
+    runs = shares([np.array(sample.prompt_ids + sample.ids) for sample in samples], ranks)
+    longest = max(map(len, runs))
+    rows = []
+    for run in runs:
+        rows += [samples[index] for index in run]
+        rows += [_padding_like(samples[0]) for _ in range(longest - len(run))]
+    return rows
 
 
 def padded(rows: Sequence[np.ndarray]) -> torch.Tensor:

@@ -7,7 +7,8 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from verl_arena.plugins.whole_logits import has_whole_logits
+from verl_arena.models.attention import PACKED
+from verl_arena.plugins.sequence_parallel import actor_splits_passes
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class UpdateOptions:
     """The loss is a sum over samples, to which one without an advantage adds nothing."""
     joins_turns: bool
     """The loss treats each token alone, so a conversation's turns give the same gradient in one sample."""
-    has_whole_logits: bool
+    shares_prefixes: bool
+    """A prefix that a rank's rows share costs that rank one pass."""
+    splits_passes: bool
     rollout_correction: Mapping[str, Any]
 
     @classmethod
@@ -42,26 +45,36 @@ class UpdateOptions:
         is_vanilla = actor.policy_loss.loss_mode == "vanilla"
         scales_by_longest = actor.loss_agg_mode == "seq-mean-token-sum-norm" and actor.loss_scale_factor is None
         is_by_token = is_vanilla and actor.loss_agg_mode == "token-mean" and weighs in (None, "token") and not rejects
+        needs_correction = rejects or (weighs and not _caps_token_weights(correction))
+        attention = config.actor_rollout_ref.model.override_config.get("attn_implementation")
         return cls(
             mini_batches=mini_batches,
             epochs=actor.ppo_epochs,
             rows_multiple=_rows_multiple(config),
-            needs_old_log_probs=bool(mini_batches * actor.ppo_epochs > 1 or kl_in_reward or weighs or rejects),
+            needs_old_log_probs=bool(mini_batches * actor.ppo_epochs > 1 or kl_in_reward or needs_correction),
             needs_reference=actor.use_kl_loss or kl_in_reward,
             needs_entropy=actor.calculate_entropy or actor.entropy_coeff != 0,
             is_regularised=is_regularised,
             skips_samples=is_vanilla and not is_regularised and not scales_by_longest,
             joins_turns=is_by_token and (not config.critic.enable or config.critic.loss_agg_mode == "token-mean"),
-            has_whole_logits=has_whole_logits(config),
+            shares_prefixes=attention in PACKED and actor.use_dynamic_bsz,
+            splits_passes=actor_splits_passes(config),
             rollout_correction=correction,
         )
 
-    @property
-    def stale_weight_limit(self) -> float:
-        """The cap on the importance weights of off-policy samples. It is 0 if verl's own correction weighs them."""
-        if self.rollout_correction.get("rollout_is"):
+    def weight_limit(self, lag: int) -> float:
+        """Return the cap on the importance weights that the loss makes itself, or 0 if it is to make none."""
+        is_asked_for = bool(self.rollout_correction.get("rollout_is"))
+        is_done_by_verl = is_asked_for and self.needs_old_log_probs
+        if is_done_by_verl or not (is_asked_for or lag):
             return 0.0
         return float(self.rollout_correction.get("rollout_is_threshold", 2.0))
+
+
+def _caps_token_weights(correction: Mapping[str, Any]) -> bool:
+    """Tell whether each weight is one token's ratio up to a cap, which needs nothing from the rest of the batch."""
+    is_a_cap = isinstance(correction.get("rollout_is_threshold", 2.0), int | float)
+    return correction["rollout_is"] == "token" and is_a_cap and not correction.get("rollout_is_batch_normalize")
 
 
 def _rows_multiple(config: DictConfig) -> int:

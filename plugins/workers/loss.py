@@ -8,7 +8,7 @@ from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.workers.utils.padding import no_padding_2_padding
 
-from verl_arena.plugins.names import GAP, KL_TO_UNIFORM, ON_POLICY, PULL, STALE, TOKENS
+from verl_arena.plugins.names import GAP, GAP_SUM, GAP_TOKENS, KL_TO_UNIFORM, ON_POLICY, PULL, TOKENS, WEIGHT_LIMIT
 
 
 def informed_loss(
@@ -20,8 +20,10 @@ def informed_loss(
         tu.assign_non_tensor(data, batch_num_tokens=tokens)
     if tu.get_non_tensor_data(data, ON_POLICY, False):
         data["old_log_probs"] = no_padding_2_padding(model_output["log_probs"].detach(), data)
-        gap[GAP] = (_log_ratio(data) * data["response_mask"]).abs().max().item()
-    if limit := tu.get_non_tensor_data(data, STALE, None):
+        gaps = (_log_ratio(data) * data["response_mask"]).abs()
+        figures = torch.stack([gaps.max(), gaps.sum(), data["response_mask"].sum()])
+        gap = dict(zip((GAP, GAP_SUM, GAP_TOKENS), figures.tolist(), strict=True))
+    if limit := tu.get_non_tensor_data(data, WEIGHT_LIMIT, None):
         # As verl's `rollout_is=token` would, but without a pass of its own for the old log-probs.
         data["rollout_is_weights"] = _log_ratio(data).exp().clamp(max=limit)
     loss, metrics = verls_loss(model_output=model_output, data=data, **rest)

@@ -13,24 +13,16 @@ from verl.single_controller.base.decorator import Dispatch, register
 from verl.utils import tensordict_utils as tu
 from verl.utils.device import get_device_name, get_torch_device, set_expandable_segments
 from verl.utils.distributed import initialize_global_process_group_ray
-from verl.workers.engine import EngineRegistry
 from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
-from verl_arena.models import attention  # noqa: F401 - registers packed SDPA
 from verl_arena.plugins import startup
-from verl_arena.plugins.cpu import engine  # noqa: F401 - registers itself
-from verl_arena.plugins.moves import MovesEngine
 from verl_arena.plugins.rendezvous import ON_LOOPBACK, open_store
-from verl_arena.plugins.workers import value_engine  # noqa: F401 - registers itself
+from verl_arena.plugins.workers import engine, value_engine  # noqa: F401 - they register themselves
 from verl_arena.plugins.workers.adapters import AdapterStore
 from verl_arena.plugins.workers.full_weights import FullWeights
 from verl_arena.plugins.workers.loss import informed_loss
 from verl_arena.storage.checkpoint import PolicyState
 
-# verl prefers an engine that names the vendor. Only our own workers import this, so a plain verl run keeps verl's.
-EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor=["nvidia", "amd"])(
-    MovesEngine
-)
 on_all_ranks = register(dispatch_mode=Dispatch.ONE_TO_ALL)
 
 

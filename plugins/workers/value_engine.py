@@ -2,16 +2,27 @@
 
 from typing import Any
 
+from tensordict import TensorDict
 from transformers import AutoModelForTokenClassification
 from verl.utils.torch_dtypes import PrecisionType
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp.transformer_impl import FSDPEngineWithValueHead
+
+from verl_arena.models.attention import PACKED
+from verl_arena.models.prefix_tree import Branches
 
 
 # verl registers its own for a device alone, and prefers one that also names the vendor.
 @EngineRegistry.register(model_type="value_model", backend="fsdp2", device="cuda", vendor=["nvidia", "amd"])
 @EngineRegistry.register(model_type="value_model", backend="fsdp2", device="cpu", vendor="cpu")
 class ValueEngine(FSDPEngineWithValueHead):
+    def prepare_model_inputs(self, micro_batch: TensorDict) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Find the packed sequences once, so that no layer waits for the device to do so."""
+        inputs, rest = super().prepare_model_inputs(micro_batch)
+        if self.model_config.hf_config._attn_implementation in PACKED:
+            inputs["branches"] = Branches.of_packed(inputs["position_ids"])
+        return inputs, rest
+
     def _build_module(self) -> Any:
         """verl loads its critic with FlashAttention, whatever the config says."""
         model = self.model_config

@@ -11,7 +11,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from verl_arena.models.attention import causal_attention, visible
+from verl_arena.models.attention import causal_attention, visible, window_of
 from verl_arena.samplers.embedded.prefixes import Fill
 
 ATTENTION = "verl_arena_slots"
@@ -103,7 +103,7 @@ class KVStore:
 
 def _attention(module: Any, query: Any, key: Any, value: Any, attention_mask: Any, **kwargs: Any) -> tuple[Any, None]:
     store: KVStore = kwargs["kv_store"]
-    return store.attend(module, query, key, value, kwargs.get("scaling"), kwargs.get("sliding_window")), None
+    return store.attend(module, query, key, value, kwargs.get("scaling"), window_of(module, kwargs)), None
 
 
 AttentionInterface.register(ATTENTION, _attention)
