@@ -174,7 +174,9 @@ def test_sequence_parallelism_takes_transformers_flash_attention():
 
 def test_flash_attn_counts_only_if_it_imports(monkeypatch, tmp_path):
     bf16, fp32 = OmegaConf.create({}), OmegaConf.create({"mixed_precision": {"param_dtype": "fp32"}})
-    monkeypatch.setattr("verl_arena.plugins.launch.attention.flash_attn_kernel", attention.flash_attn_kernel.__wrapped__)
+    monkeypatch.setattr(
+        "verl_arena.plugins.launch.attention.flash_attn_kernel", attention.flash_attn_kernel.__wrapped__
+    )
     (tmp_path / "flash_attn.py").write_text("raise ImportError('undefined symbol')")
     monkeypatch.syspath_prepend(tmp_path)
     assert Kernels.of("cuda", bf16) == TORCH_ONLY

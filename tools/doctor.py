@@ -3,8 +3,10 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
+import sysconfig
 from importlib import metadata, resources
 from pathlib import Path
 
@@ -36,6 +38,7 @@ def run(args: argparse.Namespace) -> None:
     rows += [
         ["plugin", "loaded" if found["loaded"] else f"NOT loaded: {_why_not(probe)}"],
         ["hardware", _hardware(found["gpus"])],
+        *([["compiler", _compiler()]] if found["gpus"] else []),
         ["sandbox", _sandbox()],
         ["recipes", _recipes(Path(str(resources.files("verl_arena.configs"))))],
         *([["your recipes", _recipes(args.config_dir)]] if args.config_dir else []),
@@ -65,8 +68,17 @@ def _hardware(gpus: list[str]) -> str:
     if not gpus:
         return f"no GPU, {os.cpu_count()} cores: runs default to hardware=cpu scale=demo"
     needs = "" if installed("vllm") else ", which needs vllm: see docs/gpu.md"
-    needs += "" if installed("flash-attn") else ". Without flash-attn, training runs on SDPA"
     return f"{len(gpus)} x {gpus[0]}: runs default to scale=paper hardware=gpu{needs}"
+
+
+def _compiler() -> str:
+    """Triton builds a small Python extension when vLLM first runs one of its kernels."""
+    compiler = shutil.which(os.environ["CC"]) if "CC" in os.environ else shutil.which("gcc") or shutil.which("clang")
+    has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    if compiler and has_headers:
+        return f"{compiler}, with Python's headers"
+    missing = [name for name, found in {"a C compiler": compiler, "Python's headers": has_headers}.items() if not found]
+    return f"MISSING {' and '.join(missing)}, which vLLM's Triton kernels need. On Debian: apt install gcc python3-dev"
 
 
 def _sandbox() -> str:

@@ -61,7 +61,7 @@ def embedded_sampler(arena: Arena, target: Target, weights: Mapping[str, Any], b
         models[name] = replace(model, path=path, tokenizer_path=model.tokenizer_path or model.path)
 
     device, dtype = ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
-    memory = rollout.gpu_memory_utilization * device_memory(device) / max(1, len(models))
+    memory = (rollout.gpu_memory_utilization or 0.5) * device_memory(device) / max(1, len(models))
     # A game's requests are mostly for one token, and many are alike.
     rows = rollout.max_num_seqs if arena.game else min(64, rollout.max_num_seqs)
     longest = settings.max_prompt_tokens + settings.sampling.max_tokens

@@ -41,6 +41,7 @@ arena:
   resource_timeout: 600
   service_wait_minutes: 10
   max_restarts: 0
+  gpu_memory: null
   fork_workers: true
 
 data:

@@ -12,6 +12,8 @@ actor_rollout_ref:
     name: vllm
     dtype: bfloat16
     free_cache_engine: true
+    gpu_memory_utilization: null  # these two come from the memory plan
+    tensor_model_parallel_size: null
 
 trainer:
   device: cuda

@@ -11,5 +11,3 @@ actor_rollout_ref:
     fsdp_config:  # the policies take turns on the GPUs
       param_offload: true
       optimizer_offload: true
-  rollout:
-    gpu_memory_utilization: 0.85  # split among the models

@@ -19,6 +19,7 @@ _CIRCUMSTANCES = (
     "arena.episode_timeout",
     "arena.files*",
     "arena.fork_workers",
+    "arena.gpu_memory",
     "arena.max_failed_share",
     "arena.max_idle_steps",
     "arena.max_restarts",

@@ -22,6 +22,11 @@ PACKED = (PACKED_SDPA, PACKED_VARLEN)
 _WIDEST_FLASH_HEAD = 256
 
 
+def avoid_cudnn_attention() -> None:
+    """SDPA prefers cuDNN on an H100, which builds a plan for each new length. Our lengths seldom come twice."""
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def visible(ages: torch.Tensor, window: int | None) -> torch.Tensor:
     """Whether a query sees a key that came so many tokens before it."""
     return ages >= 0 if window is None else (ages >= 0) & (ages < window)

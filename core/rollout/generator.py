@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import uuid
 from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,7 @@ from verl_arena.text.verdicts import read_move
 from verl_arena.toolkit.kit import Format, Toolkit
 from verl_arena.types.match import BASE
 from verl_arena.types.problem import Problem
-from verl_arena.types.sampling import Completion, Sampler, Sampling, token_listener
+from verl_arena.types.sampling import Completion, Sampler, Sampling, conversation, token_listener
 from verl_arena.types.turn import Turn
 from verl_arena.utils.time_limits import untimed
 
@@ -56,6 +57,7 @@ class Generator:
 
     def __init__(self, models: Models, seats: Mapping[str, RoleSettings], max_prompt_tokens: int) -> None:
         self.memo = Memo()
+        self._id = uuid.uuid4().hex
         self._models = models
         self._seats = seats
         self._max_prompt_tokens = max_prompt_tokens
@@ -74,12 +76,14 @@ class Generator:
         turn = Turn(request.role, "", policy or BASE, request.occurrence, temperature=sampling.temperature)
         player = self._models.endpoints[request.role] if policy is None else self._models.players.get(policy)
         toolbox = Toolbox(await self._models.toolkit.offer(request.tools), self.memo, seed, replayed)
+        outer = conversation.set(f"{self._id}/{request.role}")
         try:
             if player:
                 await self._from_player(turn, player, request, toolbox, sampling, seed)
             else:
                 await self._from_model(turn, request, problem, toolbox, sampling, seed)
         finally:
+            conversation.reset(outer)
             await toolbox.close()
         if request.earlier:
             turn.share_prompt(request.earlier)

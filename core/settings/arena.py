@@ -245,6 +245,8 @@ class ArenaSettings(Strict):
     """Resume although `actor_rollout_ref.model.path` differs from the checkpoint's, as after moving the model."""
     resource_timeout: NonNegative = 600
     """Seconds to wait for a Ray cluster to have the GPUs and CPUs that the run needs."""
+    gpu_memory: Positive | None = None
+    """The GiB of one GPU, which the memory plan is made for. By default it is that of the driver's GPUs."""
     fork_workers: bool = True
     """On one machine's CPUs, fork Ray's workers from a process that has made their imports already."""
     game: GameSettings | None = None

@@ -7,6 +7,8 @@ from typing import Protocol
 
 token_listener: ContextVar[Callable[[list[int]], None] | None] = ContextVar("token_listener", default=None)
 """A sampler that can, tells it of the answer so far as that grows, from any thread."""
+conversation: ContextVar[str | None] = ContextVar("conversation", default=None)
+"""It names one role in one episode. Of several servers, the one that had its last request has its prefix cached."""
 
 
 @dataclass(frozen=True)

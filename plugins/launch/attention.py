@@ -63,7 +63,9 @@ class Kernels:
         return self.no_flash or (None if self.has_flash_attn else "flash-attn is missing, or built for another torch")
 
 
-def choose_attention(named: str | None, pack: bool, shape: Any, kernels: Kernels, needs: str | None = None) -> Attention:
+def choose_attention(
+    named: str | None, pack: bool, shape: Any, kernels: Kernels, needs: str | None = None
+) -> Attention:
     """`shape` is the model's transformers config. `needs` names a setting that needs transformers' FlashAttention."""
     no_tree = f"{needs} takes verl's own pass" if needs else why_no_tree(shape)
     if pack and not no_tree and named in (None, FLASH, "sdpa", *PACKED):

@@ -25,6 +25,7 @@ from verl_arena.plugins.launch.hardware import (
 )
 from verl_arena.plugins.launch.keys import notes_on_keys
 from verl_arena.plugins.launch.keys.paths import MODEL
+from verl_arena.plugins.launch.memory import plan_memory, take_asked
 from verl_arena.plugins.launch.models import settle_models
 from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported
 from verl_arena.plugins.launch.rehearsal import trains_on_choices
@@ -74,6 +75,8 @@ def prepare(config: DictConfig, elsewhere: bool = False) -> Plan:
 
 def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     hardware_detected = "hardware" not in given_keys(config)
+    # Ray's processes would count the GPUs again, and the trainer's sees none.
+    config.trainer.n_gpus_per_node = config.trainer.n_gpus_per_node
     check_hardware(config, hardware_detected)
     on_cluster = bool(cluster_address(config))
     runs_here = not elsewhere and not on_cluster
@@ -81,6 +84,7 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     notes = list(notes_on_keys(config))
     notes += _without_fused_kernels(config)
     _follow_older_keys(config)
+    asked = take_asked(config)
     run = resolve_run_folder(config)
     kept_lines = keep_earlier_defaults(config, run)
     make_paths_absolute(config)
@@ -98,6 +102,8 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     model_lines = settle_models(config, settings, instances, runs_here)
     if runs_here:
         check_this_machine(config, settings)
+    if config.trainer.device != "cpu":
+        model_lines += plan_memory(config, settings, instances, asked, elsewhere)
     for instance in instances:
         arena.chats.of(instance.snapshots_of or instance.name)
     tool_lines, for_tools = try_tools(arena)

@@ -12,6 +12,7 @@ from verl.workers.rollout.replica import RolloutReplica
 
 from verl_arena.models.families import load_model
 from verl_arena.models.settings import ModelSettings
+from verl_arena.plugins.rollout.receiving import ByNode, RelaysWeights, this_node
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.policies.adapters import Adapter
 from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
@@ -21,7 +22,7 @@ from verl_arena.utils.memory import release_freed_memory
 from verl_arena.utils.threads import in_passing_thread
 
 
-class EmbeddedServer(ServesRequests):
+class EmbeddedServer(ServesRequests, RelaysWeights):
     def __init__(self, model: ModelSettings, device: str, memory_share: float, **options: Any) -> None:
         self._model = model
         self._sampler = EmbeddedSampler(model, device, memory=memory_share * device_memory(device), **options)
@@ -40,8 +41,8 @@ class EmbeddedServer(ServesRequests):
     async def begin_weights(self) -> None:
         """They are copied in place."""
 
-    async def load_weights(self, weights: bytes) -> None:
-        self._sampler.load_weights(load(weights))
+    async def load_weights(self, weights: ByNode) -> None:
+        self._sampler.load_weights(weights[this_node()].read())
 
     async def end_weights(self, name: str) -> None:
         self._sampler.answer_as(name)

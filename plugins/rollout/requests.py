@@ -11,10 +11,12 @@ from verl.workers.rollout.replica import TokenOutput
 
 from verl_arena.errors import WorkerDied
 from verl_arena.plugins.failures import describe_death, is_death, root_cause
-from verl_arena.types.sampling import Completion, Sampling
+from verl_arena.types.sampling import Completion, Sampling, conversation
 
 SHORT_TOKENS = 64
 """A call returns with its slowest answer, so only those with at most this limit share one."""
+SHORT_PROMPT = 512
+"""A shared call goes to any server, so a longer prompt goes alone to the one that has its prefix."""
 
 _MOST_IN_A_CALL = 256
 _GATHER_SECONDS = 0.005
@@ -49,9 +51,9 @@ class ServerSampler:
 
     async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
         request = Request(policy, list(prompt_ids), sampling, seed)
-        if sampling.max_tokens > SHORT_TOKENS:
-            # The balancer keeps one id on one server, where equal prompts share their prefill.
-            (completion,) = await self._call(f"{policy}/{hash(tuple(prompt_ids))}", [request])
+        if sampling.max_tokens > SHORT_TOKENS or len(prompt_ids) > SHORT_PROMPT:
+            # The balancer gives a new id to the least busy server, and then keeps it there.
+            (completion,) = await self._call(conversation.get() or uuid.uuid4().hex, [request])
             return completion
 
         if self._open is None or len(self._open[0]) >= _MOST_IN_A_CALL:

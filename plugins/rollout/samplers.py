@@ -1,4 +1,4 @@
-"""One model instance's samplers, as the trainer sees them. Weights reach them through Ray's object store."""
+"""One model instance's samplers, as the trainer sees them."""
 
 import asyncio
 from collections.abc import Collection, Iterable, Iterator
@@ -12,6 +12,7 @@ from safetensors.torch import save
 from verl.utils.ray_utils import auto_await
 from verl.workers.rollout.llm_server import LLMServerManager
 
+from verl_arena.plugins.rollout.receiving import Bucket
 from verl_arena.policies.adapters import Adapter
 
 
@@ -20,6 +21,9 @@ class Samplers:
         """They take the GPUs of these workers. If they are `alone` there, they never need to make room."""
         self.manager = LLMServerManager.create(config=config, worker_group=workers)
         self._servers = [replica.server_handle for replica in self.manager.get_replicas()]
+        parts = [server for replica in self.manager.get_replicas() for server in replica.servers]
+        self._relays = dict(zip(ray.get([server.node.remote() for server in parts]), parts, strict=True))
+        """One server of each node. A replica that spans several nodes has one on each."""
         self._alone = alone
         self._frees_memory = config.actor_rollout_ref.rollout.free_cache_engine
         self._asleep = False
@@ -52,12 +56,19 @@ class Samplers:
         """Drop all other adapters, also those of an earlier run on the same samplers."""
         self._call("keep_adapters", names)
 
-    def send_weights(self, name: str, buckets: Iterable[bytes]) -> None:
-        """All of the model's, as safetensors. From then on the samplers answer for this name alone."""
+    @property
+    def nodes(self) -> list[str]:
+        return list(self._relays)
+
+    def send_weights(self, name: str, buckets: Iterable[Bucket]) -> None:
+        """Replace all of the model's weights. From then on the samplers answer for this name alone."""
         self._call("begin_weights")
-        for bucket in buckets:
-            self._call("load_weights", ray.put(bucket))
+        for node, weights, memory in buckets:
+            others = {other: relay for other, relay in self._relays.items() if other != node}
+            relayed = ray.get([relay.relay_weights.remote(weights, memory) for relay in others.values()])
+            self._call("load_weights", {node: weights} | dict(zip(others, relayed, strict=True)))
         self._call("end_weights", name)
+        ray.get([relay.close_relay.remote() for relay in self._relays.values()])
 
     def load_folder(self, name: str, folder: Path) -> None:
         """As `send_weights`, from a model in the run folder."""

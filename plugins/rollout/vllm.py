@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import os
+import pickle
 import uuid
 from collections.abc import Collection
 from typing import Any
@@ -18,17 +19,19 @@ from vllm.sampling_params import RequestOutputKind
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.rendezvous import ON_LOOPBACK
 from verl_arena.plugins.rollout import closed_api
+from verl_arena.plugins.rollout.receiving import NODE, ByNode, RelaysWeights, this_node
 from verl_arena.plugins.rollout.requests import Request, ServesRequests
 from verl_arena.plugins.rollout.vllm_worker import IN_MEMORY
 from verl_arena.types.match import BASE
 from verl_arena.types.sampling import Completion, Sampling
 
 
-class VllmServer(ServesRequests, vLLMHttpServer):
+class VllmServer(ServesRequests, RelaysWeights, vLLMHttpServer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        # The engine's processes inherit these.
+        os.environ[NODE] = this_node()
         if self.nnodes == 1:
-            # The engine's processes inherit it.
             os.environ.update(ON_LOOPBACK)
         self._policies: dict[str, LoRARequest | None] = {BASE: None}
         self._versions = itertools.count(1)
@@ -74,8 +77,8 @@ class VllmServer(ServesRequests, vLLMHttpServer):
     async def begin_weights(self) -> None:
         await self.engine.collective_rpc("begin_weights")
 
-    async def load_weights(self, weights: bytes) -> None:
-        await self.engine.collective_rpc("load_bucket", args=(weights,))
+    async def load_weights(self, weights: ByNode) -> None:
+        await self.engine.collective_rpc("load_bucket", args=(pickle.dumps(weights),))
 
     async def end_weights(self, name: str) -> None:
         await self.engine.collective_rpc("end_weights")

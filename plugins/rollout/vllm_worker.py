@@ -1,5 +1,7 @@
 """What runs inside vLLM's worker processes."""
 
+import os
+import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +17,7 @@ from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 from vllm.model_executor.model_loader.reload import finalize_layerwise_reload, initialize_layerwise_reload
 
 from verl_arena.plugins.rendezvous import open_store
+from verl_arena.plugins.rollout.receiving import NODE
 
 IN_MEMORY = "/nonexistent/verl-arena"
 """vLLM wants a path for every adapter. Ours arrive as tensors, and must never be looked for on a disk or a hub."""
@@ -38,8 +41,9 @@ class PolicyLoader(vLLMColocateWorkerExtension):
         with self._model() as model:
             initialize_layerwise_reload(model)
 
-    def load_bucket(self, weights: bytes) -> None:
-        self._load(load(weights))
+    def load_bucket(self, by_node: bytes) -> None:
+        """`by_node` comes pickled from our own server, because vLLM's calls carry only plain types."""
+        self._load(pickle.loads(by_node)[os.environ[NODE]].read())
 
     def load_files(self, folder: str) -> None:
         for file in sorted(Path(folder).glob("*.safetensors")):

@@ -42,6 +42,6 @@ class FullLearner(VerlLearner):
 
     def _send_changes(self) -> None:
         if self._unsent:
-            buckets = (self._workers.gather_weights(names)[0] for names in self._buckets)
+            buckets = (self._workers.share_weights(names, self._samplers.nodes)[0] for names in self._buckets)
             self._samplers.send_weights(self._policy, buckets)
         self._unsent = False

@@ -49,6 +49,8 @@ class VerlLearner(ABC):
         self._workers.release_memory()
         with self._samplers.waking():
             self._send_changes()
+            # Gathering full weights has filled the workers' cache again, and the KV cache comes next.
+            self._workers.release_memory()
 
     @abstractmethod
     def write_policy(self, policy: str, folder: Path) -> None: ...

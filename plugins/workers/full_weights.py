@@ -6,16 +6,16 @@ from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
-from safetensors.torch import save
 from transformers.core_model_loading import revert_weight_conversion
 
 from verl_arena.models.families import load_model
 from verl_arena.models.saving import save_weights
 from verl_arena.models.settings import ModelSettings
-from verl_arena.plugins.workers.shards import require_whole_shards, settle, shard_of, state_device, whole_of
+from verl_arena.plugins.shared_weights import SharedWeights, WeightBuffer
+from verl_arena.plugins.workers.shards import gathered, require_whole_shards, settle, shard_of, state_device
 
 _BUCKET_BYTES = 2**29
-"""In fp32. A collective call to vLLM cannot carry more than 4 GiB."""
+"""In fp32. Every rank holds a gathered bucket on its device."""
 
 
 class FullWeights:
@@ -26,6 +26,7 @@ class FullWeights:
         self._params = dict(engine.module.named_parameters())
         self._device = next(iter(self._params.values())).device_mesh.device_type
         self._is_first = torch.distributed.get_rank() == 0
+        self.buffer = WeightBuffer()
         require_whole_shards(engine, self._device)
 
     def keep_start(self) -> None:
@@ -54,14 +55,19 @@ class FullWeights:
         return buckets
 
     @torch.no_grad()
-    def gather(self, names: Sequence[str], dtype: torch.dtype, as_stored: bool) -> bytes | None:
-        """As safetensors, on the first rank. `as_stored` gives the names and shapes of the model's files."""
-        weights = self._gathered({name: self._params[name].data for name in names}, dtype)
+    def share(self, names: Sequence[str], dtype: torch.dtype, as_stored: bool) -> SharedWeights | None:
+        """Put these weights in the first rank's buffer. `as_stored` gives the names and shapes of the model's files."""
+        self._settle()
+        weights = {name: self._params[name].data for name in names}
+        if self._device != "cpu":
+            # Half as much crosses between the GPUs. A CPU rounds as it copies into the buffer.
+            weights = {name: weight.to(dtype) for name, weight in weights.items()}
+        weights = {name: gathered(weight) for name, weight in weights.items()}
         if not self._is_first:
             return None
         if as_stored:
             weights = revert_weight_conversion(self._engine.module, weights)
-        return save({name: weight.clone(memory_format=torch.contiguous_format) for name, weight in weights.items()})
+        return self.buffer.write(weights, dtype)
 
     @torch.no_grad()
     def save_weights(self, folder: str) -> None:
@@ -69,7 +75,7 @@ class FullWeights:
         module = self._engine.module
         tied = {name for name, _ in module.named_parameters(remove_duplicate=False)} - self._params.keys()
         self._settle()
-        weights = self._gathered({name: own for name, own in module.state_dict().items() if name not in tied})
+        weights = self._on_first_host({name: own for name, own in module.state_dict().items() if name not in tied})
         if self._is_first:
             save_weights(module, folder, weights)
             self._engine.model_config.get_processor().save_pretrained(folder)
@@ -104,11 +110,9 @@ class FullWeights:
             device = state_device(self._engine, self._device, is_moment=value.shape == param.shape)
             self._engine.optimizer.state[param][kind] = value.to(device)
 
-    def _gathered(self, tensors: dict[str, torch.Tensor], dtype: torch.dtype | None = None) -> dict[str, torch.Tensor]:
-        """Only the first rank keeps them."""
-        self._settle()
-        wholes = ((name, whole_of(tensor.to(dtype or tensor.dtype))) for name, tensor in tensors.items())
-        return {name: whole for name, whole in wholes if self._is_first}
+    def _on_first_host(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        wholes = ((name, gathered(tensor)) for name, tensor in tensors.items())
+        return {name: whole.to("cpu", copy=True) for name, whole in wholes if self._is_first}
 
     @torch.no_grad()
     def _swap_start(self) -> None:

@@ -3,10 +3,11 @@
 import functools
 import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from typing import Any
 
+import ray
 import torch
 from tensordict import TensorDict
 from verl.single_controller.base.decorator import Dispatch, register
@@ -15,8 +16,10 @@ from verl.utils.device import get_device_name, get_torch_device, set_expandable_
 from verl.utils.distributed import initialize_global_process_group_ray
 from verl.workers.engine_workers import ActorRolloutRefWorker, TrainingWorker
 
+from verl_arena.models.attention import avoid_cudnn_attention
 from verl_arena.plugins import startup
 from verl_arena.plugins.rendezvous import ON_LOOPBACK, open_store
+from verl_arena.plugins.rollout.receiving import Bucket, this_node
 from verl_arena.plugins.workers import engine, value_engine  # noqa: F401 - they register themselves
 from verl_arena.plugins.workers.adapters import AdapterStore
 from verl_arena.plugins.workers.full_weights import FullWeights
@@ -35,6 +38,7 @@ class AnyDeviceWorker(TrainingWorker):
         if get_device_name() == "cpu":
             # verl would ask for "cpu:gloo,cpu:gloo", which torch refuses.
             initialize_global_process_group_ray(backend="gloo")
+        avoid_cudnn_attention()
         super().__init__(config)
 
 
@@ -95,11 +99,15 @@ class PolicyWorker(ActorRolloutRefWorker):
         return self.actor.full.buckets()
 
     @on_all_ranks
-    def gather_weights(self, names: Sequence[str]) -> bytes | None:
-        """In the samplers' precision, and under the names that they read."""
+    def share_weights(self, names: Sequence[str], sampler_nodes: Collection[str]) -> Bucket | None:
+        """Offer these weights in the samplers' precision, and under the names that they read, until the next call."""
         rollout = self.config.rollout
         dtype = torch.bfloat16 if rollout.dtype == "bfloat16" else torch.float32
-        return self.actor.full.gather(names, dtype, as_stored="vllm" in rollout.name)
+        shared = self.actor.full.share(names, dtype, as_stored="vllm" in rollout.name)
+        if shared is None:
+            return None
+        node = this_node()
+        return Bucket(node, shared, ray.put(shared.memory().numpy()) if set(sampler_nodes) - {node} else None)
 
     @on_all_ranks
     def save_weights(self, folder: str) -> None:
@@ -117,6 +125,8 @@ class PolicyWorker(ActorRolloutRefWorker):
     @on_all_ranks
     def release_memory(self) -> None:
         """Hand cached device memory back, so that the sampler can wake."""
+        if self.actor.full:
+            self.actor.full.buffer.close()
         get_torch_device().synchronize()
         get_torch_device().empty_cache()
         # As at the end of verl's own weight sync. It keeps long packed sequences from fragmenting memory.

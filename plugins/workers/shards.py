@@ -45,7 +45,10 @@ def shard_of(whole: torch.Tensor, like: DTensor) -> DTensor:
     return distribute_tensor(whole.to(like.dtype, copy=True), like.device_mesh, like.placements, src_data_rank=None)
 
 
+def gathered(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the whole tensor on the device. With one rank it may be the weight itself."""
+    return tensor.to(tensor.device_mesh.device_type).full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
 def whole_of(tensor: torch.Tensor) -> torch.Tensor:
-    if isinstance(tensor, DTensor):
-        tensor = tensor.to(tensor.device_mesh.device_type).full_tensor()
-    return tensor.to("cpu", copy=True)
+    return gathered(tensor).to("cpu", copy=True)

@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from verl_arena.errors import ArenaError
+from verl_arena.models.attention import avoid_cudnn_attention
 from verl_arena.models.families import load_model, load_shape, mixes_by_attention_alone, needs_eager, require_cache
 from verl_arena.models.settings import ModelSettings, load_tokenizer
 from verl_arena.policies.adapters import Adapter
@@ -49,6 +50,7 @@ class EmbeddedSampler:
         """
         shape = load_shape(model, "actor_rollout_ref.model.path")
         require_cache(shape)
+        avoid_cudnn_attention()
         fast = mixes_by_attention_alone(shape, longest)
         options = {
             "dtype": native_precision(device) if dtype == "auto" else getattr(torch, dtype),
