@@ -48,9 +48,8 @@ test-twin test-slurm: test-%: .venv-vllm/.ready
 test-install: .venv/.ready
 	.venv/bin/python -m pytest -m install tests/test_install.py
 
-test-gpu: test-gpu-bare .venv-gpu/.ready
-	$(LOCAL) .venv-gpu/bin/python -m pytest -m gpu tests/e2e/test_gpu.py
-	$(LOCAL) .venv-gpu/bin/python -m benchmarks.gpu
+test-gpu: .venv-gpu/.ready
+	.venv-gpu/bin/python -m tests.gpu $(PARTS)
 
 # A Python that has these three needs no install and no network.
 test-gpu-bare:

@@ -74,7 +74,7 @@ def save_family(family, folder, tokenizer=None, **own):
     ids = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
     text = {**SMALL, **ids, "vocab_size": len(tokenizer), **own}
     if family in TEXT:
-        shape = AutoConfig.for_model(family, **text, **TEXT[family])
+        shape = AutoConfig.for_model(family, **TEXT[family] | text)
     else:
         language, vision = MULTIMODAL[family]
         shape = AutoConfig.for_model(family, text_config=text | language, vision_config=vision)

@@ -1,17 +1,19 @@
 """`verl-arena check`, and with it every paper-scale config on 1 and on 8 GPUs."""
 
 import re
-import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import Gemma3Config, Qwen3Config
+from transformers import Gemma3Config
 
-from tests.e2e.runs import GAMES, RECIPES, write_problems
+from benchmarks.shapes import QWEN3_06B, QWEN3_8B, qwen3
+from tests.e2e.runs import GAMES, RECIPES, ROOT, write_problems
 from tests.support import add_checkpoint, json_server, open_config
 from verl_arena import write_lines
 from verl_arena.hydra_config.compose import compose
+from verl_arena.plugins.launch.attention import FLASH
 from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
@@ -23,12 +25,11 @@ ON_A_GPU = ["hardware=gpu", "trainer.n_gpus_per_node=1", "--elsewhere"]
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
-    """Stand-ins for what the hub would give: a model of Qwen3-0.6B's shape with no weights, problems, and a corpus."""
+    """Stand-ins for what the hub would give: models' shapes with no weights, problems, and a corpus."""
     folder = tmp_path_factory.mktemp("inputs")
-    shape = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 28, "head_dim": 128}
-    shape |= {"num_attention_heads": 16, "num_key_value_heads": 8, "architectures": ["Qwen3ForCausalLM"]}
-    Qwen3Config(**shape, tie_word_embeddings=True, max_position_embeddings=40960).save_pretrained(folder / "model")
-    byte_tokenizer().save_pretrained(folder / "model")
+    for name, sizes in {"model": QWEN3_06B, "Qwen/Qwen3-0.6B": QWEN3_06B, "Qwen/Qwen3-8B": QWEN3_8B}.items():
+        qwen3(sizes).save_pretrained(folder / name)
+        byte_tokenizer().save_pretrained(folder / name)
     write_problems(folder / "problems.jsonl", 500)
     programs = ({"question": f"Add {n}.", "answer": {"inputs": ["1"], "outputs": [f"{n + 1}"]}} for n in range(500))
     write_lines(folder / "programs.jsonl", programs)
@@ -63,14 +64,31 @@ def check(overrides, capsys):
     return check
 
 
+def stated_cards():
+    """Read the table in the docs: the number of 80 GiB cards for each config that needs more than one."""
+    table = (ROOT / "docs/gpu.md").read_text()
+    return {
+        tuple(row[:2]): int(row[2]) for row in re.findall(r"^\| `\+recipe=(\w+) scale=(\w+)` \| (\d+) ", table, re.M)
+    }
+
+
+PAPER_SCALES = [(recipe, "paper") for recipe in RECIPES] + [("scope", "full")]
+
+
 @pytest.mark.paper
-@pytest.mark.parametrize("gpus", [1, 8])
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_every_paper_scale_config_passes(check, recipe, gpus, request):
+@pytest.mark.parametrize("on_a_whole_node", [False, True])
+@pytest.mark.parametrize(("recipe", "scale"), PAPER_SCALES)
+def test_every_paper_scale_config_fits_its_stated_cards(check, inputs, recipe, scale, on_a_whole_node, request):
     if recipe == "agon_code":
         request.getfixturevalue("bubblewrap")
-    printed = check(recipe, "hardware=gpu", "scale=paper", f"trainer.n_gpus_per_node={gpus}", "--elsewhere")
-    assert f"bf16 on {gpus} rank" in printed and "packed sequences" in printed and "vllm sampler" in printed
+    gpus = 8 if on_a_whole_node else stated_cards().get((recipe, scale), 1)
+    named = compose([f"+recipe={recipe}", "hardware=gpu", f"scale={scale}"]).actor_rollout_ref.model.path
+    cards = ["hardware=gpu", f"trainer.n_gpus_per_node={gpus}", "--elsewhere", "--gpu-memory", "80"]
+    printed = check(recipe, f"scale={scale}", f"{MODEL}.path={inputs / named}", *cards)
+    assert f"bf16 on {gpus} rank" in printed
+    assert "packed sequences on FlashAttention\n" in printed
+    assert "vllm sampler" in printed
+    assert int(re.search(r"([\d,]+) answers of .* fit at once in a server", printed)[1].replace(",", "")) >= 8
     assert re.search(r"^generations (about|at most) \d", printed, re.MULTILINE)
     assert "note:" not in printed and printed.endswith("from starting.\n")
 
@@ -84,24 +102,26 @@ def test_the_plan_has_the_models_roles_problems_generations_and_memory(check):
     printed = check("agon", *ON_A_GPU)
     assert "drafter: a/b, challenger: b/a" in printed and "450 to train, 50 to validate" in printed
     assert "about 256 a step (2 an episode" in printed
-    # Qwen3-0.6B has 596 M weights. Rank 16 on its seven layers is 16 x 22,528 x 28.
-    assert "596.0 M in the base, and 10.09 M in each policy" in printed
-    assert "base 2.22 GiB, policies 0.26 GiB" in printed
+    # Qwen3-0.6B has 596 M weights, and each of two adapters 16 x 22,528 x 28.
+    assert "weights 2.30 GiB, gradient and optimizer 0.19 GiB" in printed
     # 28 layers x 2 x 8 heads x 128 x 2 bytes x 16,384 tokens.
-    assert "sampling 1.11 GiB, and 1.75 GiB for each answer" in printed
+    assert "sampling: weights 1.17 GiB, a full answer 1.75 GiB" in printed
+    assert "The GPUs' size is unknown here" in printed
     assert not Path("runs").exists()
 
 
-def test_ranks_share_the_base_and_the_critic(check):
-    printed = check("agon", *ON_A_GPU, "trainer.n_gpus_per_node=4", "algorithm.adv_estimator=gae")
-    assert "base 0.56 GiB, policies 0.07 GiB, critic 2.22 GiB" in printed
+def test_a_run_on_cpus_has_an_estimate_and_no_cards(check):
+    assert "estimated for each rank, without Python and Ray" in check("agon", "hardware=cpu")
+    with pytest.raises(SystemExit, match="--gpu-memory is for a run on GPUs"):
+        check("agon", "hardware=cpu", "--gpu-memory", "80")
 
 
-def test_a_model_of_several_modalities_passes_with_no_estimate(check):
+def test_a_model_of_several_modalities_is_planned_too(check):
     Gemma3Config(architectures=["Gemma3ForConditionalGeneration"]).save_pretrained("other")
     byte_tokenizer().save_pretrained("other")
-    printed = check("agon", *ON_A_GPU, f"{MODEL}.path=other")
-    assert "memory      unknown for a model of the type gemma3" in printed and printed.endswith("from starting.\n")
+    printed = check("agon", f"{MODEL}.path=other", *ON_A_GPU, "--gpu-memory", "80")
+    assert "no shared prefixes: it has several parts" in printed
+    assert "fit at once in a server" in printed
 
 
 def test_replays_are_counted_and_neither_an_endpoint_nor_the_reward_is_called(check):
@@ -114,24 +134,34 @@ def test_replays_are_counted_and_neither_an_endpoint_nor_the_reward_is_called(ch
 
 
 @pytest.fixture
-def one_small_gpu(monkeypatch):
+def one_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr("verl_arena.plugins.launch.forecast.device_memory", lambda _: 4 * 2**30)
-    monkeypatch.setitem(sys.modules, "flash_attn", None)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=40 * 2**30))
 
 
-def test_a_gpu_without_flash_attn_gets_sdpa_and_a_small_one_a_warning(check, one_small_gpu):
+def test_this_machines_gpu_is_planned_for_and_gets_flash_attention_without_a_build(check, one_gpu):
     printed = check("agon", f"{ROLLOUT}.name=embedded", "algorithm.adv_estimator=gae")
     assert "hardware=gpu (detected)" in printed
-    assert printed.count(" packed sequences on SDPA (flash-attn is not installed)") == 2
-    assert printed.count("warning: this GPU has 4.00 GiB") == 2
+    assert printed.count(" packed sequences on FlashAttention\n") == 2
+    assert "estimated for each GPU of 40 GiB" in printed
+
+
+def test_the_number_of_gpus_is_written_down_before_ray_starts(overrides, one_gpu, monkeypatch):
+    config = compose(overrides("agon", f"{ROLLOUT}.name=embedded"))
+    prepare(config)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    assert config.trainer.n_gpus_per_node == config.actor_rollout_ref.rollout.n_gpus_per_node == 1
 
 
 @pytest.mark.parametrize(
     ("override", "message"),
     [
         ("trainer.n_gpus_per_node=2", "trainer.n_gpus_per_node=2, and torch sees 1 GPUs"),
-        (f"{MODEL}.override_config.attn_implementation=flash_attention_2", "flash-attn is not installed. Unset it"),
+        (
+            f"{MODEL}.override_config.attn_implementation={FLASH} {MODEL}.use_remove_padding=false",
+            "flash-attn is missing",
+        ),
+        ("arena.gpu_memory=4", "does not fit GPUs of 4.00 GiB"),
         (f"{ROLLOUT}.nnodes=1", "the run takes 2 GPUs, and torch sees 1"),
         (f"{ACTOR}.ulysses_sequence_parallel_size=2", "above 1 needs FlashAttention"),
         (f"{ACTOR}.use_dynamic_bsz=false", "verl refuses this config"),
@@ -142,9 +172,9 @@ def test_a_gpu_without_flash_attn_gets_sdpa_and_a_small_one_a_warning(check, one
         ("data.max_prompt_length=${gone}", "gone"),
     ],
 )
-def test_a_config_that_would_fail_later_fails_here(check, one_small_gpu, override, message):
+def test_a_config_that_would_fail_later_fails_here(check, one_gpu, override, message):
     with pytest.raises(SystemExit, match=re.escape(message)):
-        check("agon", f"{ROLLOUT}.name=embedded", override)
+        check("agon", f"{ROLLOUT}.name=embedded", *override.split())
 
 
 def test_a_recipe_with_a_broken_interpolation_is_refused_by_its_key(tmp_path):
@@ -176,8 +206,15 @@ def test_scopes_full_scale_trains_two_whole_models_beside_a_frozen_judge(check):
     assert compose(["+recipe=scope", "scale=full"]).actor_rollout_ref.actor.optim.lr == 1e-6
 
 
-def test_fused_kernels_are_refused_for_a_game_with_choices_and_not_for_one_in_free_text(overrides):
-    fused = f"{MODEL}.use_fused_kernels=true"
-    main(["check", *overrides("textarena", fused), *ON_A_GPU])
-    with pytest.raises(SystemExit, match="use_fused_kernels=false"):
-        main(["check", *overrides("kuhn", fused), *ON_A_GPU])
+def test_fused_kernels_give_way_to_our_output_layer_with_a_note(overrides):
+    config = compose(overrides("kuhn", f"{MODEL}.use_fused_kernels=true", *ON_A_GPU[:2]))
+    assert f"note: {MODEL}.use_fused_kernels has no effect" in "\n".join(prepare(config, elsewhere=True).header)
+    assert not config.actor_rollout_ref.model.use_fused_kernels
+
+
+def test_sequence_parallelism_is_refused_for_a_game_with_choices_and_not_for_one_in_free_text(check):
+    split = [f"{ACTOR}.ulysses_sequence_parallel_size=2", f"{MODEL}.override_config.attn_implementation={FLASH}"]
+    split += ["hardware=gpu", "trainer.n_gpus_per_node=2", "--elsewhere"]
+    assert "takes verl's own pass" in check("textarena", *split)
+    with pytest.raises(SystemExit, match="ulysses_sequence_parallel_size of 1"):
+        check("kuhn", *split)

@@ -120,7 +120,11 @@ def test_hardware_and_scale_follow_the_machine(gpus, overrides, expected, monkey
         (f"{ACTOR}.ppo_mini_batch_size=3", "must be a multiple of"),
         (f"{ACTOR}.optim.lr_scheduler_type=steps", "lr_scheduler_type: 'steps' is not one of"),
         ("+arena.policies.a.schedule=steps", "arena.policies.a.schedule: 'steps' is not one of"),
-        (f"{MODEL}.use_fused_kernels=true +arena.roles.drafter.temperature=2", "one temperature for all roles"),
+        (
+            f"{MODEL}.use_fused_kernels=true {ACTOR}.ulysses_sequence_parallel_size=2 "
+            "+arena.roles.drafter.temperature=2",
+            "one temperature for all roles",
+        ),
         (f"{ROLLOUT}.load_format=dummy", "a sampler loads its own base"),
         (f"{ROLLOUT}.gpu_memory_utilization=0", "gpu_memory_utilization must be in (0, 1]"),
         (f"{ROLLOUT}.tensor_model_parallel_size=2", f"tensor_model_parallel_size=2 needs {ROLLOUT}.name=vllm"),

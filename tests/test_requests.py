@@ -1,11 +1,15 @@
 """Generations that share a call to the rollout server."""
 
 import asyncio
+from collections import Counter
 
 import pytest
 
-from verl_arena import ArenaError
-from verl_arena.plugins.rollout.requests import SHORT_TOKENS, ServerSampler, ServesRequests
+from verl_arena import ArenaError, Problem
+from verl_arena.arena import Arena
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.settings import settings_of
+from verl_arena.plugins.rollout.requests import SHORT_PROMPT, SHORT_TOKENS, ServerSampler, ServesRequests
 from verl_arena.types.sampling import Completion, Sampling
 
 
@@ -25,10 +29,10 @@ class Echo(ServesRequests):
         return Completion([request.seed], [0.0], truncated=False)
 
 
-def ask(server, limit, count, policy="a"):
+def ask(server, limit, count, policy="a", prompt=(1,)):
     async def together():
         sampler = ServerSampler(server)
-        return await asyncio.gather(*(sampler.generate(policy, [1], Sampling(limit), seed) for seed in range(count)))
+        return await asyncio.gather(*(sampler.generate(policy, prompt, Sampling(limit), seed) for seed in range(count)))
 
     return [completion.ids[0] for completion in asyncio.run(together())]
 
@@ -38,9 +42,30 @@ def test_short_answers_share_calls_and_each_caller_gets_its_own():
     assert sorted(size for _, size in server.calls) == [44, 256]
 
 
-def test_long_answers_go_alone_and_equal_prompts_to_one_server():
+def test_long_answers_and_long_prompts_go_alone():
     assert ask(server := Echo(), SHORT_TOKENS + 1, 3) == [0, 1, 2]
-    assert len(server.calls) == 3 and len(set(server.calls)) == 1
+    assert ask(server, 1, 2, prompt=[1] * (SHORT_PROMPT + 1)) == [0, 1]
+    assert [size for _, size in server.calls] == [1] * 5
+
+
+async def twice_then_another(problem, team):
+    first = await team.solver.say()
+    await team.solver.say(f"You said {first.text}. Go on.")
+    return await team.critic.say()
+
+
+def test_a_role_keeps_its_server_through_an_episode_and_equal_openings_are_spread(tokenizer):
+    roles = ["+arena.roles.solver.policy=a", "+arena.roles.critic.policy=a"]
+    workflow = f"arena.workflow.name={__name__}.twice_then_another"
+    arena = Arena(
+        settings_of(compose(["+arena=base", "hardware=cpu", "data.max_response_length=99", workflow, *roles])),
+        tokenizer,
+    )
+    arena.sampler = ServerSampler(server := Echo())
+    server.complete = lambda request: asyncio.sleep(0, Completion([40], [0.0], truncated=False))
+    asyncio.run(arena.train(Problem("2 + 2?", "4"), 4, 1))
+    requests_by_id = Counter(request_id for request_id, _ in server.calls)
+    assert sorted(requests_by_id.values()) == [1] * 4 + [2] * 4
 
 
 def test_an_error_reaches_the_callers():

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import threading
 import time
 import unicodedata
 from pathlib import Path
@@ -265,3 +266,24 @@ def test_an_empty_answer_is_no_error(reply, monkeypatch):
 def test_the_client_gives_up_with_the_reason(replies, message, monkeypatch):
     with pytest.raises(ArenaError, match=message):
         retrieve(replies, monkeypatch)
+
+
+def test_queries_are_batched_and_a_machines_clients_have_one_request_in_flight():
+    busy, sizes = threading.Lock(), []
+
+    def answer(request):
+        if not busy.acquire(blocking=False):
+            return 404
+        sizes.append(len(request.json["queries"]))
+        time.sleep(0.05)
+        busy.release()
+        return {"result": [[{"id": query, "text": "t"}] * request.json["topk"] for query in request.json["queries"]]}
+
+    async def search(url):
+        clients = RetrieverClient(url), RetrieverClient(url)
+        return await asyncio.gather(*(clients[n % 2].search(f"q{n}", 1 + n % 3) for n in range(512)))
+
+    with json_server(answer) as url:
+        found = asyncio.run(search(url))
+    assert [[passage.id for passage in passages] for passages in found] == [[f"q{n}"] * (1 + n % 3) for n in range(512)]
+    assert sizes == [128] * 4

@@ -102,11 +102,11 @@ def verls_update(config, actor, critic, turns):
 
 
 @contextmanager
-def stock_engine(engine):
+def stock_engine(engine, kind=FSDPEngineWithLMHead):
     """Make the engine verl's own, with padded rows on transformers' attention, so that nothing of ours is in it."""
     shape = engine.module.config
     ours = type(engine), shape._attn_implementation
-    engine.__class__, shape._attn_implementation = FSDPEngineWithLMHead, "sdpa"
+    engine.__class__, shape._attn_implementation = kind, "sdpa"
     try:
         yield
     finally:

@@ -1,16 +1,17 @@
-"""Print step time, tokens a second and peak memory, for two policies and for plain verl with one."""
+"""Print step time, tokens a second and peak memory of two policies, and on vLLM also of plain verl with one."""
 
 import argparse
 import importlib.util
 import json
+import re
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
 
-from benchmarks.gpu.measuring import measure
+from benchmarks.gpu.measuring import busiest_gpu_gib, measure
 from benchmarks.gpu.runs import Work
-from verl_arena.results.console import table
+from benchmarks.shapes import QWEN3_06B, SMALL, save_random_model
 
 LABELS = {
     "seconds_a_step": "step time, s",
@@ -22,20 +23,34 @@ LABELS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
-    parser.add_argument("--model", default="Qwen/Qwen3-0.6B")
+    parser.add_argument("--model", help="by default, random weights of Qwen3-0.6B's shape")
     parser.add_argument("--gpus", type=int, default=1)
+    parser.add_argument("--sampler", choices=["vllm", "embedded"], default="vllm")
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="a CPU does a token amount of work")
     args = parser.parse_args()
-    work = Work(args.model, Path("build/bench-gpu").absolute(), args.gpus)
-    work.folder.mkdir(parents=True, exist_ok=True)
+    folder = Path("build/bench-gpu").absolute()
+    on_gpu = args.device == "cuda"
+    model = args.model or str(save_random_model(folder / "model", QWEN3_06B if on_gpu else SMALL))
+    sizes = {"steps": 3 if args.sampler == "embedded" else 5} if on_gpu else {"problems": 2, "tokens": 8, "steps": 2}
+    work = Work(model, folder, args.gpus, args.sampler, on_gpu, **sizes)
+    folder.mkdir(parents=True, exist_ok=True)
     work.write_problems()
-    flash = importlib.util.find_spec("flash_attn") is not None
-    attention = "FlashAttention" if flash else "no flash-attn, so ours is packed on SDPA and verl's is padded"
-    print(f"{work.model} on {work.gpus} x {torch.cuda.get_device_name()}, {attention}", flush=True)
-    ours = asdict(measure(work.two_policies(), work.folder / "ours.log"))
-    verls = asdict(measure(work.plain_verl(flash), work.folder / "verl.log"))
-    (work.folder / "figures.json").write_text(json.dumps({"two_policies": ours, "plain_verl": verls}, indent=2))
-    rows = [[label, f"{ours[k]:,.1f}", f"{verls[k]:,.1f}", f"{ours[k] / verls[k]:.2f}"] for k, label in LABELS.items()]
-    print(table([["", "two policies", "plain verl, one", "ratio"], *rows]))
+
+    runs = {"two policies": work.two_policies()}
+    if on_gpu and args.sampler == "vllm":
+        # verl's own trainer has no other sampler, and no CPU.
+        runs["plain verl, one"] = work.plain_verl(flash=importlib.util.find_spec("flash_attn") is not None)
+    hardware = f"{args.gpus} x {torch.cuda.get_device_name()}" if on_gpu else "a CPU"
+    print(f"measured: {args.model or 'random weights'} on {hardware}, with the {args.sampler} sampler", flush=True)
+    figures = {}
+    for index, (name, overrides) in enumerate(runs.items()):
+        log = folder / f"run-{index}.log"
+        figures[name] = asdict(measure(overrides, log, busiest_gpu_gib if on_gpu else float))
+        (folder / "figures.json").write_text(json.dumps(figures, indent=2))
+        for key, label in LABELS.items():
+            print(f"measured: {name}: {label}: {figures[name][key]:,.1f}", flush=True)
+        for planned in re.findall(r"^ {12}(training .*)", log.read_text(), re.MULTILINE):
+            print(f"measured: {name}: against the plan's {planned}", flush=True)
 
 
 if __name__ == "__main__":

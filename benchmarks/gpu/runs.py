@@ -17,6 +17,8 @@ class Work:
     model: str
     folder: Path
     gpus: int
+    sampler: str = "vllm"
+    on_gpu: bool = True
     problems: int = 16
     tokens: int = 512
     steps: int = 5
@@ -34,7 +36,8 @@ class Work:
         Dataset.from_list(rows).to_parquet(self.folder / "problems.parquet")
 
     def two_policies(self) -> list[str]:
-        return ["+recipe=two_policies", "hardware=gpu", *self._shared("ours"), f"{ROLLOUT}.n={ANSWERS // 2}"]
+        own = [f"{ROLLOUT}.n={ANSWERS // 2}", f"{ROLLOUT}.name={self.sampler}"]
+        return ["+recipe=two_policies", f"hardware={'gpu' if self.on_gpu else 'twin'}", *self._shared("ours"), *own]
 
     def plain_verl(self, flash: bool) -> list[str]:
         """With what `hardware=gpu` sets. verl packs sequences only with flash-attn."""

@@ -6,14 +6,17 @@ python -m benchmarks.speed TRL_PYTHON VLLM_PYTHON [PART...]
 import json
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
 
+from benchmarks.measure import Measure
 from benchmarks.speed import bookkeeping, overlap, sampling, starts, work
 from benchmarks.testbed import CONFIGS
+from benchmarks.update import sending
 from verl_arena.results.console import table
 from verl_arena.samplers.embedded.packed import native_precision
 
@@ -21,30 +24,13 @@ RUN = Path("build/bench")
 MIB = 2**20
 
 
-@dataclass(frozen=True)
-class Measure:
-    name: str
-    ours: float
-    against: float
-    unit: str
-    at_most: float | None = None
-    at_least: float | None = None
-
-    @property
-    def ratio(self) -> float:
-        return self.ours / self.against
-
-    @property
-    def met(self) -> bool:
-        return (self.at_least or 0) <= self.ratio <= (self.at_most or float("inf"))
-
-    def row(self) -> list[str]:
-        amounts = [f"{amount:.4g} {self.unit}" for amount in (self.ours, self.against)]
-        target = ["", ""]
-        if self.at_most or self.at_least:
-            bound = f"at most {self.at_most}" if self.at_most else f"at least {self.at_least}"
-            target = [bound, "met" if self.met else "MISSED"]
-        return [self.name, *amounts, f"{self.ratio:.2f}", *target]
+def update(vllm_python: str) -> Iterator[Measure]:
+    """All of it runs in the environment of the GPU's pins."""
+    with tempfile.NamedTemporaryFile("r") as results:
+        command = [vllm_python, "-m", "benchmarks.update", "--device", "cpu", "--json", results.name]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        yield from (Measure(**json.loads(line)) for line in results)
+    yield sending.measure(vllm_python)
 
 
 def whole_runs() -> Iterator[Measure]:
@@ -66,8 +52,7 @@ def steps(trl_python: str) -> Iterator[Measure]:
     command = [*starts.TRAIN, "--config-dir", str(CONFIGS), "+recipe=bench", "hardware=cpu"]
     subprocess.run([*command, *(f"{key}={value}" for key, value in overrides.items())], check=True)
     timed = json.loads((RUN / "timings.json").read_text())
-    yield Measure("step time, 2 policies, a GPU's savings", timed["as_on_gpus"], timed["verl"], "s", at_most=0.8)
-    yield Measure("step time, 2 policies", timed["two_policies"], timed["verl"], "s", at_most=1.0)
+    yield Measure("step time, 2 policies", timed["two_policies"], timed["verl"], "s", at_most=0.8)
     yield Measure("step time, half the groups flat", timed["half_flat"], timed["verl"], "s", at_most=0.7)
     # Adam keeps two numbers for each weight, and the sampler one.
     unavoidable = 4 * timed["adapter_bytes"]
@@ -104,8 +89,14 @@ def _result_of(python: str, module: str, *arguments: str) -> float:
 
 
 def main(trl_python: str, vllm_python: str, *chosen: str) -> None:
-    parts = {"runs": whole_runs(), "steps": steps(trl_python), "samplers": samplers(vllm_python), "own": own_time()}
-    parts["overlap"] = overlapping()
+    parts = {
+        "update": update(vllm_python),
+        "runs": whole_runs(),
+        "steps": steps(trl_python),
+        "samplers": samplers(vllm_python),
+        "own": own_time(),
+        "overlap": overlapping(),
+    }
     if unknown := set(chosen) - parts.keys():
         sys.exit(f"{', '.join(unknown)}: the parts are {', '.join(parts)}.")
     measures = []

@@ -44,18 +44,7 @@ class Bench(ArenaTrainer):
             "generation": self.monitor.seconds["gen"],
             "update": self.monitor.seconds["update_actor"],
         }
-        self._share_prefixes(False)
-        timed["as_on_gpus"] = self._ours("abab")
-        self._share_prefixes(True)
         return timed | {"verl": self._verls(), "tokens": sum(turn.tokens for turn in self._turns)}
-
-    def _share_prefixes(self, share: bool) -> None:
-        """Without this saving, which only CPUs get, our passes are verl's own."""
-
-        def switch(worker: Any) -> None:
-            next(iter(worker.worker_dict.values())).actor.engine.shares_prefixes = share
-
-        ray.get([worker.__ray_call__.remote(switch) for worker in self.actor_rollout_wg.workers])
 
     def _ours(self, roles: str, flat: Sequence[int] = ()) -> float:
         Handed.problems = [

@@ -13,7 +13,7 @@ from tests.bare import attention, sampler, swap
 
 CHECKS = {
     "the embedded sampler in bf16": sampler.check,
-    "packed sequences on SDPA in bf16": attention.check,
+    "shared prefixes and the chunked output layer in bf16": attention.check,
     "the policy swap under FSDP2": swap.check,
 }
 

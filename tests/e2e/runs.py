@@ -21,6 +21,8 @@ ROOT = Path(__file__).parents[2]
 TOY = Path(__file__).parent / "toy"
 RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
 GAMES = ("kuhn", "openspiel", "textarena", "tictactoe")
+DEVICE_VARIABLE = "GPU_TESTS_DEVICE"
+"""With `cpu`, the GPU tests run on the twin."""
 SECRETS = {"JUDGE_PASS": "correct-horse", "JUDGE_TOKEN": "tok-3f9a1c77"}
 WITH_SECRETS = [
     "reward.custom_reward_function.name=coin_with_keys",

@@ -1,7 +1,8 @@
-"""The GPU path: FSDP2 in bf16, packed sequences, offloading, and vLLM that sleeps and wakes."""
+"""The GPU path: FSDP2 in bf16, packed sequences, offloading, and both samplers. `tests.gpu` runs it in parts."""
 
 import importlib.util
 import json
+import os
 import shutil
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 
 from tests.e2e import unlike
 from tests.e2e.runs import (
+    DEVICE_VARIABLE,
     check_sampler_probes,
     lines,
     peft_logprobs,
@@ -36,48 +38,66 @@ ULYSSES = f"{ACTOR}.ulysses_sequence_parallel_size=2"
 ON_SDPA = f"{MODEL}.override_config.attn_implementation=sdpa"
 HAS_FLASH = importlib.util.find_spec("flash_attn") is not None
 
-ON_VLLM = {
+VLLM = f"{ROLLOUT}.name=vllm"
+APART = [f"{ROLLOUT}.nnodes=1", f"{ROLLOUT}.n_gpus_per_node=1"]
+ON_CPU = os.environ.get(DEVICE_VARIABLE) == "cpu"
+HARDWARE = ["hardware=twin" if ON_CPU else "hardware=gpu", "trainer.n_gpus_per_node=1"]
+# A GPU's share would be millions of this model's cache blocks, and vLLM keeps a Python object for each.
+SMALL_CACHE = f"++{ROLLOUT}.engine_kwargs.vllm.kv_cache_memory_bytes={2**30}"
+
+# `tests.gpu` picks its parts by these names.
+SETTINGS = {
     "resident": [],
     "kl_loss": [f"{ACTOR}.use_kl_loss=true"],
     "ppo": ["algorithm.adv_estimator=gae"],
     "offloaded": OFFLOAD,
-    "two_replicas": [TWO_GPUS],
-    "tensor_parallel": [TWO_GPUS, f"{ROLLOUT}.tensor_model_parallel_size=2"],
+    "two_gpus": [TWO_GPUS],
 }
+TENSOR_PARALLEL = {"two_gpus_a_server-vllm": [TWO_GPUS, VLLM, f"{ROLLOUT}.tensor_model_parallel_size=2"]}
 LAYOUTS = {
-    "packed": [],
-    "two_ranks": [TWO_GPUS],
-    "packed_on_sdpa": [ON_SDPA],
-    "ulysses": [TWO_GPUS, ULYSSES],
+    "layout_packed": [],
+    "layout_packed_on_sdpa": [ON_SDPA],
+    "two_gpus": [TWO_GPUS],
+    "two_gpus_ulysses": [TWO_GPUS, ULYSSES],
 }
 RESUMED = {
     "offloaded": OFFLOAD,
     "offload_policy": OFFLOAD_POLICY,
     "fused_optimizer": [f"++{ACTOR}.optim.override_optimizer_config={{fused:true}}"],
 }
+PLACES = {"in_turns": [], "offloading": OFFLOAD, "two_gpus": APART}
 
-needs_two_gpus = pytest.mark.skipif(
-    torch.cuda.device_count() < 2, reason=f"needs 2 GPUs, and torch sees {torch.cuda.device_count()}"
-)
-needs_flash = pytest.mark.skipif(not HAS_FLASH, reason="needs flash-attn")
+needs_a_gpu = pytest.mark.skipif(ON_CPU, reason="needs a real GPU")
+needs_two_gpus = pytest.mark.skipif(not ON_CPU and torch.cuda.device_count() < 2, reason="needs 2 GPUs")
+NEEDS = {
+    TWO_GPUS: needs_two_gpus,
+    APART[0]: needs_two_gpus,
+    ULYSSES: pytest.mark.skipif(not HAS_FLASH, reason="needs flash-attn"),
+    VLLM: pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="needs vLLM"),
+    OFFLOAD_POLICY[0]: needs_a_gpu,
+    f"{ROLLOUT}.tensor_model_parallel_size=2": needs_a_gpu,
+}
 
 
 def cases(table):
-    needs = {TWO_GPUS: needs_two_gpus, ULYSSES: needs_flash}
-    return [pytest.param(own, id=name, marks=[needs[o] for o in own if o in needs]) for name, own in table.items()]
+    return [pytest.param(own, id=name, marks=[NEEDS[o] for o in own if o in NEEDS]) for name, own in table.items()]
 
 
-def agon_on_vllm(tiny, problems):
+def on_both_samplers(table):
+    samplers = ("embedded", "vllm")
+    return {f"{name}-{kind}": [*own, f"{ROLLOUT}.name={kind}"] for name, own in table.items() for kind in samplers}
+
+
+def agon(tiny, problems):
     return [
         *small_agon(tiny, problems),
-        "hardware=gpu",
-        "trainer.n_gpus_per_node=1",
+        *HARDWARE,
+        SMALL_CACHE,
         "trainer.total_training_steps=3",
         "arena.policies.a.init_std=0.1",
         "arena.policies.b.init_std=0.1",
         f"{ACTOR}.optim.lr=2e-2",
-        # Half a GPU would be millions of this model's cache blocks, and vLLM keeps a Python object for each.
-        f"++{ROLLOUT}.engine_kwargs.vllm.kv_cache_memory_bytes={2**30}",
+        f"{ROLLOUT}.agent.num_workers=1",
     ]
 
 
@@ -86,10 +106,10 @@ def same_samples(tiny, problems):
     return [
         "+recipe=tastes",
         "scale=demo",
-        "hardware=gpu",
+        *HARDWARE,
+        f"{ROLLOUT}.agent.num_workers=1",
         f"{MODEL}.path={tiny}",
         f"data.train_files={problems}",
-        "trainer.n_gpus_per_node=1",
         "trainer.total_training_steps=2",
         "trainer.save_freq=1",
         f"{ROLLOUT}.name=embedded",
@@ -101,14 +121,14 @@ def same_samples(tiny, problems):
 
 @pytest.fixture(scope="module", autouse=True)
 def gpu():
-    assert torch.cuda.is_available(), "these tests need a GPU"
+    assert ON_CPU or torch.cuda.is_available(), "these tests need a GPU"
 
 
-@pytest.fixture(scope="module", params=cases(ON_VLLM))
+@pytest.fixture(scope="module", params=cases(on_both_samplers(SETTINGS) | TENSOR_PARALLEL))
 def run(request, tiny, problems, tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpu")
     trainer, env = probed()
-    start(folder, *agon_on_vllm(tiny, problems), *request.param, trainer, env=env)
+    start(folder, *agon(tiny, problems), *request.param, trainer, env=env)
     return folder / "run"
 
 
@@ -120,8 +140,8 @@ def padded(tiny, problems, tmp_path_factory):
     return folder / "run"
 
 
-def test_flash_attention_is_active_where_it_is_installed(run):
-    expected = "flash_attention_2" if HAS_FLASH else "packed_sdpa"
+def test_flash_attention_is_active_where_the_gpu_has_it(run):
+    expected = "packed_sdpa" if ON_CPU or torch.cuda.get_device_capability()[0] < 8 else "packed_varlen"
     assert json.loads((run / "probes.json").read_text())["attention"] == expected
 
 
@@ -131,11 +151,14 @@ def test_each_policy_matches_between_sampler_and_trainer(run, tiny):
         for policy in "ab":
             assert row[f"policy/{policy}/grad_norm"] > 0
             assert row[f"policy/{policy}/logprob_gap"] < 2 * BF16_TOLERANCE
+            assert 0 < row[f"policy/{policy}/logprob_gap_mean"] < BF16_TOLERANCE / 4
 
 
 def test_sleep_frees_memory_and_an_unchanged_adapter_survives_it(run, tiny):
     report = json.loads((run / "probes.json").read_text())
-    assert report["free_asleep"] > report["free_awake"] + 2**28
+    if "woken" not in report:
+        pytest.skip("only vLLM sleeps")
+    assert ON_CPU or report["free_asleep"] > report["free_awake"] + 2**28
     woken = report["woken"]
     expected = peft_logprobs(tiny, run / "global_step_3/policies/a", report["prompt"], woken["ids"], 0.6)
     assert (expected - torch.tensor(woken["logprobs"])).abs().max() < BF16_TOLERANCE
@@ -155,8 +178,9 @@ def test_each_policy_keeps_its_optimizer_state_through_a_resume(padded, options,
     check_same_gradients(padded, run)
 
 
+@needs_a_gpu
 @needs_two_gpus
-def test_offloading_uneven_shards_is_refused(tiny, problems, tmp_path):
+def test_offloading_uneven_shards_on_two_gpus_is_refused(tiny, problems, tmp_path):
     """The model's vocabulary has an odd size."""
     done = start(tmp_path, *same_samples(tiny, problems), TWO_GPUS, *OFFLOAD, check=False)
     assert done.returncode != 0
@@ -180,14 +204,7 @@ def check_same_gradients(expected, run):
             assert row[f"policy/{policy}/logprob_gap"] < 2 * BF16_TOLERANCE
 
 
-APART = [f"{ROLLOUT}.nnodes=1", f"{ROLLOUT}.n_gpus_per_node=1"]
-
-
-@pytest.mark.parametrize(
-    "own", [[], OFFLOAD, pytest.param(APART, marks=needs_two_gpus)], ids=["turns", "offloaded", "apart"]
-)
+@pytest.mark.parametrize("own", cases(on_both_samplers(PLACES)))
 def test_two_models_learn_one_of_them_with_all_weights(tiny, tmp_path, own):
-    options = ["hardware=gpu", "trainer.n_gpus_per_node=1", f"{ACTOR}.use_kl_loss=true"]
-    options.append(f"++{ROLLOUT}.engine_kwargs.vllm.kv_cache_memory_bytes={2**30}")
-    start(tmp_path, *unlike.overrides(tiny, tmp_path), *options, *own)
+    start(tmp_path, *unlike.overrides(tiny, tmp_path), *HARDWARE, SMALL_CACHE, f"{ACTOR}.use_kl_loss=true", *own)
     unlike.check_learning(tmp_path / "run", gap=2 * BF16_TOLERANCE)
