@@ -4,6 +4,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -61,6 +62,17 @@ def test_no_commit_is_invented(debate):
     assert "COMMIT" not in Path("verl-recipe/agon/REQUIRED_VERL.txt").read_text()
     with pytest.raises(SystemExit, match="40 hexadecimal"):
         main(["export", "--verl-recipe", "grpo", "--verl-commit", "main"])
+
+
+def test_beside_a_gpu_the_doctor_looks_for_the_compiler_that_triton_needs(capsys, monkeypatch):
+    probe = subprocess.CompletedProcess([], 0, '{"loaded": true, "gpus": ["H100"]}', "")
+    monkeypatch.setattr("verl_arena.tools.doctor.subprocess", SimpleNamespace(run=lambda *_, **__: probe))
+    monkeypatch.setenv("CC", "no-such-compiler")
+    main(["doctor"])
+    assert "MISSING a C compiler" in capsys.readouterr().out
+    monkeypatch.setenv("CC", "sh")
+    main(["doctor"])
+    assert "a C compiler" not in capsys.readouterr().out
 
 
 def test_the_doctor_says_what_it_finds_and_why_the_plugin_is_off(capsys, monkeypatch):

@@ -20,13 +20,14 @@ from verl_arena.models.head import Squash, Targets, score
 from verl_arena.plugins.names import CPU_PLATFORM
 from verl_arena.training.samples import Sample
 
+TIED = {"tie_word_embeddings": True}
 FULL = {f"{MODEL}.lora_rank": 0}
 CHECKPOINTED = {f"{MODEL}.enable_gradient_checkpointing": True}
 CASES = {
-    "adapters, a tied output layer": ("qwen3", {"tie_word_embeddings": True}, CHECKPOINTED),
-    "full weights, a tied output layer": ("qwen3", {"tie_word_embeddings": True}, FULL),
+    "adapters, a tied output layer": ("qwen3", TIED, CHECKPOINTED),
+    "full weights, a tied output layer": ("qwen3", TIED, FULL),
     "full weights, sliding windows": ("olmo3", {}, FULL | CHECKPOINTED),
-    "an adapter on the output layer": ("mistral", {}, {f"{MODEL}.target_modules": ["q_proj", "lm_head"]}),
+    "an adapter on the output layer": ("mistral", TIED, {f"{MODEL}.target_modules": ["q_proj", "lm_head"]}),
     "capped logits": ("gemma3_text", {"final_logit_softcapping": 2.0}, FULL),
     "padded rows": (
         "gemma2",

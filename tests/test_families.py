@@ -156,6 +156,7 @@ def test_the_general_path_keeps_to_its_memory(home):
     [
         ("phi3", "data.max_response_length=33", "must stay within 64 .* LongRoPE"),
         ("qwen3_moe", f"{MODEL}.target_modules=[q_proj,gate_proj,up_proj]", "reaches the experts"),
+        ("mistral", f"{MODEL}.target_modules=[lm_head]", "reaches the output layer"),
         ("qwen3", f"{MODEL}.target_modules=[embed_tokens]", "Only plain LoRA on linear layers"),
     ],
 )

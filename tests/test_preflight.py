@@ -18,6 +18,7 @@ from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins.launch.hardware import configure_backends
 from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 from verl_arena.plugins.launch.keys.refused import FIXED, TIED
+from verl_arena.plugins.launch.memory import take_asked
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.plugins.launch.refusals import POSITIVE, refuse_unsupported
@@ -49,6 +50,7 @@ def test_every_shipped_config_passes_our_checks_and_verls_at_an_equal_budget(rec
     more = ["trainer.n_gpus_per_node=2", *(["data.train_files=documents"] if recipe.startswith("scope") else [])]
     more += ["arena.recipe.tasks=tasks.jsonl"] if recipe == "scope_given_tasks" else []
     config = compose([f"+recipe={recipe}", f"hardware={hardware}", f"scale={scale}", *more])
+    take_asked(config)
     settings = settings_of(config)
     refuse_unsupported(config, settings)
     Crediting(settings, load_recipe(settings).credit)

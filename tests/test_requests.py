@@ -10,6 +10,7 @@ from verl_arena.arena import Arena
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins.rollout.requests import SHORT_PROMPT, SHORT_TOKENS, ServerSampler, ServesRequests
+from verl_arena.tools.byte_tokens import byte_tokenizer
 from verl_arena.types.sampling import Completion, Sampling
 
 
@@ -54,12 +55,12 @@ async def twice_then_another(problem, team):
     return await team.critic.say()
 
 
-def test_a_role_keeps_its_server_through_an_episode_and_equal_openings_are_spread(tokenizer):
+def test_a_role_keeps_its_server_through_an_episode_and_equal_openings_are_spread():
     roles = ["+arena.roles.solver.policy=a", "+arena.roles.critic.policy=a"]
     workflow = f"arena.workflow.name={__name__}.twice_then_another"
     arena = Arena(
         settings_of(compose(["+arena=base", "hardware=cpu", "data.max_response_length=99", workflow, *roles])),
-        tokenizer,
+        byte_tokenizer(),
     )
     arena.sampler = ServerSampler(server := Echo())
     server.complete = lambda request: asyncio.sleep(0, Completion([40], [0.0], truncated=False))

@@ -10,8 +10,8 @@ from tests.support import train
 from tests.test_games import TALKERS, game
 from verl_arena import Outcome, Turn
 from verl_arena.hydra_config.compose import compose
-from verl_arena.plugins.moves import Constraints
-from verl_arena.plugins.names import KL_TO_UNIFORM
+from verl_arena.models.head import Squash, score
+from verl_arena.plugins.targets import LossTokens
 from verl_arena.plugins.trainer.batch import balanced, build_batch
 from verl_arena.plugins.trainer.options import UpdateOptions
 from verl_arena.tools.testing import byte_tokenizer
@@ -62,24 +62,21 @@ def twenty_moves():
 
 
 def passed(model, samples):
-    """Return what the engine gives the loss, for rows that are padded."""
+    """Return the logits of padded rows, and the scores of their tokens that carry loss."""
     batch = build_batch(samples)
     batch["temperature"] = torch.full([len(samples)], 0.7)
-    logits = model(batch["input_ids"].to_padded_tensor(0)).logits
-    constraints = Constraints.of(batch)
-    blank = torch.zeros_like(batch["input_ids"]).float()
-    legal = constraints.legal_logits(logits, constraints.rows, constraints.in_input)
-    return logits, constraints.renormalise({"log_probs": blank, "entropy": blank}, legal, batch)
+    tokens = LossTokens.of(batch)
+    ids = batch["input_ids"].to_padded_tensor(0)
+    targets = tokens.at(tokens.rows * ids.shape[1] + tokens.columns, "cpu")
+    return model(ids).logits, score(model, {"input_ids": ids}, targets, Squash(), with_entropy=True)
 
 
 def gradient(samples):
     """The sampled tokens have advantages that vary, whichever samples they are in."""
     model = tiny_model(byte_tokenizer())
-    _, outputs = passed(model, samples)
-    rows = zip(samples, outputs["log_probs"].unbind(), strict=True)
-    log_probs = torch.cat([values[len(row.prompt_ids) - 1 : -1][row.mask] for row, values in rows])
-    advantages = torch.arange(len(log_probs)) % 5 - 1.5
-    (0.1 * outputs[KL_TO_UNIFORM].values().sum() - log_probs @ advantages).backward()
+    _, scores = passed(model, samples)
+    advantages = torch.arange(len(scores.log_probs)) % 5 - 1.5
+    (0.1 * scores.kl_to_uniform.sum() - scores.log_probs @ advantages).backward()
     return torch.cat([weight.grad.flatten() for weight in model.parameters()])
 
 
@@ -110,9 +107,9 @@ def test_turns_stay_apart_under_a_loss_that_looks_at_whole_rows(override, joins)
 def test_a_moves_log_prob_entropy_and_kl_to_uniform_are_those_of_the_legal_tokens():
     held = Turn("first", "", prompt_ids=[5, 6], ids=[9, 8], mask=[0, 1], logprobs=[0, 0], allowed={1: (7, 8, 3)})
     two = Turn("first", "", prompt_ids=[5], ids=[4], mask=[1], logprobs=[0], allowed={0: (4, 2)})
-    logits, outputs = passed(tiny_model(byte_tokenizer()), to_samples([two, held], join=False))
+    logits, scores = passed(tiny_model(byte_tokenizer()), to_samples([two, held], join=False))
     for row, position, tokens, chosen in [(1, 2, [7, 8, 3], 1), (0, 0, [4, 2], 0)]:
         odds = (logits[row, position, tokens] / 0.7).softmax(-1)
         expected = [odds[chosen].log(), -(odds * odds.log()).sum(), -(odds * len(tokens)).log().mean()]
-        found = [outputs[name].unbind()[row][position] for name in ("log_probs", "entropy", KL_TO_UNIFORM)]
+        found = [column[row] for column in scores]
         assert torch.allclose(torch.stack(found), torch.stack(expected), atol=1e-6)

@@ -52,7 +52,7 @@ class Contender:
     """verl's engines get our attention on whole sequences, which stands in for flash-attn."""
 
     def __init__(self, name: str, model: Path, device: str) -> None:
-        Qwen3ForCausalLM.forward = UNFUSED_FORWARD  # type: ignore[method-assign]
+        Qwen3ForCausalLM.forward = UNFUSED_FORWARD
         self._device = torch.get_device_module(device)
         self._worker = PolicyWorker(config_for(model, device, fused=name == FUSED).actor_rollout_ref, "actor")
         self._worker.init_model()
@@ -64,7 +64,7 @@ class Contender:
 
     def seconds(self, work: Work) -> float:
         """Time one whole update, with its optimizer step."""
-        Qwen3ForCausalLM.forward = self._forward  # type: ignore[method-assign]
+        Qwen3ForCausalLM.forward = self._forward
         batch = batch_of(work, self.engine.module.config.vocab_size)
         started = time.perf_counter()
         self._worker.update_actor(batch)

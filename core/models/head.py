@@ -131,8 +131,8 @@ def _in_chunks(
     sizes = [*_sizes(free, size), *_sizes(len(targets.legal), size)] or [0]
     columns = states.flatten(0, -2).index_select(0, targets.positions), targets.tokens, targets.temperatures
 
-    def score_chunk(chunk: torch.Tensor, *rest: Any) -> torch.Tensor:
-        return _score_logits(project(chunk), *rest, with_entropy)
+    def score_chunk(chunk: torch.Tensor, tokens: torch.Tensor, temperatures: torch.Tensor, legal: Any) -> torch.Tensor:
+        return _score_logits(project(chunk), tokens, temperatures, legal, with_entropy)
 
     scores = []
     start = 0

@@ -62,6 +62,11 @@ def adapter_of(
             f"({', '.join(sorted(config.target_parameters))}), and adapters go on linear layers only. "
             f"Leave it at {ALL_LINEAR}, or train all weights with a lora_rank of 0."
         )
+    if hasattr(model.get_output_embeddings(), "lora_A") and not getattr(shape, "tie_word_embeddings", False):
+        raise ArenaError(
+            f"actor_rollout_ref.model.target_modules reaches the output layer of {shape.name_or_path}, "
+            f"which verl cannot shard with an adapter. Leave it at {ALL_LINEAR}."
+        )
     weights = {name.replace(".default.", "."): own for name, own in model.named_parameters() if own.requires_grad}
     return json.loads(json.dumps(config.to_dict(), default=sorted)), weights
 

@@ -18,7 +18,7 @@ MOST_QUERIES = 128
 
 class _Query(NamedTuple):
     text: str
-    count: int
+    wanted: int
     passages: asyncio.Future[list[Passage]]
 
 
@@ -65,11 +65,11 @@ class RetrieverClient:
     async def _send(self, batch: list[_Query]) -> None:
         def read(reply: Any) -> None:
             for query, hits in zip(batch, reply["result"] or [[]] * len(batch), strict=True):
-                passages = [_passage(hit.get("document", hit)) for hit in hits[: query.count]]
+                passages = [_passage(hit.get("document", hit)) for hit in hits[: query.wanted]]
                 if not query.passages.done():
                     query.passages.set_result(passages)
 
-        most = max(query.count for query in batch)
+        most = max(query.wanted for query in batch)
         body = {"queries": [query.text for query in batch], "topk": most, "return_scores": True}
         await self._client.request("/retrieve", read, body)
 

@@ -11,8 +11,8 @@ from transformers import AutoModelForCausalLM
 
 from tests.adapters import random_adapter
 from tests.e2e.runs import relative_difference
-from tests.packing import packed
 from verl_arena.models.attention import PACKED_SDPA
+from verl_arena.models.prefix_tree import PrefixTree
 from verl_arena.plugins.workers.adapters import AdapterStore
 from verl_arena.storage.checkpoint import PolicyState
 
@@ -47,8 +47,9 @@ def train(base, mesh, policies):
         for policy in policies:
             bank.select(policy)
             generator = torch.Generator().manual_seed(1000 * ord(policy) + 10 * step + dist.get_rank())
-            inputs = packed([torch.randint(256, (n,), generator=generator).to(mesh.device_type) for n in (20, 45)])
-            engine.module(**inputs, labels=inputs["input_ids"]).loss.backward()
+            sequences = [torch.randint(256, (length,), generator=generator).numpy() for length in (20, 45)]
+            inputs = PrefixTree.of(sequences).model_inputs(mesh.device_type)
+            engine.module(**inputs, labels=inputs["input_ids"], use_cache=False).loss.backward()
             engine.optimizer.step()
             engine.optimizer.zero_grad()
             states[policy] = bank.gather(with_optimizer=True)

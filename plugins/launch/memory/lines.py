@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
-from verl_arena.plugins.launch.memory.footprints import GIB
+from verl_arena.plugins.launch.memory.footprints import GIB, Training
 from verl_arena.plugins.launch.memory.plan import PoolPlan
 
 _INDENT = " " * 12
@@ -17,11 +17,10 @@ def lines_of(plan: PoolPlan, named: bool) -> list[str]:
     each = "GPU" if plan.on_gpu else "rank, without Python and Ray"
     size = f" of {_gib(plan.card)}" if plan.card else ""
     lines = [f"memory      estimated for each {each}{size}" + (f", for {plan.pool.name}" if named else "")]
-    if plan.trained:
-        name, largest = max(plan.trained.items(), key=lambda item: item[1].peak - item[1].idle)
-        parts = largest.parts | {"all else": plan.training_peak - largest.peak}
+    for name, training in plan.trained.items():
         whose = f" {name}" if len(plan.trained) > 1 else ""
-        lines.append(f"{_INDENT}training{whose} {_gib(plan.training_peak)}: {_listed(parts)}")
+        parts = _while_training(plan, training)
+        lines.append(f"{_INDENT}training{whose} {_gib(sum(parts.values()))}: {_listed(parts)}")
     for footprint in plan.sampled:
         name = footprint.instance.name
         whose = f" {name}" if len(plan.sampled) > 1 else ""
@@ -79,13 +78,17 @@ def require_fit(plan: PoolPlan) -> None:
 def _require_training_fit(plan: PoolPlan, card: float, start: str) -> None:
     if plan.training_peak <= card:
         return
-    largest = max(plan.trained.values(), key=lambda training: training.peak - training.idle)
-    parts = largest.parts | {"all else": plan.training_peak - largest.peak}
+    parts = _while_training(plan, max(plan.trained.values(), key=lambda training: training.peak - training.idle))
     several = f"set {_OFFLOAD}, " if len(plan.trained) > 1 else ""
     raise ArenaError(
         f"{start} an update takes {_gib(plan.training_peak)} ({_listed(parts)}). Lower "
         f"{ACTOR}.ppo_max_token_len_per_gpu, {several}set {ACTOR}.fsdp_config.offload_policy=true, or use {_MORE_GPUS}."
     )
+
+
+def _while_training(plan: PoolPlan, training: Training) -> dict[str, float]:
+    """Return all that is on a GPU at the peak of this model's update."""
+    return training.parts | {"all else": plan.training_peak - plan.update - training.idle}
 
 
 def _listed(parts: Mapping[str, float]) -> str:
