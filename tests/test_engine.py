@@ -38,7 +38,7 @@ CASES = {
 
 
 def samples():
-    """Rows that branch in their prompts and in their answers, and a long one that is worth all the others."""
+    """Rows that branch in their prompts and in their answers, and a long one that loads the ranks unevenly."""
     rng = np.random.default_rng(0)
     rows = []
     for row, ids in enumerate([*branching_sequences(250), rng.integers(250, size=70)]):
@@ -59,7 +59,8 @@ def home(tmp_path_factory):
     for name, (family, own, changes) in CASES.items():
         model = save_family(family, home / name / "model", **own)
         config = small_config("grpo", model, {f"{ACTOR}.entropy_coeff": 0.1} | changes).actor_rollout_ref
-        torch.save({"config": config, "samples": samples(), "max_tokens": 20}, home / name / "case.pt")
+        max_tokens = 20 if config.model.use_remove_padding else 70
+        torch.save({"config": config, "samples": samples(), "max_tokens": max_tokens}, home / name / "case.pt")
     env = {**os.environ, "VERL_PLATFORM": CPU_PLATFORM, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     subprocess.run([sys.executable, "-m", "tests.engine_ranks", home], cwd=ROOT, env=env, check=True)
     return home
@@ -71,7 +72,7 @@ def test_the_gradient_is_that_of_verls_stock_engine(home, name):
     difference = (result["ours"] - result["verl"]).norm() / result["verl"].norm()
     print(difference)
     assert difference < 1e-4
-    assert sorted(result["real_rows"]) == [1, 7]
+    assert sorted(result["real_rows"]) == [2, 6]
     assert len(result["passes"]) > 1
 
 
