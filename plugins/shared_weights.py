@@ -24,7 +24,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class SharedWeights:
-    """What another process on the node needs to read them, for as long as their `WeightBuffer` is open."""
+    """What another process on the node needs to read them, for as long as their `WeightBuffer` holds them."""
 
     path: str
     size: int
@@ -46,10 +46,13 @@ class SharedWeights:
 
 
 class WeightBuffer:
-    """It holds one bucket at a time. Each gets new memory, because vLLM keeps a layer's weights until it has all."""
+    """It holds the last two buckets, so that one is written while the other is read.
+
+    Each gets new memory, because vLLM keeps a layer's weights until it has them all.
+    """
 
     def __init__(self) -> None:
-        self._descriptor: int | None = None
+        self._descriptors: list[int] = []
 
     def write(self, weights: Mapping[str, torch.Tensor], dtype: torch.dtype) -> SharedWeights:
         """Copy weights in from any device, in this precision."""
@@ -70,12 +73,15 @@ class WeightBuffer:
         return shared
 
     def close(self) -> None:
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-        self._descriptor = None
+        self._keep(0)
+
+    def _keep(self, count: int) -> None:
+        while len(self._descriptors) > count:
+            os.close(self._descriptors.pop(0))
 
     def _allocate(self, size: int, places: dict[str, Place]) -> SharedWeights:
-        self.close()
-        self._descriptor = os.memfd_create("verl-arena-weights")
-        os.ftruncate(self._descriptor, size)
-        return SharedWeights(f"/proc/{os.getpid()}/fd/{self._descriptor}", size, places)
+        self._keep(1)
+        descriptor = os.memfd_create("verl-arena-weights")
+        self._descriptors.append(descriptor)
+        os.ftruncate(descriptor, size)
+        return SharedWeights(f"/proc/{os.getpid()}/fd/{descriptor}", size, places)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import Gemma3Config
+from transformers import Gemma3Config, LlamaConfig
 
 from benchmarks.shapes import QWEN3_06B, QWEN3_8B, qwen3
 from tests.e2e.runs import GAMES, RECIPES, ROOT, write_problems
@@ -21,14 +21,30 @@ from verl_arena.tools.byte_tokens import byte_tokenizer
 from verl_arena.tools.main import main
 
 ON_A_GPU = ["hardware=gpu", "trainer.n_gpus_per_node=1", "--elsewhere"]
+SHAPES = {
+    "model": qwen3(QWEN3_06B),
+    "Qwen/Qwen3-0.6B": qwen3(QWEN3_06B),
+    "Qwen/Qwen3-8B": qwen3(QWEN3_8B),
+    "meta-llama/Llama-3.2-3B-Instruct": LlamaConfig(
+        vocab_size=128_256,
+        hidden_size=3072,
+        intermediate_size=8192,
+        num_hidden_layers=28,
+        num_attention_heads=24,
+        num_key_value_heads=8,
+        max_position_embeddings=131_072,
+        tie_word_embeddings=True,
+        architectures=["LlamaForCausalLM"],
+    ),
+}
 
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     """Stand-ins for what the hub would give: models' shapes with no weights, problems, and a corpus."""
     folder = tmp_path_factory.mktemp("inputs")
-    for name, sizes in {"model": QWEN3_06B, "Qwen/Qwen3-0.6B": QWEN3_06B, "Qwen/Qwen3-8B": QWEN3_8B}.items():
-        qwen3(sizes).save_pretrained(folder / name)
+    for name, shape in SHAPES.items():
+        shape.save_pretrained(folder / name)
         byte_tokenizer().save_pretrained(folder / name)
     write_problems(folder / "problems.jsonl", 500)
     programs = ({"question": f"Add {n}.", "answer": {"inputs": ["1"], "outputs": [f"{n + 1}"]}} for n in range(500))

@@ -63,13 +63,13 @@ def test_a_small_model_leaves_its_sampler_most_of_the_gpu(planned):
     header, (rollout,) = planned("0.6B", recipe="agon")
     assert 0.85 < rollout.gpu_memory_utilization < 0.92
     assert rollout.tensor_model_parallel_size == 1
-    assert answers_in(header) == [38]
+    assert answers_in(header) == [39]
 
 
 def test_a_share_that_the_user_sets_is_kept(planned):
     header, (rollout,) = planned("0.6B", f"{ROLLOUT}.gpu_memory_utilization=0.5")
     assert rollout.gpu_memory_utilization == 0.5
-    assert answers_in(header) == [20]
+    assert answers_in(header) == [21]
 
 
 def test_without_a_size_nothing_is_planned_or_refused(planned):

@@ -22,11 +22,14 @@ def test_another_process_reads_them_rounded_and_so_does_one_on_a_relaying_node()
     assert printed.decode().strip() == str({name: weight.bfloat16().tolist() for name, weight in WEIGHTS.items()})
 
 
-def test_a_bucket_that_was_read_outlasts_the_next_and_closing_leaves_nothing():
+def test_a_bucket_can_be_opened_while_the_next_is_written_and_once_read_outlasts_the_buffer():
     buffer = WeightBuffer()
-    earlier = buffer.write(WEIGHTS, torch.float32).read()
-    later = buffer.write({name: -weight for name, weight in WEIGHTS.items()}, torch.float32)
+    others = {name: -weight for name, weight in WEIGHTS.items()}
+    first = buffer.write(WEIGHTS, torch.float32)
+    buffer.write(others, torch.float32)
+    earlier = first.read()
+    last = buffer.write(others, torch.float32)
     buffer.close()
     torch.testing.assert_close(earlier, WEIGHTS, rtol=0, atol=0, check_stride=False)
     with pytest.raises(FileNotFoundError):
-        later.read()
+        last.read()

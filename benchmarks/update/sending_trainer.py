@@ -26,7 +26,10 @@ class Sending(ArenaTrainer):
         stored = load_file(Path(self.instance.model.path, "model.safetensors"))
         weights = {name: weight.clone() for name, weight in stored.items()}
         gigabytes = sum(weight.nbytes for weight in weights.values()) / 1e9
-        rounds = [{"sending": self._send(), "safetensors": _save_and_load(weights)} for _ in range(ROUNDS)]
+        rounds = [
+            {"sending": self._send(), "sharing": self._share(), "safetensors": _save_and_load(weights)}
+            for _ in range(ROUNDS)
+        ]
         medians = {name: median(timed[name] for timed in rounds) / gigabytes for name in rounds[0]}
         (self.run.path / "timings.json").write_text(json.dumps(medians | {"rounds": rounds}))
 
@@ -37,6 +40,15 @@ class Sending(ArenaTrainer):
         learner.sleep_samplers()
         started = time.perf_counter()
         learner.wake_samplers()
+        return time.perf_counter() - started
+
+    def _share(self) -> float:
+        """Time the trainer's part alone."""
+        workers = self.actor_rollout_wg
+        started = time.perf_counter()
+        for names in workers.weight_buckets()[0]:
+            workers.share_weights(names, [])
+        workers.release_memory()
         return time.perf_counter() - started
 
 

@@ -63,10 +63,15 @@ class Samplers:
     def send_weights(self, name: str, buckets: Iterable[Bucket]) -> None:
         """Replace all of the model's weights. From then on the samplers answer for this name alone."""
         self._call("begin_weights")
+        loading: list[Any] = []
+        # The next bucket is gathered while the samplers load this one.
         for node, weights, memory in buckets:
             others = {other: relay for other, relay in self._relays.items() if other != node}
             relayed = ray.get([relay.relay_weights.remote(weights, memory) for relay in others.values()])
-            self._call("load_weights", {node: weights} | dict(zip(others, relayed, strict=True)))
+            ray.get(loading)
+            by_node = {node: weights} | dict(zip(others, relayed, strict=True))
+            loading = [server.load_weights.remote(by_node) for server in self._servers]
+        ray.get(loading)
         self._call("end_weights", name)
         ray.get([relay.close_relay.remote() for relay in self._relays.values()])
 

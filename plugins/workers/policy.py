@@ -100,7 +100,7 @@ class PolicyWorker(ActorRolloutRefWorker):
 
     @on_all_ranks
     def share_weights(self, names: Sequence[str], sampler_nodes: Collection[str]) -> Bucket | None:
-        """Offer these weights in the samplers' precision, and under the names that they read, until the next call."""
+        """Offer these weights in the samplers' precision, and under the names that they read, as a bucket."""
         rollout = self.config.rollout
         dtype = torch.bfloat16 if rollout.dtype == "bfloat16" else torch.float32
         shared = self.actor.full.share(names, dtype, as_stored="vllm" in rollout.name)

@@ -1,4 +1,4 @@
-"""PPO and a study on a cluster of two Ray nodes."""
+"""PPO, full weights and a study on a cluster of two Ray nodes."""
 
 import os
 import shutil
@@ -25,6 +25,7 @@ from tests.e2e.runs import (
     steps,
     wait_for,
 )
+from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL
 
 pytestmark = [pytest.mark.e2e, pytest.mark.cluster]
 PPO = ["hardware=cpu", "algorithm.adv_estimator=gae", "critic.optim.lr=1e-3", "trainer.val_before_train=false"]
@@ -88,6 +89,15 @@ def test_ppo_trains_two_policies_and_one_critic_and_resumes_on_two_nodes(ppo):
     assert len(rows) == 3 and rows[2]["critic/vf_loss"] < rows[0]["critic/vf_loss"]
     optimizer = torch.load(ppo / "global_step_3/critic/optim_world_size_2_rank_0.pt", weights_only=False)
     assert {int(state["step"]) for state in optimizer["state"].values()} == {3}
+
+
+def test_full_weights_reach_the_sampler_of_the_other_node(agon, on_cluster, tmp_path):
+    _, *options = [*agon, *on_cluster, "hardware=cpu", "trainer.val_before_train=false"]
+    full = [f"{MODEL}.lora_rank=0", f"{ACTOR}.optim.lr=1e-2", "trainer.total_training_steps=3"]
+    start(tmp_path, "+recipe=grpo", *options, *full)
+    rows = steps(tmp_path / "run")
+    assert [row["policy/a/updated"] for row in rows] == [1, 1, 1]
+    assert max(row["policy/a/logprob_gap"] for row in rows) < 1e-3
 
 
 def test_a_study_on_two_nodes_ends_one_run_and_saves_the_next_at_sigterm(agon, on_cluster, tmp_path):

@@ -78,8 +78,10 @@ def require_fit(plan: PoolPlan) -> None:
 def _require_training_fit(plan: PoolPlan, card: float, start: str) -> None:
     if plan.training_peak <= card:
         return
-    parts = _while_training(plan, max(plan.trained.values(), key=lambda training: training.peak - training.idle))
-    several = f"set {_OFFLOAD}, " if len(plan.trained) > 1 else ""
+    largest = max(plan.trained.values(), key=lambda training: training.peak - training.idle)
+    parts = _while_training(plan, largest)
+    others_stay = any(training.idle for training in plan.trained.values() if training is not largest)
+    several = f"set {_OFFLOAD}, " if others_stay else ""
     raise ArenaError(
         f"{start} an update takes {_gib(plan.training_peak)} ({_listed(parts)}). Lower "
         f"{ACTOR}.ppo_max_token_len_per_gpu, {several}set {ACTOR}.fsdp_config.offload_policy=true, or use {_MORE_GPUS}."
