@@ -40,6 +40,7 @@ CALLERS = {
     ],
     f"{TRAINER}._stop_profiling": ["self.curr_step_profile", "self.prev_step_profile"],
     f"{ENGINE}._build_model_optimizer": ["self._build_module()"],
+    f"{ENGINE}._build_fsdp_module": ["self._autocast_dtype ="],
     "ray._private.services:get_node_ip_address": ["ray_constants.ENABLE_RAY_CLUSTER"],
     f"{REPLICA}.server_handle.fget": ["self._server_handle"],
     f"{REPLICA}.server_address.fget": ["self._server_address"],

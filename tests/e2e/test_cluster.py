@@ -92,7 +92,8 @@ def test_ppo_trains_two_policies_and_one_critic_and_resumes_on_two_nodes(ppo):
 
 
 def test_full_weights_reach_the_sampler_of_the_other_node(agon, on_cluster, tmp_path):
-    _, *options = [*agon, *on_cluster, "hardware=cpu", "trainer.val_before_train=false"]
+    options = [own for own in agon if not own.startswith(("+recipe", "arena.policies", "arena.prompts.challenge"))]
+    options += [*on_cluster, "hardware=cpu", "trainer.val_before_train=false"]
     full = [f"{MODEL}.lora_rank=0", f"{ACTOR}.optim.lr=1e-2", "trainer.total_training_steps=3"]
     start(tmp_path, "+recipe=grpo", *options, *full)
     rows = steps(tmp_path / "run")
