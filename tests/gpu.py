@@ -30,8 +30,9 @@ def cases(chosen):
 def parts(device):
     """Return each part's modules with their arguments. No part starts verl more than four times."""
     on_one = "not two_gpus"
+    update = ["benchmarks.update", "--device", device, "--rounds", "1", "--no-counts"]
     return {
-        "kernels": [["tests.bare", "--device", device], ["benchmarks.update", "--device", device, "--rounds", "1"]],
+        "kernels": [["tests.bare", "--device", device], update],
         "training": [cases(f"(resident-embedded or layout_packed) and {on_one}")],
         "steps": [["benchmarks.gpu", "--device", device, "--sampler", "embedded"]],
         "losses": [cases(f"embedded and (kl_loss or ppo or offloaded-) and {on_one}")],

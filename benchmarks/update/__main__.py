@@ -55,7 +55,7 @@ def weighed(ours: "Contender", verls: "Contender") -> Iterator[Measure]:
     yield Measure("peak bytes, long", peak(ours), peak(verls), "GiB", at_most=0.35)
 
 
-def measures(device: str, folder: Path, rounds: int) -> Iterator[Measure]:
+def measures(device: str, folder: Path, rounds: int, counts: bool) -> Iterator[Measure]:
     # verl chooses its platform when it is imported.
     from benchmarks.update.engines import DEFAULT, FUSED, OURS, Contender, join_a_group_of_one
 
@@ -63,7 +63,10 @@ def measures(device: str, folder: Path, rounds: int) -> Iterator[Measure]:
     model = save_random_model(folder, SMALL if device == "cpu" else QWEN3_06B)
     with redirect_stdout(sys.stderr):
         contenders = {name: Contender(name, model, device) for name in (FUSED, DEFAULT, OURS)}
-    yield from (counted if device == "cpu" else weighed)(contenders[OURS], contenders[DEFAULT])
+    if device != "cpu":
+        yield from weighed(contenders[OURS], contenders[DEFAULT])
+    elif counts:
+        yield from counted(contenders[OURS], contenders[DEFAULT])
 
     for contender in contenders.values():
         contender.seconds(WARM_UP)
@@ -79,13 +82,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.update", description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--rounds", type=int, default=3, help="of timing; the median counts")
+    parser.add_argument("--no-counts", action="store_true", help="on a CPU they take ten minutes")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write a line here for each ratio")
     args = parser.parse_args()
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     if args.device == "cpu":
         os.environ["VERL_PLATFORM"] = CPU_PLATFORM
     with tempfile.TemporaryDirectory() as folder:
-        for measure in measures(args.device, Path(folder), args.rounds):
+        for measure in measures(args.device, Path(folder), args.rounds, not args.no_counts):
             print("  ".join(measure.row()), flush=True)
             if args.json:
                 with args.json.open("a") as file:
