@@ -11,8 +11,8 @@ from pathlib import Path
 
 from benchmarks.pretraining import Format, pretrain
 from benchmarks.testbed import FOLDER
+from verl_arena.text.calls import RESULT
 from verl_arena.text.prompts import fill
-from verl_arena.toolkit.tags import RESULT
 
 Fact = tuple[str, str]
 NAMES = ("Bo", "Cy", "Di", "Fu", "Gil", "Hal", "Jo", "Kim", "Lu", "Max")

@@ -41,7 +41,11 @@
 "cost/gradings": Calls of the reward function an episode.
 "count/tokens": All that the step sampled, with replays, judges and what a recipe tried out.
 "count/failed_episodes": Episodes that raised an error or ran out of time. They are left out of training, of every mean and of count/episodes.
-"count/illegal_moves": Games that ended in an illegal move.
+"count/illegal_moves": Games that ended in an illegal move, and episodes whose program crashed on an answer in the wrong format.
+"count/missed_formats": Answers that missed the JSON Schema or the tool call that the program asked for.
+"count/refused_requests": Requests that the gateway answered with an error. The run prints the first of each kind.
+"count/unseen_turns": Answers that came after the program had stopped waiting for them. They are not trained on.
+"count/diverged_replays": Replays in which the program did not ask again what it had asked, so that earlier turns could not be held fixed.
 "count/overlong_games": Episodes that were ended for passing arena.max_turns or the prompt limit. They get the lowest score, or arena.game.overlong if it is set, and are trained on.
 "count/uneven_rewards": Episodes in which one role's turns share a group and got different rewards.
 "count/*": How often this happened in the step. The run warns of each kind once.

@@ -12,13 +12,18 @@ import yaml
 from verl_arena.credit.pipeline import Crediting
 from verl_arena.errors import ArenaError
 from verl_arena.recipe import Recipe, load_recipe
+from verl_arena.rollout.command import Command
+from verl_arena.rollout.conversations import Conversations
 from verl_arena.rollout.failing import failing_as
 from verl_arena.rollout.game import check_game, game_of
+from verl_arena.rollout.gateway.access import Gateway
 from verl_arena.rollout.generator import Listener, Models
 from verl_arena.rollout.grading import Grader
-from verl_arena.rollout.play import Play, Rules, Workflow, attempt
+from verl_arena.rollout.play import Play, Rules, Workflow, attempt, not_replayable
 from verl_arena.rollout.players import load_players
+from verl_arena.rollout.team import Request, refuse_own_prompting
 from verl_arena.samplers.endpoint import ChatEndpoint
+from verl_arena.settings.arena import CommandSettings
 from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
 from verl_arena.text.chats import Chats
@@ -31,6 +36,7 @@ from verl_arena.types.turn import Turn
 from verl_arena.utils.loading import load_async_function
 from verl_arena.utils.retry import waiting
 from verl_arena.utils.time_limits import limited
+from verl_arena.utils.validation import parse
 
 T = TypeVar("T")
 
@@ -50,8 +56,11 @@ class Arena:
         """`is_checked`: the rewards have been tried already, so a server that is down by now is waited for."""
         self.recipe = load_recipe(settings)
         self.settings = settings = self.recipe.settings
-        self.workflow = _load_workflow(settings, self.recipe)
+        self.workflow, self.is_replayable = _load_workflow(settings, self.recipe)
         self.crediting = Crediting(settings, self.recipe.credit if _overrides(self.recipe, "credit") else None)
+        replayed_by = "arena.branching" if settings.arena.branching else self.crediting.replayed_by
+        if replayed_by and not self.is_replayable:
+            raise not_replayable(replayed_by)
         if self.game:
             self._check_game()
         elif settings.arena.league:
@@ -65,6 +74,7 @@ class Arena:
             if seat.endpoint
         }
         self.toolkit = Toolkit(settings)
+        self.gateway = Gateway()
         self.chats = Chats(settings, tokenizer)
         self.chat = self.recipe.chat = self.chats.main
         chooses_blindly = _overrides(self.recipe, "batch") and not _overrides(self.recipe, "waits_at")
@@ -124,6 +134,20 @@ class Arena:
         (play,) = self._new_plays(problem, 1, 0, seating, training=False)
         return await self._alone(play.answer(limits, listener), f"An episode of problem {problem.id}")
 
+    async def answer_as_role(
+        self,
+        request: Request,
+        problem: Problem,
+        seating: Mapping[str, str],
+        conversations: Conversations,
+        limits: Mapping[str, Any],
+        listener: Listener | None = None,
+    ) -> Turn:
+        """Have one role answer a program's request, outside any episode. The problem only gives it a seed."""
+        (play,) = self._new_plays(problem, 1, 0, seating, training=False)
+        answering = play.answer_as_role(request, conversations, limits, listener)
+        return await self._alone(answering, f"A request to the {request.role}")
+
     def with_workflow(self, workflow: Workflow, settings: Settings) -> "Arena":
         """On the same sampler and reward functions, and without the recipe's own grading and figures."""
         other = copy.copy(self)
@@ -133,6 +157,9 @@ class Arena:
         return other
 
     async def close(self) -> None:
+        if isinstance(self.workflow, Command):
+            await self.workflow.close()
+        await self.gateway.close()
         await self.toolkit.close()
         for other in (*self.endpoints.values(), *self.players.values()):
             if isinstance(other, ChatEndpoint):
@@ -142,7 +169,16 @@ class Arena:
         self, problem: Problem, samples: int, step: int, seating: Mapping[str, str], training: bool
     ) -> list[Play]:
         recipe_grade = self.recipe.grade if _overrides(self.recipe, "grade") else None
-        rules = Rules(self.settings, self.workflow, self.grader, recipe_grade, self._grouping, self.game)
+        rules = Rules(
+            settings=self.settings,
+            workflow=self.workflow,
+            grader=self.grader,
+            recipe_grade=recipe_grade,
+            grouping=self._grouping,
+            game=self.game,
+            gateway=self.gateway,
+            is_replayable=self.is_replayable,
+        )
         models = Models(self.sampler, self.chats, self.endpoints, self.toolkit, self.players, self.on_turn)
         return [Play(rules, models, problem, sample, step, seating, training) for sample in range(samples)]
 
@@ -182,12 +218,27 @@ class Arena:
             return await limited(work, self.settings.arena.episode_timeout)
 
 
-def _load_workflow(settings: Settings, recipe: Recipe) -> Workflow:
-    if named := load_async_function(settings.arena.workflow, "arena.workflow"):
-        return named
-    if not _overrides(recipe, "workflow") and len(settings.roles) > 1:
-        raise ArenaError("With several roles, arena.workflow must say who speaks: give it a path and a name.")
-    return recipe.workflow
+def _load_workflow(settings: Settings, recipe: Recipe) -> tuple[Workflow, bool]:
+    """Return the workflow, and whether it may be replayed."""
+    key = "arena.workflow"
+    unset = ("path", "name", "command", "replayable")
+    spec = {name: value for name, value in settings.arena.workflow.items() if value is not None or name not in unset}
+    if "command" in spec:
+        if spec.keys() & {"path", "name"}:
+            raise ArenaError(f"{key} has both a command and a function. Set {key}.name and {key}.path to null.")
+        if settings.arena.game:
+            raise ArenaError(
+                f"{key}.command prints an answer, and a game has payoffs. Use team.base_url in a function."
+            )
+        for name, role in settings.roles.items():
+            refuse_own_prompting(name, role)
+        command = parse(CommandSettings, spec, key)
+        return Command(command), command.replayable
+    is_replayable = parse(bool, spec.pop("replayable", True), f"{key}.replayable")
+    named = load_async_function(spec, key)
+    if not named and not _overrides(recipe, "workflow") and len(settings.roles) > 1:
+        raise ArenaError(f"With several roles, {key} must say who speaks: give it a path and a name, or a command.")
+    return named or recipe.workflow, is_replayable
 
 
 def _overrides(recipe: Recipe, hook: str) -> bool:

@@ -28,6 +28,8 @@ class ExactParser(ToolParser):
 
     call_start: str
     """A regular expression for the place where a call begins."""
+    section_start: str | None = None
+    """What stands before a message's first call, if that is not verl's `tool_call_start_token`."""
     gives_text = False
     """Whether the form writes every value without quotes, so that only the tool's schema can tell its type."""
 
@@ -77,6 +79,7 @@ class GemmaParser(ExactParser, verls.Gemma4ToolParser):
 class KimiParser(ExactParser, verls.KimiToolParser):
     call_start = r"<\|tool_call_begin\|>"
     tool_call_start_token = "<|tool_call_begin|>"
+    section_start = "<|tool_calls_section_begin|>"
 
     def read_call(self, text: str, position: int) -> tuple[FunctionCall, int]:
         call_id = rf"((?:functions\.)?{_NAME}(?::\d+)?)"
@@ -178,6 +181,9 @@ class VerlParser:
         ends = (index for index in self._parser.stop_token_ids if index not in (None, tokenizer.unk_token_id))
         self.stops = tuple(tokenizer.decode([index]) for index in ends)
         self.opening = getattr(self._parser, "tool_call_start_token", None)
+        section = getattr(self._parser, "section_start", None) or self.opening
+        patterns = [section and re.escape(section), getattr(self._parser, "call_start", None)]
+        self.starts = "|".join(filter(None, patterns))
 
     async def parse(self, text: str, tools: Sequence[Offered]) -> list[Asked]:
         if isinstance(self._parser, ExactParser):

@@ -1,181 +1,166 @@
-"""A workflow behind OpenAI's chat completions protocol."""
+"""What `verl-arena serve` puts behind OpenAI's protocol: the whole workflow as one model, or each role as one."""
 
-import asyncio
-import hmac
-import json
+import functools
 import logging
-import time
-import uuid
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError, PromptRefused
+from verl_arena.rollout.conversations import Conversations, cut_at, shown_text
+from verl_arena.rollout.gateway.app import Backend, openai_app, require_key
+from verl_arena.rollout.gateway.protocol import Answer, ModelRequest, Refusal, too_long, unsupported
+from verl_arena.rollout.gateway.responses import new_histories
+from verl_arena.rollout.gateway.roles import answer_of, refuse_if_far_too_long, request_for, role_for
+from verl_arena.rollout.generator import Listener
 from verl_arena.text import reasoning
-from verl_arena.text.prompts import PromptTooLong
-from verl_arena.tools.chat_request import ChatRequest, Refusal, is_far_too_long, read_request
+from verl_arena.text.prompts import INSTRUCTION, PromptTooLong
+from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Turn
+from verl_arena.utils.notices import notice
 from verl_arena.utils.retry import waiting
 from verl_arena.utils.secrets import masked, remember
 
 MAX_IN_FLIGHT = 256
 WAIT_MINUTES = 0.5
 """For a server behind this one that is down. A client waits no longer."""
-_KEEP_ALIVE_SECONDS = 5.0
+REMEMBERED_TOKENS = 2**22
+"""Of recent turns, so that a conversation goes on from the tokens that were sampled, as it did in training."""
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Answer:
-    text: str
-    finish: str
-    usage: dict[str, int]
+def chat_app(arena: Arena, models: Mapping[str, Mapping[str, str]], api_key: str | None, max_bytes: int) -> FastAPI:
+    """Serve the workflow. `models` gives each name its seating, and any other name gets the first."""
+    return _app(_WholeWorkflow(arena, models), api_key, max_bytes)
 
 
-class Work:
-    """One request's run of the workflow. It ends when its client leaves."""
+def roles_app(arena: Arena, seating: Mapping[str, str], api_key: str | None, max_bytes: int) -> FastAPI:
+    """Serve each role under its name."""
+    return _app(_EachRole(arena, seating), api_key, max_bytes)
 
-    def __init__(self, arena: Arena, asked: ChatRequest, seating: Mapping[str, str], request: Request) -> None:
-        self._arena, self._asked = arena, asked
-        self._loop = asyncio.get_running_loop()
-        self._written: Callable[[], str] = str
-        self.changed = asyncio.Event()
-        self.task = asyncio.ensure_future(self._answer(seating))
-        # Its body has been read, so the next message is that it has gone.
-        watcher = asyncio.ensure_future(request.receive())
-        watcher.add_done_callback(lambda _: self.task.cancel())
-        self.task.add_done_callback(lambda _: watcher.cancel())
-        self.task.add_done_callback(lambda _: self.changed.set())
 
-    def settled_text(self) -> str:
-        """What the reply is sure to begin with."""
-        self.changed.clear()
-        written = _without_start_of(
-            self._written().rstrip("\N{REPLACEMENT CHARACTER}"), (reasoning.OPEN, reasoning.CLOSE)
-        )
-        return _without_start_of(self._cut(self._arena.recipe.reply(Turn("", written))), self._asked.stops)
+def _app(backend: Backend, api_key: str | None, max_bytes: int) -> FastAPI:
+    remember(api_key)
 
-    async def wait(self, seconds: float) -> bool:
-        """Whether there is news."""
-        news = asyncio.ensure_future(self.changed.wait())
+    def admit(request: Request) -> Backend:
+        if api_key:
+            require_key(request, api_key)
+        return backend
+
+    return openai_app(admit, max_bytes)
+
+
+class _Served:
+    """What both backends share."""
+
+    is_live = True
+
+    def __init__(self, arena: Arena) -> None:
+        self.histories = new_histories()
+        self._arena = arena
+        self._in_flight = 0
+
+    def note_refusal(self, refusal: Refusal) -> None:
+        """Only its client is told."""
+
+    @contextmanager
+    def _answering(self) -> Iterator[None]:
+        """Bound the requests in flight, and keep the details of a failure from the client."""
+        if self._in_flight >= MAX_IN_FLIGHT:
+            raise Refusal(429, f"{MAX_IN_FLIGHT} requests are being answered already.", "rate_limit_exceeded")
+        settings = self._arena.settings
+        self._in_flight += 1
         try:
-            return bool((await asyncio.wait([news], timeout=seconds))[0])
-        finally:
-            news.cancel()
-
-    def _hear(self, written: Callable[[], str]) -> None:
-        self._written = written
-        self._loop.call_soon_threadsafe(self.changed.set)
-
-    def _cut(self, text: str) -> str:
-        return text[: min((text.index(stop) for stop in self._asked.stops if stop in text), default=len(text))]
-
-    async def _answer(self, seating: Mapping[str, str]) -> Answer:
-        arena, asked = self._arena, self._asked
-        limit = arena.settings.max_prompt_tokens
-        try:
-            if await is_far_too_long(asked, arena.chat, limit):
-                raise PromptTooLong
-            with waiting(min(WAIT_MINUTES, arena.settings.arena.service_wait_minutes)):
-                listener = self._hear if asked.stream else None
-                final, turns = await arena.answer(asked.problem(), seating, asked.limits(), listener)
+            with waiting(min(WAIT_MINUTES, settings.arena.service_wait_minutes)):
+                yield
         except PromptTooLong:
-            raise Refusal(400, f"The messages do not fit a role's prompt of {limit} tokens.") from None
+            raise too_long(settings.max_prompt_tokens) from None
         except ArenaError as error:
             _log.error("%s", masked(str(error)))
             if isinstance(error, PromptRefused):
-                raise Refusal(400, "A role's endpoint refused the messages. The server's log says why.") from None
+                message = "A role's endpoint or chat template refused the messages. The server's log says why."
+                raise Refusal(400, message, "invalid_prompt", "messages") from None
             raise Refusal(500, "The workflow failed. The server's log says why.") from None
+        finally:
+            self._in_flight -= 1
+
+
+class _WholeWorkflow(_Served):
+    def __init__(self, arena: Arena, seatings: Mapping[str, Mapping[str, str]]) -> None:
+        super().__init__(arena)
+        self.models = list(seatings)
+        self._seatings = seatings
+
+    def model_for(self, request: ModelRequest) -> str:
+        for_a_role = {"tools": request.tools, "response_format": request.schema is not None}
+        for name in (*(name for name, is_set in for_a_role.items() if is_set), *request.overruled):
+            raise unsupported(name, "this server, which runs a workflow. See verl-arena serve --roles")
+        if request.messages[-1]["role"] != "user":
+            raise Refusal(400, "The last message must be the user's.", "invalid_value", "messages")
+        return request.model if request.model in self._seatings else next(iter(self._seatings))
+
+    async def answer(self, request: ModelRequest, listener: Listener | None) -> Answer:
+        arena, model = self._arena, self.model_for(request)
+        *context, last = (
+            message | {"role": INSTRUCTION} if message["role"] == "system" else message for message in request.messages
+        )
+        problem = Problem(last["content"], id=_problem_id(request), context=tuple(context))
+        limits = request.sampling | ({"max_tokens": request.max_tokens} if request.max_tokens else {})
+        with self._answering():
+            await refuse_if_far_too_long(request, arena.chat, arena.settings.max_prompt_tokens)
+            settling = _settling(listener, arena.recipe.reply, request.stop)
+            final, turns = await arena.answer(problem, self._seatings[model], limits, settling)
         whole = arena.recipe.reply(final)
-        text = self._cut(whole)
+        text = cut_at(whole, request.stop)
         written = sum(turn.tokens for turn in turns)
         total = sum(len(turn.prompt_ids) + len(turn.ids) for turn in turns)
-        usage = {"prompt_tokens": total - written, "completion_tokens": written, "total_tokens": total}
-        return Answer(text, "length" if final.truncated and text == whole else "stop", usage)
+        return Answer(model, text, (), final.truncated and text == whole, total - written, written)
 
 
-def chat_app(arena: Arena, models: Mapping[str, Mapping[str, str]], api_key: str | None, max_bytes: int) -> FastAPI:
-    """`models` gives each name its seating. Any other name gets the first."""
-    remember(api_key)
-    app = FastAPI(openapi_url=None)
-    running = set[asyncio.Future[Any]]()
+class _EachRole(_Served):
+    def __init__(self, arena: Arena, seating: Mapping[str, str]) -> None:
+        super().__init__(arena)
+        self.models = list(arena.settings.roles)
+        self._seating = seating
+        self._conversations = Conversations(REMEMBERED_TOKENS)
+        self._noted: set[str] = set()
 
-    @app.exception_handler(Refusal)
-    async def refuse(request: Request, refusal: Refusal) -> Response:
-        return JSONResponse(refusal.body, refusal.status)
+    def model_for(self, request: ModelRequest) -> str:
+        return role_for(request, self._arena.settings.roles)
 
-    def admit(request: Request) -> None:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        is_right = hmac.compare_digest(given.strip().encode("latin-1"), (api_key or "").encode())
-        if api_key and not (scheme.lower() == "bearer" and is_right):
-            raise Refusal(401, "The API key is missing or wrong.")
-
-    @app.get("/v1/models")
-    async def list_models(request: Request) -> Response:
-        admit(request)
-        listed = [{"id": name, "object": "model", "created": 0, "owned_by": "verl-arena"} for name in models]
-        return JSONResponse({"object": "list", "data": listed})
-
-    @app.post("/v1/chat/completions")
-    async def complete(request: Request) -> Response:
-        admit(request)
-        asked = await read_request(request, max_bytes)
-        if len(running) >= MAX_IN_FLIGHT:
-            raise Refusal(429, f"{MAX_IN_FLIGHT} requests are being answered already.")
-        name = asked.model if asked.model in models else next(iter(models))
-        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": name}
-        work = Work(arena, asked, models[name], request)
-        running.add(work.task)
-        work.task.add_done_callback(running.discard)
-        # A stream waits a moment, so that a request that cannot be answered still gets its status.
-        await (work.wait(1) if asked.stream else asyncio.wait([work.task]))
-        if work.task.cancelled():
-            return Response(status_code=499)
-        if asked.stream and not (work.task.done() and work.task.exception()):
-            return StreamingResponse(_chunks(work, head, asked), media_type="text/event-stream")
-        answer = work.task.result()
-        choice = {"index": 0, "message": {"role": "assistant", "content": answer.text}, "finish_reason": answer.finish}
-        return JSONResponse({**head, "object": "chat.completion", "choices": [choice], "usage": answer.usage})
-
-    return app
+    async def answer(self, request: ModelRequest, listener: Listener | None) -> Answer:
+        arena, role = self._arena, self.model_for(request)
+        if overruled := [name for name in request.overruled if name not in self._noted]:
+            self._noted.update(overruled)
+            notice(f"a request sets {', '.join(overruled)}, which has no effect here, as it had none in training")
+        seat, problem = arena.settings.roles[role], Problem("", id=_problem_id(request))
+        with self._answering():
+            if not seat.endpoint:
+                await refuse_if_far_too_long(request, arena.chat, arena.settings.max_prompt_tokens)
+            asked = request_for(request, role, seat, problem)
+            settling = _settling(listener, shown_text, request.stop)
+            turn = await arena.answer_as_role(
+                asked, problem, self._seating, self._conversations, request.sampling, settling
+            )
+        return answer_of(turn, request)
 
 
-async def _chunks(work: Work, head: dict[str, Any], asked: ChatRequest) -> AsyncIterator[str]:
-    """The text of a turn that is marked as final comes as it is sampled, and any other's at the end."""
+def _problem_id(request: ModelRequest) -> str:
+    """Return the id from which the request's seeds are derived."""
+    return f"request-{random.getrandbits(63) if request.seed is None else request.seed}"
 
-    def chunk(delta: dict[str, str] | None, finish: str | None = None, **more: Any) -> str:
-        choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-        return f"data: {json.dumps({**head, 'object': 'chat.completion.chunk', 'choices': choices, **more})}\n\n"
 
-    sent = ""
-    try:
-        yield chunk({"role": "assistant", "content": ""})
-        while not work.task.done():
-            text = work.settled_text()
-            if len(text) > len(sent) and text.startswith(sent):
-                yield chunk({"content": text[len(sent) :]})
-                sent = text
-            if not await work.wait(_KEEP_ALIVE_SECONDS):
-                yield ": working\n\n"
-        if work.task.cancelled():
-            return
-        answer = work.task.result()
-        # What was sent cannot be taken back, as when the model has since closed a reasoning that it never opened.
-        rest = answer.text[len(sent) :] if answer.text.startswith(sent) else f"\n\n{answer.text}"
-        for line in rest.splitlines(keepends=True):
-            yield chunk({"content": line})
-        yield chunk({}, answer.finish)
-        if (asked.stream_options or {}).get("include_usage"):
-            yield chunk(None, usage=answer.usage)
-    except Refusal as refusal:
-        yield f"data: {json.dumps(refusal.body)}\n\n"
-    finally:
-        work.task.cancel()
-    yield "data: [DONE]\n\n"
+def _settling(listener: Listener | None, reply: Callable[[Turn], str], stops: Sequence[str]) -> Listener | None:
+    """Return a listener for the model's text so far, which passes on what the reply is sure to begin with."""
+
+    def settled(written: Callable[[], str]) -> str:
+        text = _without_start_of(written().rstrip("\N{REPLACEMENT CHARACTER}"), (reasoning.OPEN, reasoning.CLOSE))
+        return _without_start_of(cut_at(reply(Turn("", text)), stops), stops)
+
+    return listener and (lambda written: listener(functools.partial(settled, written)))
 
 
 def _without_start_of(text: str, marks: Sequence[str]) -> str:

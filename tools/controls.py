@@ -2,15 +2,16 @@
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
-from verl_arena.results.evaluation import Result, answered_by, team_result
+from verl_arena.results.evaluation import Played, Result, answered_by, team_result
 from verl_arena.results.metrics import finished
 from verl_arena.reward_fns.answers.values import equal
 from verl_arena.rollout.team import Team
+from verl_arena.settings.arena import RoleSettings
 from verl_arena.text.reasoning import after_reasoning, last_block
 from verl_arena.tools.rollouts import Rollouts, Seatings
 from verl_arena.types.episode import Episode
@@ -62,8 +63,11 @@ def check_controls(arena: Arena, args: argparse.Namespace) -> None:
             )
 
 
-async def play_controls(rollouts: Rollouts, seatings: Seatings, team: Result, args: argparse.Namespace) -> list[Result]:
-    """Score the controls that the flags ask for. `team` is the result that they are controls for."""
+async def play_controls(
+    rollouts: Rollouts, played: Sequence[Played], team: Result, args: argparse.Namespace
+) -> list[Result]:
+    """Score the controls that the flags ask for. `team` is the result of what was `played`."""
+    seatings = [seating for seating, _ in played]
     results = []
     for role in args.mute:
         results.append(team_result(f"{role} muted", await rollouts.run(seatings, muted=[role])))
@@ -73,7 +77,9 @@ async def play_controls(rollouts: Rollouts, seatings: Seatings, team: Result, ar
             print("note: --swap gives seatings that the team has already, so only their rows above can differ")
         results.append(team_result(f"{first} and {second} swapped", await rollouts.run(swapped)))
     for role in args.vote:
-        results.append(await _vote(rollouts, role, seatings, sum(team.tokens.values())))
+        turns = (turn for _, episodes in played for episode in episodes for turn in episode.turns if turn.role == role)
+        alone = _alone(rollouts.arena, role, _programs_system_prompt(turns, rollouts.arena.settings.roles[role]))
+        results.append(await _vote(rollouts, alone, role, seatings, sum(team.tokens.values())))
     return results
 
 
@@ -94,8 +100,7 @@ def _fields_of_teammates(template: str) -> set[str]:
     return set(re.findall(r"(?<![\w}])\{(\w+)\}", template)) - {"problem", "input"}
 
 
-async def _vote(rollouts: Rollouts, role: str, seatings: Seatings, tokens: float) -> Result:
-    alone = _alone(rollouts.arena, role)
+async def _vote(rollouts: Rollouts, alone: Arena, role: str, seatings: Seatings, tokens: float) -> Result:
     trial = team_result(f"the {role} alone", await rollouts.run(seatings, arena=alone, samples=1))
     tokens_a_vote = max(1.0, sum(trial.tokens.values()))
     votes = min(MAX_VOTES, max(1, round(tokens / tokens_a_vote)))
@@ -114,13 +119,27 @@ def _election(ballots: Sequence[Episode]) -> Episode:
     return answered_by(cast[0], majority(turns), turns)
 
 
-def _alone(arena: Arena, role: str) -> Arena:
+def _programs_system_prompt(turns: Iterable[Turn], role: RoleSettings) -> str | None:
+    """Return the system prompt that a program gives a role, without any words on tools, if it is always the same."""
+    firsts = (turn.messages[0] for turn in turns if turn.key and turn.messages)
+    texts = {message["content"] for message in firsts if message["role"] == "system"}
+    if len(texts) != 1:
+        return None
+    (text,) = texts
+    on_tools = role.tool_prompt.partition("{tools}")[0]
+    return (text.partition(on_tools)[0] if on_tools else text).strip() or None
+
+
+def _alone(arena: Arena, role: str, system: str | None) -> Arena:
     """The role answers by itself, without tools. Greedy answers would all agree, so it samples as in training."""
 
     async def workflow(problem: Problem, team: Team) -> Turn:
         return await team[role].say()
 
     settings = arena.settings
+    if system:
+        roles = settings.arena.roles | {role: replace(settings.roles[role], system=system)}
+        settings = replace(settings, arena=replace(settings.arena, roles=roles))
     if settings.val_sampling.temperature == 0:
         settings = replace(settings, val_sampling=settings.sampling_for(role, training=True))
     return arena.with_workflow(workflow, settings)

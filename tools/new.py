@@ -7,8 +7,9 @@ from pathlib import Path
 
 from verl_arena.errors import ArenaError
 
-_FILES = ("workflow.py", "reward.py", "recipe/NAME.yaml", "README.md", "test_NAME.py")
-_GAME_FILES = ("game.py", "recipe/NAME.yaml", "README.md", "test_NAME.py")
+_CODE = {"": ("workflow.py", "reward.py"), "game": ("game/game.py",), "app": ("app/app.py", "reward.py")}
+"""Each kind's templates of Python files, by its folder in `templates/`."""
+_COMMON_FILES = ("recipe/NAME.yaml", "README.md", "test_NAME.py")
 
 _HYDRA_VALUES = ("true", "false", "null", "inf", "nan")
 """Hydra reads these as values, not as names."""
@@ -16,7 +17,9 @@ _HYDRA_VALUES = ("true", "false", "null", "inf", "nan")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="NAME", help="the new folder, and the recipe's name")
-    parser.add_argument("--game", action="store_true", help="a two-player game with a league instead")
+    kinds = parser.add_mutually_exclusive_group()
+    kinds.add_argument("--game", action="store_true", help="a two-player game with a league instead")
+    kinds.add_argument("--app", action="store_true", help="a program on the openai client instead, with two agents")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -26,9 +29,11 @@ def run(args: argparse.Namespace) -> None:
     if (resources.files("verl_arena.configs") / "recipe" / f"{name}.yaml").is_file():
         raise ArenaError(f"{name} is a built-in recipe. Choose another name.")
     require_new(folder)
-    templates = resources.files("verl_arena.tools") / ("templates/game" if args.game else "templates")
-    for file in _GAME_FILES if args.game else _FILES:
-        template = templates / f"{Path(file).name}.txt"
+    kind = "game" if args.game else "app" if args.app else ""
+    templates = {Path(file).name: file for file in _CODE[kind]}
+    templates |= {file: str(Path(kind, Path(file).name)) for file in _COMMON_FILES}
+    for file, source in templates.items():
+        template = resources.files("verl_arena.tools") / "templates" / f"{source}.txt"
         target = folder / file.replace("NAME", name.replace("-", "_") if file.endswith(".py") else name)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(template.read_text("utf-8").replace("@NAME@", name), encoding="utf-8")

@@ -19,12 +19,14 @@ from omegaconf import OmegaConf
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
 from verl_arena.results import transcript
+from verl_arena.results.console import printable
 from verl_arena.rollout.failing import raise_if_failed
 from verl_arena.rollout.players import Script
 from verl_arena.text.verdicts import read_move
 from verl_arena.tools import targets
 from verl_arena.tools.samplers import sampling
-from verl_arena.types.problem import Message, Problem
+from verl_arena.types.message import Message
+from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Turn
 from verl_arena.utils.progress import doing
 from verl_arena.utils.threads import in_thread
@@ -32,6 +34,7 @@ from verl_arena.utils.time_limits import untimed
 from verl_arena.utils.validation import require_known
 
 PERSON = "you"
+_AS_ABOVE = "[its prompt and its call above, and then]\n"
 _OVERRIDE = re.compile(r"[+~]{0,2}(?:[a-z_]\w+(?:\.[\w-]+)+|scale|hardware)=")
 
 
@@ -94,13 +97,25 @@ async def _play(target: targets.Target, args: argparse.Namespace, texts: Sequenc
         if turn.prompt_ids:
             # As the sampler got it, since a chat template may add a system prompt and the tools.
             label = seating.get(turn.role) or arena.settings.seat_table.frozen_in[turn.role].label
-            prompt = arena.chats.of(label).tokenizer.decode(turn.prompt_ids)
+            known = _known_length(turn, turns)
+            prompt = (_AS_ABOVE if known else "") + arena.chats.of(label).tokenizer.decode(turn.prompt_ids[known:])
         print(transcript.turn_text(turn, prompt, "judge" if seat.judge else None))
     if isinstance(result, list):
         raise_if_failed(result)
         print(transcript.verdict_text(result[0]))
     else:
+        if result[0] not in turns:
+            print(f"answer    {printable(result[0].text)}")
         print("Give --answer to see rewards and credit.")
+
+
+def _known_length(turn: Turn, turns: Sequence[Turn]) -> int:
+    """Return how many tokens of a prompt are an earlier turn's, with the calls that it handed back."""
+    for earlier in turns:
+        if earlier.tool_calls and (earlier.role, earlier.occurrence) == (turn.role, turn.follows):
+            ids = earlier.prompt_ids + earlier.ids
+            return len(ids) if turn.prompt_ids[: len(ids)] == ids else 0
+    return 0
 
 
 def _seat_person(arena: Arena, roles: Sequence[str]) -> dict[str, str]:

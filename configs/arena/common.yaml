@@ -9,7 +9,7 @@ arena:
   policies: {}
   prompts: {}
   tools: {}
-  workflow: {path: null, name: null}
+  workflow: {path: null, name: null, command: null, replayable: null}
   credit: {path: null, name: null, success_only: false, split: null, blame: null, max_generations: 4000, group_by: null}
   recipe: {path: null, name: null}
   reward:

@@ -8,6 +8,7 @@ from verl_arena.credit.shared import credit
 from verl_arena.rollout.memo import OverBudget
 from verl_arena.rollout.play import Play
 from verl_arena.types.episode import Pair
+from verl_arena.types.message import spelled_out
 from verl_arena.types.turn import Turn
 from verl_arena.utils.validation import NonNegative, Strict
 
@@ -103,7 +104,8 @@ class Blame(Strict):
             return None
         for draw in range(1, self.resamples + 1):
             other = await play.resample(turn, draw)
-            if other.text != turn.text and await judge.answer(question, play, [*history, other]) == 0:
+            is_other = spelled_out(other.message) != spelled_out(turn.message)
+            if is_other and await judge.answer(question, play, [*history, other]) == 0:
                 return other
         return None
 

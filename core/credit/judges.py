@@ -12,6 +12,7 @@ from verl_arena.rollout.play import Play
 from verl_arena.settings.run import Settings
 from verl_arena.text.prompts import fill, template_fields
 from verl_arena.types.episode import Episode
+from verl_arena.types.message import spelled_out
 from verl_arena.types.turn import Grade, Turn
 from verl_arena.utils.loading import load_object
 from verl_arena.utils.threads import call_user
@@ -97,7 +98,7 @@ class Judge(Strict):
         return int(answer)
 
     async def _by_role(self, role: str, question: Question, play: Play, turns: Sequence[Turn]) -> int | None:
-        messages = [f"[{number}] {turn.role}: {turn.text}" for number, turn in enumerate(turns, 1)]
+        messages = [f"[{number}] {turn.role}: {spelled_out(turn.message)}" for number, turn in enumerate(turns, 1)]
         fields = {"problem": play.problem.text, "transcript": "\n\n".join(messages)}
         text = fill(self.prompt or question.prompt, fields)
         quotes = [turn.text for turn in turns]

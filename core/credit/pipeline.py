@@ -88,6 +88,18 @@ class Crediting:
                 f"{self._steps.max_generations}. Raise that, or lower {KEY}.exact_up_to or {KEY}.permutations."
             )
 
+    @property
+    def replayed_by(self) -> str | None:
+        """The key of a built-in rule or judge that replays episodes, if any does."""
+        split, blame = self._steps.split, self._steps.blame
+        judges = {
+            "split.judge": split and split.judge,
+            "blame.judge": blame and blame.judge,
+            "blame.repair_judge": blame and blame.repair_judge,
+        }
+        by_rollouts = (f"{KEY}.{key}" for key, judge in judges.items() if judge and not (judge.name or judge.role))
+        return f"{KEY}.name={self._built_in}" if self._replays else next(by_rollouts, None)
+
     def cost_lines(self, episodes: int) -> list[str]:
         """For the start of a run with so many episodes a step, if the rule asks for more generations."""
         limit = self._steps.max_generations
@@ -223,4 +235,4 @@ def _pay_the_lowest(plays: Sequence[Play]) -> None:
     for play in plays:
         if not play.is_complete and not play.episode.failure:
             for turn in play.episode.turns:
-                turn.pay(overlong=lowest[turn.group])
+                turn.pay(**{str(play.episode.ending): lowest[turn.group]})

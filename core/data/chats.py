@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from verl_arena.data.cells import cell, is_blank
-from verl_arena.errors import ArenaError
-from verl_arena.types.problem import Message
+from verl_arena.errors import ArenaError, explained
+from verl_arena.types.message import Message, read_message
 
 _ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "ai", "bot"), "assistant")
 SYSTEM_ROLES = ("system", "developer")
@@ -49,7 +49,10 @@ def read_messages(items: list[Any]) -> list[Message]:
 def final_reply(items: list[Any]) -> str | None:
     """Return the text of the assistant's last message."""
     replies = [item for item in items if _role(item) == "assistant"]
-    return _message(replies[-1])["content"] if replies else None
+    reply = _message(replies[-1]) if replies else {"content": None}
+    if "tool_calls" in reply:
+        raise ArenaError("the chat's last reply has tool_calls, and an answer is text. Write the calls as text.")
+    return reply["content"]
 
 
 def worked_reply(items: list[Any]) -> str | None:
@@ -73,13 +76,21 @@ def _role(item: Any) -> str | None:
 
 
 def _message(item: Any) -> Message:
-    role, content = _role(item), None
+    role, content, calls = _role(item), None, None
     if role:
-        if cell(item, "tool_calls") or cell(item, "function_call"):
-            raise ArenaError("a chat message has tool_calls, and messages are text only. Write the calls as text.")
+        if cell(item, "function_call"):
+            raise ArenaError("a chat message has a function_call. Write it as one of tool_calls.")
         content = cell(item, "value") if cell(item, "content") is None else cell(item, "content")
+        calls = cell(item, "tool_calls")
     if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
         content = "".join(part["text"] for part in content)
-    if role is None or not isinstance(content, str):
+    if role is None or not (isinstance(content, str) or (calls and content is None)):
         raise ArenaError(f"a chat message needs a role and text as its content, but one is {item!r:.80}.")
-    return {"role": role, "content": content}
+    message = {
+        "role": role,
+        "content": content,
+        "tool_calls": calls or None,
+        "tool_call_id": cell(item, "tool_call_id"),
+    }
+    with explained(f"the chat message {item!r:.80} cannot be read", (ValueError, TypeError)):
+        return read_message(message)

@@ -9,7 +9,7 @@ from verl_arena.data.chats import SYSTEM_ROLES, Conversation, is_chat, read_chat
 from verl_arena.data.columns import HISTORY, Layout, ambiguity, fold, setting
 from verl_arena.data.table import Row
 from verl_arena.errors import ArenaError
-from verl_arena.types.problem import Message
+from verl_arena.types.message import Message
 
 _SHORTEST_QUOTE = 40
 """A shorter part, such as a number, may be in the question by chance."""

@@ -28,6 +28,7 @@ _CIRCUMSTANCES = (
     "arena.service_wait_minutes",
     "arena.resume_on_other_base",
     "arena.token_budget",
+    "arena.workflow.max_parallel",
     "actor_rollout_ref.ref.*",
     "reward.reward_model.*",
     "*.profiler.*",
@@ -60,6 +61,8 @@ _AS_IF_ABSENT = {
     "arena.off_policy_steps": 0,
     "arena.recipe.pool.keep": "nearest",
     "arena.tools": {},
+    "arena.workflow.command": None,
+    "arena.workflow.replayable": None,
 }
 """Keys that release 0.1.0 lacks, each with the value that does what it did."""
 _SHIPPED = re.compile(r".*/inputs/\d+(/.*)?")

@@ -79,9 +79,9 @@ def input_entries(config: DictConfig) -> Iterator[Entry]:
     for section, key in _INPUTS_BY_NAME:
         for named in OmegaConf.select(config.arena, section, default={}).values():
             yield from _entries(named, key)
-    for tool in config.arena.get("tools", {}).values():
+    for program in (config.arena.workflow, *config.arena.get("tools", {}).values()):
         # Only a word with a suffix or a folder is a file: a command's other words may be any folder's name.
-        yield from ((node, key) for node, key in _entries(tool, "command") if re.search(r"\w\.\w+$|/", node[key]))
+        yield from ((node, key) for node, key in _entries(program, "command") if re.search(r"\w\.\w+$|/", node[key]))
 
 
 def files_of(config: DictConfig) -> FileSettings:

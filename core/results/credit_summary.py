@@ -9,6 +9,7 @@ from verl_arena.results.measures import numbers_by_key
 from verl_arena.results.metrics import means
 from verl_arena.results.transcript import CREDIT_HEADER, credit_row
 from verl_arena.types.episode import Episode
+from verl_arena.types.message import spelled_out
 
 
 def summary(episodes: Sequence[Episode]) -> str:
@@ -32,7 +33,7 @@ def summary(episodes: Sequence[Episode]) -> str:
 
 
 def describe_episode(episode: Episode) -> str:
-    rows = [[*credit_row(turn), _shown(turn.text)] for turn in episode.turns]
+    rows = [[*credit_row(turn), _shown(spelled_out(turn.message))] for turn in episode.turns]
     verdict = "right" if episode.grade.correct else "wrong"
     return f"{verdict}: {_shown(episode.problem.text)}\n{table([[*CREDIT_HEADER, 'text'], *rows])}"
 

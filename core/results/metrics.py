@@ -125,7 +125,8 @@ def _counts(episodes: Sequence[Episode]) -> dict[str, int]:
         "overlong_games": endings.count("overlong"),
         "cut_prompts": sum(turn.cut_tokens > 0 for turn in turns),
         "pairs": sum(len(episode.pairs) for episode in episodes),
-        "invalid_tool_calls": sum(not call.valid for turn in turns for call in turn.calls),
+        "invalid_tool_calls": sum(turn.invalid_calls for turn in turns),
+        "missed_formats": sum("missed_format" in turn.notes for turn in turns),
         "reward_timeouts": sum(bool(turn.grade.details.get("timeout")) for turn in turns if turn.grade),
         **{name: total for name, total in totals.items() if name not in _COSTS},
     }

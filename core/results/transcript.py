@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from verl_arena.results.console import printable, table
 from verl_arena.types.episode import Episode
-from verl_arena.types.problem import Message
+from verl_arena.types.message import Message, spelled_out
 from verl_arena.types.turn import Grade, Turn
 
 CREDIT_HEADER = ["role", "tokens", "reward", "made of", "remarks"]
@@ -17,7 +17,7 @@ def for_terminal(text: str) -> str:
 
 
 def chat_text(messages: Sequence[Message]) -> str:
-    return "\n".join(f"[{message['role']}] {message['content']}" for message in messages)
+    return "\n".join(f"[{message['role']}] {spelled_out(message)}" for message in messages)
 
 
 def turn_text(turn: Turn, prompt: str, label: str | None = None) -> str:
@@ -25,10 +25,12 @@ def turn_text(turn: Turn, prompt: str, label: str | None = None) -> str:
     if turn.cut_tokens:
         parts.append(f"{turn.cut_tokens} tokens of other roles' text were cut from it.")
     for said, call in zip(turn.exchanges or [turn.text], [*turn.calls, None], strict=False):
-        if said or not call:
+        if said or not (call or turn.tool_calls):
             parts.append(_block("answer", said))
         if call:
             parts.append(_block(f"call of {printable(call.name)} with {printable(call.argument)}", call.result))
+    for function in (call["function"] for call in turn.tool_calls):
+        parts.append(_block(f"call of {printable(function['name'])}, handed back", function["arguments"]))
     if turn.truncated:
         parts.append(f"It was cut off after {turn.tokens} tokens.")
     return "\n".join(parts) + "\n"
@@ -41,6 +43,8 @@ def verdict_text(episode: Episode) -> str:
         lines = [f"payoffs   {payoffs}{ending}"]
     else:
         lines = [f"result    {_graded(episode.grade)}{ending}"]
+        if episode.final.text and episode.final not in episode.turns:
+            lines.append(f"answer    {printable(episode.final.text):.200}")
         if episode.problem.answer is not None:
             lines.append(f"expected  {printable(str(episode.problem.answer)):.200}")
         if details := episode.grade.details:

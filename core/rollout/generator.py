@@ -5,12 +5,16 @@ import hashlib
 import math
 import uuid
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from verl_arena.errors import ArenaError
+from jinja2 import TemplateError
+
+from verl_arena.errors import ArenaError, PromptRefused
 from verl_arena.rollout import tool_turns
+from verl_arena.rollout.handing_back import continued_ids, read_calls
 from verl_arena.rollout.memo import Memo
 from verl_arena.rollout.moves import Draw, Ids, Moves, moves_of
 from verl_arena.rollout.players import Player, Script
@@ -25,6 +29,7 @@ from verl_arena.text.prompts import Prompt, PromptTooLong, fill, fit
 from verl_arena.text.verdicts import read_move
 from verl_arena.toolkit.kit import Format, Toolkit
 from verl_arena.types.match import BASE
+from verl_arena.types.message import spelled_out
 from verl_arena.types.problem import Problem
 from verl_arena.types.sampling import Completion, Sampler, Sampling, conversation, token_listener
 from verl_arena.types.turn import Turn
@@ -74,8 +79,11 @@ class Generator:
     ) -> Turn:
         """Return the turn with which a policy answers a request. With None, the role's endpoint answers."""
         turn = Turn(request.role, "", policy or BASE, request.occurrence, temperature=sampling.temperature)
+        turn.key = request.key
         player = self._models.endpoints[request.role] if policy is None else self._models.players.get(policy)
         toolbox = Toolbox(await self._models.toolkit.offer(request.tools), self.memo, seed, replayed)
+        if not request.runs_tools:
+            turn.tools = [tool.schema for tool in toolbox.tools.values()]
         outer = conversation.set(f"{self._id}/{request.role}")
         try:
             if player:
@@ -96,13 +104,29 @@ class Generator:
     ) -> None:
         chat = self._models.chats.of(turn.policy)
         tools = list(toolbox.tools.values())
-        form = await self._models.toolkit.format_for(turn.role, chat, tools) if tools else None
-        prompt = self._prompt(chat, request, problem, form)
+        hands_back = not request.runs_tools
+        form = (
+            await self._models.toolkit.format_for(turn.role, chat, tools, hands_back) if tools or hands_back else None
+        )
+        try:
+            prompt = self._prompt(chat, request, problem, form)
+        except TemplateError as error:
+            raise PromptRefused(
+                f"The chat template of the {turn.role}'s model refuses these messages: {error}"
+            ) from None
+        listener = self.listener if request.final else None
         turn.messages, turn.prompt_ids, turn.cut_tokens = prompt.messages, prompt.ids, prompt.cut_tokens
         if request.moves:
             await self._sample_action(turn, self._legal_actions(chat, request, sampling), sampling, seed)
         elif request.choices:
             await self._sample_verdict(turn, request.choices, sampling, seed)
+        elif form and hands_back:
+            stops = form.stops if tools and request.most_calls != 0 else ()
+            # What is streamed cannot be taken back, and text may turn out to be the start of a call.
+            decode = functools.partial(form.decode, follows_result=request.messages[-1]["role"] == "tool")
+            with _streaming(None if tools else listener, decode):
+                await self._extend(turn, replace(sampling, stop=sampling.stop + stops), seed)
+            await read_calls(turn, request, form, seed)
         elif form:
 
             async def extend(rest: Sampling, offset: int) -> list[int]:
@@ -110,7 +134,8 @@ class Generator:
 
             await tool_turns.with_model(turn, form, toolbox, chat, self._seats[turn.role], sampling, extend)
         else:
-            await self._sample_text(turn, chat, sampling, seed, self.listener if request.final else None)
+            with _streaming(listener, chat.decode):
+                turn.text = chat.decode(await self._extend(turn, sampling, seed))
         turn.policy = self._models.chats.seat_table[turn.policy].served_as
 
     async def probabilities(
@@ -129,17 +154,18 @@ class Generator:
         limit = self._max_prompt_tokens
         think = not (request.choices or request.moves)
         earlier = request.earlier
-        if earlier and earlier.prompt_ids:
-            # The history is never cut or tokenised again, so that a whole conversation can train as one sample.
-            ids = chat.continued(earlier.prompt_ids + earlier.ids, request.messages, think)
+        # The history is never cut or tokenised again, so that a whole conversation can train as one sample.
+        if earlier and earlier.prompt_ids and (ids := continued_ids(chat, earlier, request, form, think)):
             if len(ids) > limit:
                 raise PromptTooLong(
                     f"The {request.role}'s conversation has {len(ids)} tokens, over data.max_prompt_length={limit}."
                 )
             return Prompt(request.conversation, ids)
         messages = form.introduce(request.conversation) if form else request.conversation
-        quotes = [*request.quotes, *(heard.text for heard in request.heard)]
-        encode = functools.partial(chat.encode, think=think, tools=form.schemas if form else ())
+        # A program's prompt is never cut. It is told that it is too long, and may shorten it in its own way.
+        quotes = [] if request.digest else [*request.quotes, *(heard.text for heard in request.heard)]
+        schemas, is_tags = (form.schemas, form.is_tags) if form else ((), False)
+        encode = functools.partial(chat.encode, think=think, tools=schemas, tags=is_tags)
         return fit(messages, encode, limit, problem, quotes)
 
     async def _complete(self, policy: str, prompt: list[int], sampling: Sampling, seed: int) -> Completion:
@@ -152,19 +178,6 @@ class Generator:
         # A wait in the sampler's queue does not count against `arena.episode_timeout`.
         with untimed():
             return await self.memo.once((policy, _digest(array("i", prompt).tobytes()), sampling, seed), generate)
-
-    async def _sample_text(
-        self, turn: Turn, chat: Chat, sampling: Sampling, seed: int, listener: Listener | None
-    ) -> None:
-        def on_tokens(ids: list[int]) -> None:
-            if listener:
-                listener(functools.partial(chat.decode, ids))
-
-        before = token_listener.set(on_tokens if listener else None)
-        try:
-            turn.text = chat.decode(await self._extend(turn, sampling, seed))
-        finally:
-            token_listener.reset(before)
 
     async def _extend(self, turn: Turn, sampling: Sampling, seed: int) -> list[int]:
         """Sample on from the turn's tokens, add the new ones to it, and return them."""
@@ -251,13 +264,30 @@ class Generator:
             with untimed():
                 return await self.memo.once(key, generate)
 
-        if schemas:
+        if schemas and request.runs_tools:
             await tool_turns.with_endpoint(turn, toolbox, chat, self._seats[turn.role], sampling, ask)
         else:
             reply = await ask(turn.messages, sampling, 0)
             turn.text, turn.truncated = reply.text, reply.truncated
-        turn.ids = chat.encode_text("".join(turn.exchanges) or turn.text)
+            if schemas and not reply.truncated:
+                turn.tool_calls, turn.reasoning_fields = reply.calls[: request.most_calls], reply.reasoning_fields
+        turn.ids = chat.encode_text("".join(turn.exchanges) or spelled_out(turn.message))
         turn.mask = [1] * len(turn.ids)
+
+
+@contextmanager
+def _streaming(listener: Listener | None, decode: Callable[[list[int]], str]) -> Iterator[None]:
+    """Tell the listener, if there is one, of the tokens that are sampled in the block."""
+
+    def on_tokens(ids: list[int]) -> None:
+        if listener:
+            listener(functools.partial(decode, ids))
+
+    before = token_listener.set(on_tokens if listener else None)
+    try:
+        yield
+    finally:
+        token_listener.reset(before)
 
 
 def _digest(prompt: bytes) -> bytes:

@@ -11,11 +11,11 @@ from verl_arena.types.turn import Turn
 class History:
     """The turns that a play says again, each with the seed that it was first said with."""
 
-    samples: Mapping[tuple[str, int], int] = field(default_factory=dict)
-    """By role and occurrence, the sample that first said it. The earliest turns come first."""
+    samples: Mapping[tuple[str, str | int], int] = field(default_factory=dict)
+    """By a turn's identity, the sample that first said it. The earliest turns come first."""
 
     def sample_of(self, request: Request | Turn) -> int | None:
-        return self.samples.get((request.role, request.occurrence))
+        return self.samples.get(request.identity)
 
     def is_next(self, request: Request) -> bool:
         """Whether it follows from the history alone, and so has the same prompt in every branch."""
@@ -23,7 +23,7 @@ class History:
 
     def continued(self, asked: Sequence[Request], sample: int) -> "History":
         """With the next turns of this sample."""
-        added = {(request.role, request.occurrence): sample for request in asked if self.is_next(request)}
+        added = {request.identity: sample for request in asked if self.is_next(request)}
         return History({**self.samples, **added})
 
     @property

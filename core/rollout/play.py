@@ -7,22 +7,27 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from verl_arena.errors import ArenaError, EpisodeError
+from verl_arena.rollout.conversations import Conversations, shown_text
 from verl_arena.rollout.failing import failing_as, failure_of
 from verl_arena.rollout.game import cut_short, forfeited, is_finite, payoffs_of
+from verl_arena.rollout.gateway.access import Access, Gateway
 from verl_arena.rollout.generator import Generator, Listener, Models
 from verl_arena.rollout.grading import Grader
 from verl_arena.rollout.history import History
-from verl_arena.rollout.team import IllegalMove, Record, Request, Speak, Team, TooManyTurns
+from verl_arena.rollout.team import IllegalMove, MissedFormat, Record, Request, Role, Speak, Team, TooManyTurns
 from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import PromptTooLong, messages_for
 from verl_arena.text.verdicts import read_verdict
-from verl_arena.types.episode import Episode, Failure, Outcome
+from verl_arena.types.episode import Ending, Episode, Failure, Outcome
 from verl_arena.types.match import BASE, Match
+from verl_arena.types.message import spelled_out
 from verl_arena.types.problem import Problem
 from verl_arena.types.sampling import Sampling
 from verl_arena.types.turn import Grade, Turn
+from verl_arena.utils.outside import encodable
+from verl_arena.utils.secrets import masked
 from verl_arena.utils.seeds import derive_seed
 from verl_arena.utils.time_limits import limited
 from verl_arena.utils.validation import require_known
@@ -30,6 +35,10 @@ from verl_arena.utils.validation import require_known
 Workflow = Callable[[Problem, Team], Awaitable[Any]]
 Grouping = Literal["role", "turn", "state"]
 """What a turn is compared with: its role's other episodes, their turns of the same number, or all with its prompt."""
+_NOBODY_ASKED = (
+    "The workflow gave an answer, and no role had spoken. A program must send its requests to team.base_url, or if "
+    "it is a command, to OPENAI_BASE_URL."
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +51,15 @@ class Rules:
     recipe_grade: Callable[["Play", Turn], Awaitable[Grade | None]] | None
     """The recipe's hook, if it has one."""
     grouping: Grouping
-    game: GameSettings | None = None
+    game: GameSettings | None
+    gateway: Gateway
+    is_replayable: bool
+
+
+def not_replayable(by: str) -> ArenaError:
+    return ArenaError(
+        f"{by} runs the program again, side effects included. If that is safe, set arena.workflow.replayable=true."
+    )
 
 
 class Play:
@@ -126,7 +143,7 @@ class Play:
             self._requests[turn] = request
             return turn
 
-        await self._run(speak)
+        await self._run(speak, self.count)
 
     def fail(self, failure: Failure) -> None:
         """Replace the episode by a failed one, which keeps the turns so far for the log."""
@@ -167,7 +184,20 @@ class Play:
             self.end()
         if isinstance(final, Outcome):
             raise ArenaError("The workflow is a game, which has payoffs and no answer.")
-        return final, record.turns
+        return (Turn("", final) if isinstance(final, str) else final), record.turns
+
+    async def answer_as_role(
+        self, request: Request, conversations: Conversations, limits: Mapping[str, Any], listener: Listener | None
+    ) -> Turn:
+        """Have one role answer a program's request, with no workflow. The request may go on from any of the turns."""
+        self._limits = limits
+        self._generator.listener = listener
+        record = self._new_record(self._speak)
+        record.conversations = conversations
+        try:
+            return await record.hand_back(replace(request, final=True))
+        finally:
+            self.end()
 
     async def grade(self, turn: Turn) -> Grade:
         """Grade any turn's text as an answer to the problem."""
@@ -191,7 +221,10 @@ class Play:
         grade = None
         if hook:
             # The hook may read who spoke and all that was said, whereas a reward function gets only the text.
-            said = [(each.role, each.occurrence, each.text, *each.calls) for each in (turn, *self.episode.turns)]
+            said = [
+                (each.role, each.occurrence, spelled_out(each.message), *each.calls)
+                for each in (turn, *self.episode.turns)
+            ]
             grade = await memo.once((*key, *said), by_recipe)
         turn.grade = grade = grade or await memo.once((*key, turn.text), by_reward)
         return grade
@@ -203,10 +236,12 @@ class Play:
         their seeds, unless `draw` is above 0: each number is another set of seeds.
         """
         require_known(without, self.settings.roles, "The roles that a replay leaves out")
-        said = {(turn.role, turn.occurrence): turn for turn in after}
+        if not self._rules.is_replayable:
+            raise not_replayable("A credit rule's replay")
+        said = {turn.identity: turn for turn in after}
 
         async def speak(request: Request) -> Turn:
-            if turn := said.get((request.role, request.occurrence)):
+            if turn := said.pop(request.identity, None):
                 return replace(turn, trainable=False, reward=None, parts={}, notes={})
             if request.role in without:
                 return await self._baseline(request, draw, replayed=True)
@@ -218,6 +253,8 @@ class Play:
         if episode.ending == "overlong":
             # As when a loop waits for the approval of a role that has been silenced.
             self.count(endless_replays=1)
+        if not without and any(turn.key for turn in said.values()):
+            self.count(diverged_replays=1)
         return episode
 
     async def resample(self, turn: Turn, draw: int) -> Turn:
@@ -230,12 +267,13 @@ class Play:
 
         async def speak(request: Request) -> Turn:
             found.update(
-                await self._generator.probabilities(request, self.problem, self._seating[role], self._sampling(role))
+                await self._generator.probabilities(request, self.problem, self._seating[role], self._sampling(request))
             )
             return Turn(role, request.moves[0])
 
-        team = Team(self.settings.roles, self.problem, Record(speak, 1, None, random.Random(0)))
-        await team[role].say(prompt, choices=choices)
+        require_known([role], self.settings.roles, "The role whose odds are asked for")
+        record = Record(speak, 1, None, random.Random(0))
+        await Role(role, self.settings.roles[role], self.problem, record).say(prompt, choices=choices)
         return found
 
     async def aside(self, problem: Problem, sample: int) -> Episode:
@@ -284,17 +322,20 @@ class Play:
         rng = random.Random(self._seed_of(root, "choose")) if self.training else None
         return Record(speak, self.settings.arena.max_turns, rng, random.Random(self._seed_of(root, "chance")))
 
-    async def _run(self, speak: Speak) -> Episode:
+    async def _run(self, speak: Speak, count: Callable[..., None] | None = None) -> Episode:
         """Run the workflow, and make the result this play's episode. It is set before grading, for hooks to read."""
         record = self._new_record(speak)
         game = self._rules.game
-        final: Turn | Outcome | None
+        final: Turn | Outcome | str | None
+        ending: Ending = "overlong"
+        details = {}
         try:
-            final = await self._converse(record)
+            final = await self._converse(record, count)
         except IllegalMove as error:
-            if not game:
+            if not (game or isinstance(error, MissedFormat)):
                 raise
-            final = forfeited(error.turn.role, game, self.settings)
+            final, ending = forfeited(error.turn.role, game, self.settings) if game else None, "illegal"
+            details = {"crash": masked(str(error.__cause__))}
         except (TooManyTurns, PromptTooLong):
             # If nobody has spoken, no policy is to blame.
             if not record.turns:
@@ -304,7 +345,9 @@ class Play:
         episode = self.episode = self._new_episode(record.turns)
         episode.choices = record.choices
         if final is None:
-            episode.grade, episode.ending = Grade(0.0, correct=False), "overlong"
+            episode.grade, episode.ending = Grade(0.0, False, details), ending
+        elif isinstance(final, str):
+            await self._grade_text(final)
         elif isinstance(final, Outcome):
             episode.outcomes = payoffs_of(final, {turn.role for turn in episode.turns}, self.settings)
             episode.ending = final.ending
@@ -313,12 +356,37 @@ class Play:
             episode.grade = await self.grade(final)
         return episode
 
-    async def _converse(self, record: Record) -> Turn | Outcome:
-        final = await self._rules.workflow(self.problem, Team(self.settings.roles, self.problem, record))
-        if isinstance(final, Outcome) or (isinstance(final, Turn) and not self._rules.game):
+    async def _grade_text(self, text: str) -> None:
+        """Grade the text that the workflow has returned. If it is a role's answer as it stands, that turn is final."""
+        episode = self.episode
+        said = (
+            turn for turn in reversed(episode.turns) if text.strip() in (turn.text.strip(), shown_text(turn).strip())
+        )
+        source = next(said, None) if text.strip() else None
+        answer = replace(source, text=text) if source else Turn("", text)
+        episode.final = source or answer
+        episode.grade = episode.final.grade = await self.grade(answer)
+
+    async def _converse(self, record: Record, count: Callable[..., None] | None = None) -> Turn | Outcome | str:
+        """Run the workflow, and return what it has returned. `count` is told what went wrong in the gateway."""
+        rules = self._rules
+        access = Access(rules.gateway, self.settings, self.problem, record, self.chat)
+        try:
+            with access:
+                final = await rules.workflow(
+                    self.problem, Team(self.settings.roles, self.problem, record, access.address)
+                )
+        finally:
+            if count:
+                count(**access.counts)
+        if isinstance(final, Outcome) or (isinstance(final, Turn) and not rules.game):
             return final
-        wanted = "A workflow returns the Turn that holds its answer, or an Outcome"
-        if self._rules.game:
+        if isinstance(final, str) and not rules.game:
+            if not record.turns:
+                raise EpisodeError(_NOBODY_ASKED, "asking no role")
+            return encodable(final)
+        wanted = "A workflow returns its answer as text, the Turn that holds it, or an Outcome"
+        if rules.game:
             wanted = "A game's workflow returns an Outcome"
         raise EpisodeError(f"{wanted}, not {type(final).__name__}.", "what the workflow returned")
 
@@ -330,10 +398,23 @@ class Play:
         if policy is None and role not in self._models.endpoints:
             policy = self._seating[role]
         said_by = self._history.sample_of(request) if self._history else None
-        seed = self._seed_of(said_by, role, request.occurrence, *(part for part in draw if part))
-        turn = await self._generator.generate(request, self.problem, policy, self._sampling(role), seed, replayed)
+        identity = self._counterpart(request).identity if replayed else request.identity
+        seed = self._seed_of(said_by, *identity, *(part for part in draw if part))
+        turn = await self._generator.generate(request, self.problem, policy, self._sampling(request), seed, replayed)
         self._place(turn)
         return turn
+
+    def _counterpart(self, request: Request) -> Request:
+        """Return the request of the episode itself whose seed a program's request keeps in a replay.
+
+        A teammate's silence may have changed its content. It then stands for the role's only request of that length.
+        """
+        if not request.digest or request.repeat:
+            return request
+        length = len(request.conversation)
+        own = (asked for asked in self._requests.values() if asked.role == request.role and asked.digest)
+        alike = [asked for asked in own if len(asked.conversation) == length]
+        return alike[0] if len(alike) == 1 else request
 
     def _place(self, turn: Turn) -> None:
         """Set the turn's group, and the seat that it shares with the turns that are paid together with it."""
@@ -345,11 +426,12 @@ class Play:
             # A group has one opponent, or an advantage would measure who was drawn.
             turn.group = f"{turn.role}/{derive_seed(*self._seating.values(), *turn.prompt_ids):x}"
 
-    def _sampling(self, role: str) -> Sampling:
+    def _sampling(self, request: Request) -> Sampling:
         """A client may shorten a role's answers, but not lengthen them."""
-        own = self.settings.sampling_for(role, self.training)
+        own = self.settings.sampling_for(request.role, self.training)
         asked = replace(own, **self._limits)
-        return replace(asked, max_tokens=min(own.max_tokens, asked.max_tokens))
+        max_tokens = min(own.max_tokens, asked.max_tokens, request.max_tokens or own.max_tokens)
+        return replace(asked, max_tokens=max_tokens, stop=own.stop + request.stop)
 
     async def _baseline(self, request: Request, draw: int, replayed: bool = False) -> Turn:
         kind = self.settings.roles[request.role].baseline
@@ -359,10 +441,10 @@ class Play:
             return await self._speak(request, "baseline", draw, policy=base, replayed=replayed)
         text = ""
         if request.moves:
-            text = random.Random(self.seed(request.role, request.occurrence, "baseline", draw)).choice(request.moves)
+            text = random.Random(self.seed(*request.identity, "baseline", draw)).choice(request.moves)
         elif kind == "pass_on" and request.heard:
             text = request.heard[-1].text
-        return Turn(request.role, text, occurrence=request.occurrence)
+        return Turn(request.role, text, occurrence=request.occurrence, key=request.key)
 
     async def _consult(
         self, judge: str, fields: dict[str, str], quotes: Sequence[str], choices: Sequence[str] = (), draw: int = 0

@@ -12,7 +12,7 @@ from verl_arena.settings.arena import EndpointSettings
 from verl_arena.settings.game import RANDOM, SELF, SNAPSHOTS, GameSettings
 from verl_arena.settings.run import Settings
 from verl_arena.types.match import BASE
-from verl_arena.types.problem import Message
+from verl_arena.types.message import Message
 from verl_arena.utils.loading import load_object, options_of, with_typed_options
 from verl_arena.utils.threads import call_user
 from verl_arena.utils.validation import Strict, parse, require_known

@@ -1,25 +1,29 @@
 """What a workflow holds: a team of roles that it can ask to speak."""
 
 import random
+from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from verl_arena.errors import ArenaError, EpisodeError
+from verl_arena.rollout.conversations import Conversations
 from verl_arena.rollout.moves import checked_moves
 from verl_arena.rollout.routing import routing_probabilities
 from verl_arena.settings.arena import RoleSettings
 from verl_arena.text.prompts import messages_for, template_fields
+from verl_arena.toolkit.tool import described
 from verl_arena.types.episode import Choice
+from verl_arena.types.message import Message, read_message
 from verl_arena.types.prefix import Prefix
-from verl_arena.types.problem import Message, Problem
+from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Turn
 from verl_arena.utils.validation import suggest
 
 
 @dataclass(frozen=True)
 class Request:
-    """One call of `say`, or one question to a judge: all that the generator needs to make a turn."""
+    """A call of `say`, a program's request or a question to a judge: all that the generator needs to make a turn."""
 
     role: str
     occurrence: int
@@ -38,6 +42,28 @@ class Request:
     """The turn whose conversation this one continues."""
     final: bool = False
     """The workflow will return this turn as its answer."""
+    runs_tools: bool = True
+    """With False, calls are handed back."""
+    most_calls: int | None = None
+    """How many calls may be handed back."""
+    max_tokens: int | None = None
+    """It can only shorten the role's own limit."""
+    stop: tuple[str, ...] = ()
+    """Stop strings beside the role's own."""
+    digest: str = ""
+    """For a program's request: the hash of its content."""
+    repeat: int = 0
+    """How often the program has asked the same before."""
+
+    @property
+    def key(self) -> str:
+        """The turn's `key`."""
+        return f"{self.digest}/{self.repeat}" if self.digest else ""
+
+    @property
+    def identity(self) -> tuple[str, str | int]:
+        """The turn's `identity`."""
+        return self.role, self.key or self.occurrence
 
     @property
     def heard(self) -> list[Turn]:
@@ -49,7 +75,7 @@ class Request:
         """The whole prompt, with the role's earlier prompts and answers if it keeps a conversation."""
         if not self.earlier:
             return self.messages
-        return [*self.earlier.messages, {"role": "assistant", "content": self.earlier.text}, *self.messages]
+        return [*self.earlier.messages, read_message(self.earlier.message), *self.messages]
 
 
 Speak = Callable[[Request], Awaitable[Turn]]
@@ -70,6 +96,23 @@ class IllegalMove(EpisodeError):
         self.turn = turn
 
 
+class MissedFormat(IllegalMove):
+    """A program has crashed on an answer that lacks the format which it asked for. That is the policy's doing."""
+
+    def __init__(self, turn: Turn) -> None:
+        EpisodeError.__init__(
+            self, f"The {turn.role}'s answer {turn.text[:60]!r} is not in the format that was asked for."
+        )
+        self.turn = turn
+
+
+class Address(NamedTuple):
+    """Where an episode's gateway is."""
+
+    base_url: str
+    api_key: str
+
+
 class Record:
     """The turns and the routing choices of a workflow so far."""
 
@@ -78,6 +121,9 @@ class Record:
         self.choices: list[Choice] = []
         self.rng = rng
         self.chance = chance
+        self.conversations = Conversations()
+        self.spoken = Counter[str]()
+        """How often each role has been asked."""
         self._speak, self._max_turns = speak, max_turns
         self._asked: list[Turn | None] = []
         self._finished = Prefix[Turn]()
@@ -87,10 +133,22 @@ class Record:
         """The finished turns, in the order in which they were asked for."""
         return [turn for turn in self._asked if turn]
 
-    def snapshot(self) -> Prefix[Turn]:
-        """Return the turns that have finished by now, in memory that is shared with earlier snapshots."""
+    def numbered(self, request: Request) -> Request:
+        """Return the request as its role's next, with the turns that have finished by now.
+
+        Call this before anything is awaited, so that roles asked together do not hear each other.
+        """
+        # Its memory is shared with that of earlier requests.
         self._finished = Prefix(self.turns, self._finished)
-        return self._finished
+        self.spoken[request.role] += 1
+        return replace(request, occurrence=self.spoken[request.role] - 1, finished=self._finished)
+
+    async def hand_back(self, request: Request) -> Turn:
+        """Ask for a turn whose calls the caller runs. Messages that hold an earlier such turn go on from its tokens."""
+        earlier, added = self.conversations.find(request.role, request.tools, request.messages)
+        turn = await self.ask(replace(request, messages=added, earlier=earlier))
+        self.conversations.add(turn, request.tools, request.messages, request.stop)
+        return turn
 
     async def ask(self, request: Request) -> Turn:
         index = len(self._asked)
@@ -103,6 +161,16 @@ class Record:
         return turn
 
 
+def refuse_own_prompting(role: str, settings: RoleSettings) -> None:
+    """Refuse the settings that would have no effect on a role which a program asks."""
+    for key in ("tools", "examples", "conversation"):
+        if getattr(settings, key):
+            raise ArenaError(
+                f"arena.roles.{role}.{key} cannot apply to a program's requests, which bring their own messages "
+                "and tools. Remove it."
+            )
+
+
 class Role:
     """A seat in a workflow."""
 
@@ -112,7 +180,6 @@ class Role:
     def __init__(self, name: str, settings: RoleSettings, problem: Problem, record: Record) -> None:
         self.name = name
         self._settings, self._problem, self._record = settings, problem, record
-        self._spoken = 0
 
     def say(
         self,
@@ -122,20 +189,23 @@ class Role:
         tools: Sequence[Any] = (),
         choices: Sequence[str] | None = None,
         final: bool = False,
+        run_tools: bool = True,
         **fields: str,
     ) -> Coroutine[Any, Any, Turn]:
         """Have this role answer, with `tools`: functions, `Tool`s, verl's `BaseTool`s, or names from `arena.tools`.
 
         Text goes into the role's template as `{input}`, beside `{problem}` and the keyword fields. With no text, the
-        input is the problem. Chat messages are sent as they are, under the role's system prompt.
+        input is the problem. Messages in OpenAI's shape are sent as they are, under the role's system prompt.
+
+        With `run_tools=False` the turn ends at its calls, and has them in `tool_calls`. `tools` may then be schemas.
 
         With a list of `choices`, the answer is one of them. A template may show them as `{choices}`.
 
         `final` promises that the workflow returns this turn, so that `verl-arena serve` can stream it.
         """
-        if isinstance(final, str) or isinstance(choices, str):
+        if any(isinstance(value, str) for value in (final, run_tools, choices)):
             raise ArenaError(
-                "say() takes True or False for final, and a list of texts for choices. "
+                "say() takes True or False for final and run_tools, and a list of texts for choices. "
                 f"To fill arena.roles.{self.name}.prompt with text, give its field another name."
             )
         moves = () if choices is None else checked_moves(choices)
@@ -148,24 +218,32 @@ class Role:
         if earlier := self._earlier_turn():
             # The system prompt and the examples are in the conversation already.
             messages = messages[-1:] if is_text else messages[-len(prompt or ()) :]
-        occurrence = self._spoken
-        self._spoken += 1
-        # Taken before anything is awaited, so that roles asked together do not hear each other.
-        finished = self._record.snapshot()
-        quotes = tuple(fields.values())
         configured = () if moves else self._settings.tools
         added = [tool for tool in tools if not (isinstance(tool, str) and tool in configured)]
-        tools = (*configured, *added)
-        return self._record.ask(
-            Request(self.name, occurrence, messages, quotes, finished, tools, moves=moves, earlier=earlier, final=final)
+        hands_back = not (run_tools or moves)
+        if hands_back:
+            added = [described(tool) if isinstance(tool, Mapping) else tool for tool in added]
+        request = Request(
+            role=self.name,
+            occurrence=0,
+            messages=messages,
+            quotes=tuple(fields.values()),
+            tools=(*configured, *added),
+            moves=moves,
+            earlier=earlier,
+            final=final,
+            runs_tools=not hands_back,
         )
+        ask = self._record.hand_back if hands_back and not earlier else self._record.ask
+        return ask(self._record.numbered(request))
 
     def _earlier_turn(self) -> Turn | None:
         """Return the turn that the next one continues, if the role keeps a conversation."""
-        if not (self._settings.conversation and self._spoken):
+        spoken = self._record.spoken[self.name]
+        if not (self._settings.conversation and spoken):
             return None
         turns = [turn for turn in self._record.turns if turn.role == self.name]
-        if len(turns) < self._spoken:
+        if len(turns) < spoken:
             raise ArenaError(f"The {self.name} keeps a conversation, so await its answer before asking it again.")
         return turns[-1]
 
@@ -176,14 +254,27 @@ class Team:
     A role that has the name of one of the team's own members, such as `rng`, is reached only with brackets.
     """
 
-    def __init__(self, roles: Mapping[str, RoleSettings], problem: Problem, record: Record) -> None:
+    def __init__(
+        self, roles: Mapping[str, RoleSettings], problem: Problem, record: Record, address: Callable[[], Address]
+    ) -> None:
         self._record = record
+        self._address = address
         self._roles = {name: Role(name, role, problem, record) for name, role in roles.items()}
 
     @property
     def rng(self) -> random.Random:
         """The episode's source of chance, as for cards and dice. A replay gets the same draws."""
         return self._record.chance
+
+    @property
+    def base_url(self) -> str:
+        """The URL of this episode's gateway, for any OpenAI client. A request's `model` names a role."""
+        return self._address().base_url
+
+    @property
+    def api_key(self) -> str:
+        """The key for `base_url`. It opens only this episode, and only until the workflow returns."""
+        return self._address().api_key
 
     def choose(
         self, candidates: Sequence[Turn], scores: Sequence[float], temperature: float = 1.0, epsilon: float = 0.05

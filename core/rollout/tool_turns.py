@@ -33,11 +33,14 @@ async def with_model(
         stops = form.stops if may_call else ()
         rest = replace(sampling, max_tokens=sampling.max_tokens - len(turn.ids), stop=sampling.stop + stops)
         ids = await extend(rest, len(turn.calls))
-        turn.exchanges.append(form.decode(ids, is_first=not turn.calls))
-        asked = (await form.calls_in(ids))[: _most_answered(turn, role)] if may_call and not turn.truncated else []
+        follows_result = bool(turn.calls) or turn.messages[-1]["role"] == "tool"
+        turn.exchanges.append(form.decode(ids, follows_result))
+        asked = await form.calls_in(ids, follows_result) if may_call and not turn.truncated else []
+        asked = asked[: _most_answered(turn, role)]
         if not asked:
             break
-        results = form.results(ids[-1], asked, await _make(asked, turn, toolbox, chat, role))
+        calls = await _make(asked, turn, toolbox, chat, role)
+        results = form.continued(ids, asked, [call.result for call in calls])[len(ids) :]
         if len(turn.ids) + len(results) >= sampling.max_tokens:
             turn.truncated = True
             break

@@ -26,6 +26,10 @@ class Reply:
     may_lack_stop: bool = False
     """A stop string may have ended it, and the server has not said which."""
 
+    @property
+    def reasoning_fields(self) -> dict[str, Any]:
+        return {name: self.message[name] for name in _REASONING if name in self.message}
+
     def up_to(self, stops: Sequence[str]) -> "Reply":
         """End the reply after the first stop string in its text, as a local model's would end."""
         ends = [self.text.index(stop) + len(stop) for stop in stops if stop and stop in self.text]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge
+from annotated_types import Ge, MinLen
 
 from verl_arena.settings.game import GameSettings, LeagueSettings
 from verl_arena.types.match import BASE
@@ -83,6 +83,22 @@ class ToolSettings(Strict):
 
 
 @dataclass(frozen=True)
+class CommandSettings(Strict):
+    """A workflow that is a program. It gets the problem on stdin and the gateway in its environment."""
+
+    command: Annotated[tuple[str, ...], MinLen(1)]
+    """A program and its arguments, run with no shell. `python` is the run's own. What it prints is the answer."""
+    replayable: bool = False
+    """It may be run again for a credit rule or for branching, side effects included."""
+    timeout: Positive = 600
+    """Seconds for one run, without its waits for a model. After that the episode is left out."""
+    max_parallel: Count = 32
+    """How many run at once in each episode worker."""
+    max_output_bytes: Count = 2**20
+    """If it prints more, the episode is left out."""
+
+
+@dataclass(frozen=True)
 class RoleSettings(Strict):
     policy: str | list[str] | None = None
     """Who fills the seat. A list rotates: step t takes entry t modulo its length. A judge's is `base`."""
@@ -126,8 +142,10 @@ class RoleSettings(Strict):
     """For that model alone, on one node."""
     tools: tuple[str, ...] = ()
     """Entries of `arena.tools` that it has in every turn without `choices`."""
-    tool_format: str = "tags"
-    """`tags`, `native` for the chat template's own, or the name of a parser for that."""
+    tool_format: str | None = None
+    """`tags`, `native` or a parser's name. The default is `tags`, but native for a program's tools if it can be."""
+    match: str | None = None
+    """A regular expression. A program's request comes here if its system prompt has it, and `model` is no role."""
 
     @property
     def rotation(self) -> list[str]:
@@ -208,7 +226,7 @@ class ArenaSettings(Strict):
     prompts: dict[str, Any] = field(default_factory=dict)
     """Texts for roles to refer to as `${arena.prompts.NAME}`, so that a scale or a variant can swap them."""
     workflow: dict[str, Any] = field(default_factory=dict)
-    """`{path, name, **options}` of the async function that says who speaks. Without `path`, `name` is dotted."""
+    """`{path, name, **options}` of the async function that says who speaks, or a `command` with the keys below."""
     credit: dict[str, Any] = field(default_factory=dict)
     """A built-in rule's `name`, or `{path, name}` of your own; its options; and the keys of `arena.credit` below."""
     recipe: dict[str, Any] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, explained
 from verl_arena.models.settings import ModelSettings
 from verl_arena.settings.arena import (
     ArenaSettings,
@@ -209,6 +209,11 @@ def check_roles(settings: Settings) -> None:
             raise ArenaError(f"{key}.max_tokens must be from 1 to data.max_response_length.")
         if "" in sampling.stop:
             raise ArenaError(f"{key}.stop holds an empty string.")
+        if role.match is not None:
+            if role.judge:
+                raise ArenaError(f"{key}.match: a judge is no part of the team, so a program cannot ask it.")
+            with explained(f"{key}.match is no regular expression", re.error):
+                re.compile(role.match)
 
 
 def _check_policy(key: str, role: RoleSettings, listed: Mapping[str, PolicySettings]) -> None:

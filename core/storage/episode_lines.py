@@ -18,7 +18,7 @@ Row = dict[str, Any]
 
 _ARRAYS = {"prompt_ids": "i", "ids": "i", "mask": "b", "logprobs": "d"}
 """A turn's lists by token, with their typecodes. They are stored in base64, since JSON's numbers are far slower."""
-_UNLOGGED = ("trainable", "temperature", "exchanges", "allowed", "seat", "lag")
+_UNLOGGED = ("trainable", "temperature", "exchanges", "allowed", "seat", "lag", "follows")
 _TURN_FIELDS = {field.name for field in fields(Turn)}
 
 
@@ -66,7 +66,7 @@ def read_episode(row: Row) -> Episode:
         pairs = [Pair(kind, turns[chosen], turns[rejected]) for kind, chosen, rejected in row["pairs"]]
     else:
         marked = (turn for turn, turn_row in zip(turns, row["turns"], strict=True) if turn_row["final"])
-        final = next(marked, Turn("", ""))
+        final = next(marked, Turn("", row.get("answer", "")))
         pairs = [Pair(pair["kind"], _read_turn(pair["chosen"]), _read_turn(pair["rejected"])) for pair in row["pairs"]]
     return Episode(
         problem=read_problem(row["problem"]),
@@ -106,6 +106,7 @@ def _read_turn(row: Row, earlier_turns: Sequence[Turn] = ()) -> Turn:
         earlier = earlier_turns[row["continues"]]
         turn.messages = earlier.messages + turn.messages
         turn.prompt_ids = earlier.prompt_ids + turn.prompt_ids
+        turn.tools = earlier.tools
         turn.share_prompt(earlier)
     return turn
 

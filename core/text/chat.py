@@ -1,17 +1,17 @@
 """Chat messages to token ids, and sampled ids back to text, for any model family."""
 
 import functools
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cachetools import LRUCache
 from jinja2 import TemplateError
 
 from verl_arena.errors import ArenaError
+from verl_arena.text.calls import as_tags, for_template
 from verl_arena.text.thinking import Channels, thinking_of
-from verl_arena.types.problem import Message
+from verl_arena.types.message import Message, call_of, has_calls
 
 # A Unicode noncharacter brackets the number of a control token in someone's text while the template is rendered.
 _ESCAPE = "\ufdd0"
@@ -19,6 +19,12 @@ _ANSWER = "\ufdd1"
 """Another stands for an answer, to find what the template writes after one."""
 _THOUGHT = "\ufdd2"
 _EXCHANGE = ({"role": "user", "content": "?"}, {"role": "assistant", "content": _ANSWER})
+_CALLING: tuple[Message, ...] = (
+    _EXCHANGE[0],
+    {"role": "assistant", "content": "", "tool_calls": [call_of("call00000", "probe_call", "{}")]},
+    {"role": "tool", "tool_call_id": "call00000", "content": _ANSWER},
+)
+_CALLED = {"name": "probe_tool", "description": "Probes.", "parameters": {"type": "object", "properties": {}}}
 _PROMPTS_KEPT = 256
 """A problem's samples and their replays repeat the same prompts."""
 
@@ -44,33 +50,55 @@ class Chat:
         self._control = re.compile("(" + "|".join(map(re.escape, longest_first)) + ")")
         self._escapes = {name: f"{_ESCAPE}{number}{_ESCAPE}" for number, name in enumerate(longest_first)}
         self._escaped = longest_first
-        self._encoded: LRUCache[tuple[str, bool, str], list[int]] = LRUCache(_PROMPTS_KEPT)
+        self._encoded: LRUCache[tuple[str, bool, str, bool], list[int]] = LRUCache(_PROMPTS_KEPT)
         generation_prompt = self.render([{"role": "user", "content": "?"}]).rpartition("?")[2]
         self._takes_system = self._shows_system()
         self.opens_reasoning = self._thinking.is_opened_by(generation_prompt)
         if not markers:
             self._require_separate_reasoning()
 
-    def encode(self, messages: Sequence[Message], think: bool = True, tools: Sequence[Any] = ()) -> list[int]:
+    def encode(
+        self, messages: Sequence[Message], think: bool = True, tools: Sequence[Any] = (), tags: bool = False
+    ) -> list[int]:
         """The prompt's ids. Only the template can write control tokens: inside a message they stay plain text.
 
-        Without `think`, the answer's first token comes after any reasoning. `tools` are schemas to show.
+        Without `think`, the answer's first token comes after any reasoning. `tools` are schemas to show. Earlier calls
+        are written between tags if `tags` asks for that, or if the template would drop them.
         """
-        key = repr(messages), think, repr(tools)
+        key = repr(messages), think, repr(tools), tags
         if key not in self._encoded:
-            self._encoded[key] = self._encode(messages, think, tools=tools)
+            self._encoded[key] = self._prompt(messages, think, None, tools, tags)
         return list(self._encoded[key])
 
-    def continued(self, ids: Sequence[int], messages: Sequence[Message], think: bool = True) -> list[int]:
+    def continued(
+        self, ids: Sequence[int], messages: Sequence[Message], think: bool = True, tags: bool = False
+    ) -> list[int]:
         """The ids of a prompt and its answer as they are, and then the prompt for an answer to further messages."""
-        more = self._encode([*_EXCHANGE, *messages], think, after=_ANSWER)
+        more = self._prompt([*_EXCHANGE, *messages], think, _ANSWER, (), tags)
         return [*ids, *(more[1:] if more[0] == ids[-1] and more[0] in self._silent else more)]
 
     def encode_after(
-        self, mark: str, messages: Sequence[Message], tools: Sequence[Any], generation_prompt: bool = True
+        self, mark: str | None, messages: Sequence[Message], tools: Sequence[Any], generation_prompt: bool = True
     ) -> list[int]:
-        """The ids of what follows a mark in one of the messages."""
+        """The ids of what follows a mark in one of the messages, or with None, of all."""
         return self._encode(messages, True, mark, tools, generation_prompt)
+
+    @functools.cached_property
+    def shows_calls(self) -> bool:
+        """Whether the template writes a tool call and its result."""
+        return "probe_call" in self._with_a_call and _ANSWER in self._with_a_call
+
+    @functools.cached_property
+    def reasons_after_results(self) -> bool:
+        """A template that opens the reasoning after a question may not do so after a result, or the reverse."""
+        return self.shows_calls and self._thinking.is_opened_by(self._with_a_call.rpartition(_ANSWER)[2])
+
+    @functools.cached_property
+    def _with_a_call(self) -> str:
+        try:
+            return self.render(for_template(_CALLING), tools=[{"type": "function", "function": _CALLED}])
+        except (TemplateError, TypeError):
+            return ""
 
     def is_control(self, index: int) -> bool:
         return index in self._silent
@@ -108,6 +136,16 @@ class Chat:
         except TemplateError:
             return False
 
+    def _prompt(
+        self, messages: Sequence[Message], think: bool, after: str | None, tools: Sequence[Any], tags: bool
+    ) -> list[int]:
+        begun = None
+        if has_calls(messages) and (tags or not self.shows_calls):
+            messages, begun = as_tags(messages)
+        if begun is None:
+            return self._encode(messages, think, after, tools)
+        return self._encode(messages, False, after, tools) + self.encode_text(begun)
+
     def _encode(
         self,
         messages: Sequence[Message],
@@ -116,6 +154,7 @@ class Chat:
         tools: Sequence[Any] = (),
         generation_prompt: bool = True,
     ) -> list[int]:
+        messages = for_template(messages)
         if not self._takes_system:
             messages = _without_system(messages)
 
@@ -126,14 +165,14 @@ class Chat:
         def escape(text: str) -> str:
             return self._control.sub(lambda found: self._escapes[found[0]], text)
 
-        schemas = json.dumps(list(tools), ensure_ascii=False)
-        if not any(map(self._control.search, (schemas, *(message["content"] for message in messages)))):
+        given = [messages, list(tools)]
+        escaped = _with_each_text(escape, given)
+        if escaped == given:
             return self.tokenizer.encode(rendered(messages, tools), add_special_tokens=False)
-        escaped = [{**message, "content": escape(message["content"])} for message in messages]
         # The odd pieces are the escaped names' numbers, and the control tokens between them are the template's own.
         ids: list[int] = []
         plain = ""
-        for position, piece in enumerate(rendered(escaped, json.loads(escape(schemas))).split(_ESCAPE)):
+        for position, piece in enumerate(rendered(*escaped).split(_ESCAPE)):
             if position % 2:
                 plain += self._escaped[int(piece)]
                 continue
@@ -160,10 +199,6 @@ class Chat:
         """
         return self._thinking.decode(ids, self.opens_reasoning if is_opened is None else is_opened)
 
-    def is_reasoning_after(self, prompt_end: str) -> bool:
-        """Tell whether the template leaves the model inside its reasoning after this."""
-        return self._thinking.is_opened_by(prompt_end)
-
     def cut(self, text: str, tokens: int) -> str:
         """The start of a text, in at most this many tokens."""
         ids = self.encode_text(text[: 64 * tokens])
@@ -181,6 +216,17 @@ class Chat:
             list(messages), add_generation_prompt=generation_prompt, tokenize=False, **kwargs
         )
         return text if think else self._thinking.skipped(text)
+
+
+def _with_each_text(change: Callable[[str], str], value: Any) -> Any:
+    """Return a copy of nested lists and dicts in which every text has been changed, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {_with_each_text(change, key): _with_each_text(change, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_with_each_text(change, item) for item in value)
+    return value
 
 
 def _without_system(messages: Sequence[Message]) -> list[Message]:

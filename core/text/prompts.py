@@ -4,11 +4,11 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.settings.arena import RoleSettings
-from verl_arena.types.problem import Message, Problem
+from verl_arena.types.message import Message, read_message
+from verl_arena.types.problem import Problem
 
 CUT_MARK = " [...] "
 INSTRUCTION = "developer"
@@ -73,9 +73,12 @@ def messages_for(
                 raise TypeError(f"say() takes text for {field}, not {type(value).__name__}; a turn's is turn.text")
         content = fill(role.prompt, {"problem": problem.text, "input": problem.text, **given})
         return [*opening(role, problem), {"role": "user", "content": content}]
-    if fields or not isinstance(prompt, Sequence) or not prompt or not all(map(_is_message, prompt)):
+    if fields or not isinstance(prompt, Sequence) or not prompt:
         raise TypeError("say() takes text and fields, or a list of {'role': ..., 'content': text} messages")
-    messages: list[Any] = list(prompt)
+    try:
+        messages = list(map(read_message, prompt))
+    except ValueError as error:
+        raise TypeError(f"say() takes text and fields, or a list of messages in OpenAI's shape: {error}") from None
     if role.system is not None and messages[0]["role"] != "system":
         messages = [{"role": "system", "content": role.system}, *messages]
     return _with_instructions([message for message in messages if message not in _instructions(problem)], problem)
@@ -83,10 +86,6 @@ def messages_for(
 
 def _instructions(problem: Problem) -> list[Message]:
     return [message for message in problem.context if message["role"] == INSTRUCTION]
-
-
-def _is_message(message: object) -> bool:
-    return isinstance(message, dict) and "role" in message and isinstance(message.get("content"), str)
 
 
 def fit(

@@ -29,17 +29,31 @@ def by_signature(function: Callable[..., Any]) -> tuple[Schema, Convert]:
     return known
 
 
-def by_schema(schema: Schema) -> Convert:
+def validator_of(schema: Schema) -> Any:
+    """Return jsonschema's validator, or raise a ValueError that says why this is no schema."""
     import jsonschema
     import referencing
 
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ValueError("$schema is no text")
     kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     try:
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
-        raise ValueError(f"its parameters are no JSON Schema: {error.message}") from None
+        raise ValueError(error.message) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
     # With an empty registry, a reference is never fetched.
-    validator = kind(schema, registry=referencing.Registry())
+    return kind(schema, registry=referencing.Registry())
+
+
+def by_schema(schema: Schema) -> Convert:
+    import jsonschema
+
+    try:
+        validator = validator_of(schema)
+    except ValueError as error:
+        raise ValueError(f"its parameters are no JSON Schema: {error}") from None
 
     def convert(arguments: dict[str, Any]) -> dict[str, Any]:
         values = converted(arguments, schema, schema)

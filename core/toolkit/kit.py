@@ -1,5 +1,6 @@
 """The tools that `arena.tools` names, and each role's way of calling."""
 
+import contextlib
 import importlib
 import warnings
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from verl_arena.errors import ArenaError
 from verl_arena.settings.arena import ToolSettings
 from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
-from verl_arena.toolkit.native import Native, Parser, choose_parser
+from verl_arena.toolkit.native import JsonParser, Native, Parser, choose_parser
 from verl_arena.toolkit.servers import Server
 from verl_arena.toolkit.tags import Tags
 from verl_arena.toolkit.tool import Offered, Tool, offer
@@ -27,6 +28,7 @@ class Toolkit:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._parsers: dict[tuple[Chat, str], Parser] = {}
+        self._without_parser: set[Chat] = set()
         self._named: dict[str, Server | Offered] = {}
         for name, entry in settings.arena.tools.items():
             key = f"arena.tools.{name}"
@@ -49,21 +51,31 @@ class Toolkit:
             raise ArenaError(f"Two tools given to one role have the same name, among {', '.join(names)}.")
         return offered
 
-    async def format_for(self, role: str, chat: Chat, tools: Sequence[Offered]) -> Format:
+    async def format_for(self, role: str, chat: Chat, tools: Sequence[Offered], hands_back: bool = False) -> Format:
+        """Return the role's form of a call. Unless it names one, calls that it hands back are native if they can be."""
         seat = self._settings.seats[role]
-        kind = seat.tool_format
-        if kind == "tags":
-            return Tags(chat, tools, seat)
-        if (chat, kind) not in self._parsers:
-            name = None if kind == "native" else kind
-            key = f"arena.roles.{role}.tool_format"
-            self._parsers[chat, kind] = await choose_parser(chat, name, self._find_parsers, key)
-        return Native(chat, tools, self._parsers[chat, kind])
+        if seat.tool_format not in (None, "tags"):
+            return await self._native(role, chat, tools, str(seat.tool_format))
+        if seat.tool_format is None and hands_back and chat.shows_calls and chat not in self._without_parser:
+            if not tools:
+                # There is nothing to parse, and finding a parser imports verl.
+                return Native(chat, tools, JsonParser())
+            with contextlib.suppress(ArenaError):
+                return await self._native(role, chat, tools, "native")
+            self._without_parser.add(chat)
+        return Tags(chat, tools, seat)
 
     async def close(self) -> None:
         for entry in self._named.values():
             if isinstance(entry, Server):
                 await entry.close()
+
+    async def _native(self, role: str, chat: Chat, tools: Sequence[Offered], kind: str) -> Native:
+        if (chat, kind) not in self._parsers:
+            name = None if kind == "native" else kind
+            key = f"arena.roles.{role}.tool_format"
+            self._parsers[chat, kind] = await choose_parser(chat, name, self._find_parsers, key)
+        return Native(chat, tools, self._parsers[chat, kind])
 
     def _find_parsers(self, tokenizer: Any, name: str | None) -> Sequence[Parser]:
         for path in self._settings.arena.imports:

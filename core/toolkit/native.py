@@ -14,8 +14,8 @@ from verl_arena.text.chat import Chat
 from verl_arena.toolkit.syntax import json_call
 from verl_arena.toolkit.tool import Asked, Offered
 from verl_arena.toolkit.values import JSON
-from verl_arena.types.problem import Message
-from verl_arena.types.turn import ToolCall, Turn
+from verl_arena.types.message import Message, call_of
+from verl_arena.types.turn import Turn
 
 BARE_OBJECTS = "json"
 _MARK = "ARENAPROBE"
@@ -31,6 +31,8 @@ class Parser(Protocol):
     stops: tuple[str, ...]
     opening: str | None
     """What every message with a call holds, if that is known."""
+    starts: str
+    """A regular expression for the place where a message's calls begin."""
 
     async def parse(self, text: str, tools: Sequence[Offered]) -> list[Asked]: ...
 
@@ -44,9 +46,10 @@ class JsonParser:
 
     stops: tuple[str, ...] = ()
     opening: str | None = None
+    starts = r'\{\s*"(?:name|type|arguments|parameters)"'
 
     async def parse(self, text: str, tools: Sequence[Offered]) -> list[Asked]:
-        starts = re.compile(r'\{\s*"(?:name|type|arguments|parameters)"')
+        starts = re.compile(self.starts)
         named = re.compile(r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([^"]*)"')
         calls: list[Asked] = []
         position, misses = 0, 0
@@ -111,31 +114,50 @@ async def choose_parser(chat: Chat, name: str | None, find_parsers: FindParsers,
 class Native:
     """Each call ends a message of the model's, and the turn's text is its last message."""
 
+    is_tags = False
+
     def __init__(self, chat: Chat, tools: Sequence[Offered], parser: Parser) -> None:
         self._chat, self._tools, self._parser = chat, tools, parser
         self.schemas = tuple(tool.schema for tool in tools)
         self.stops = parser.stops
-        self._is_reasoning = chat.opens_reasoning
-        """Whether the model's next message begins inside its reasoning."""
 
     def introduce(self, messages: list[Message]) -> list[Message]:
         return messages
 
-    def decode(self, ids: Sequence[int], is_first: bool) -> str:
-        return self._chat.decode(ids, self._is_reasoning)
+    def decode(self, ids: Sequence[int], follows_result: bool = False) -> str:
+        return self._chat.decode(ids, self._is_reasoning(follows_result))
 
-    async def calls_in(self, ids: Sequence[int]) -> list[Asked]:
+    async def calls_in(self, ids: Sequence[int], follows_result: bool = False) -> list[Asked]:
         """One that the model only thinks about is none."""
-        text = await self._outside_reasoning(self._chat.tokenizer.decode(ids))
+        text = await self._outside_reasoning(self._chat.tokenizer.decode(ids), follows_result)
         return await self._parser.parse(text, self._tools)
 
-    async def _outside_reasoning(self, text: str) -> str:
+    def before_calls(self, ids: Sequence[int], first: Asked, follows_result: bool) -> str:
+        """Return what a message with calls says before them, with its reasoning."""
+        text = self._chat.tokenizer.decode(ids)
+        start = re.compile(self._parser.starts).search(text, self._end_of_reasoning(text, follows_result))
+        before = self._chat.tokenizer.encode(text[: start.start()] if start else "", add_special_tokens=False)
+        return self.decode(before, follows_result)
+
+    def _is_reasoning(self, follows_result: bool) -> bool:
+        """Tell whether the model's message begins inside its reasoning."""
+        return self._chat.reasons_after_results if follows_result else self._chat.opens_reasoning
+
+    def _end_of_reasoning(self, text: str, follows_result: bool) -> int:
+        """Return where the reasoning ends that a message begins with."""
+        if not self._chat.markers:
+            return 0
+        opening, closing = self._chat.markers
+        if self._is_reasoning(follows_result) or text.lstrip().startswith(opening):
+            return len(text) - len(text.partition(closing)[2])
+        return 0
+
+    async def _outside_reasoning(self, text: str, follows_result: bool) -> str:
         """Remove the reasoning. A marker inside a call's arguments is text, and neither opens nor closes any."""
         if not self._chat.markers:
             return text
         opening, closing = self._chat.markers
-        if self._is_reasoning or text.lstrip().startswith(opening):
-            text = text.partition(closing)[2]
+        text = text[self._end_of_reasoning(text, follows_result) :]
         first, *rest = re.split(f"({re.escape(opening)}|{re.escape(closing)})", text)
         if not rest:
             return text
@@ -155,35 +177,34 @@ class Native:
             kept += "" if is_inside else after
         return kept
 
-    def results(self, last_id: int, asked: Sequence[Asked], calls: Sequence[ToolCall]) -> list[int]:
-        """What the template writes after the model's last token. The model's own ids are never written again."""
-        self._is_reasoning = self._reasons_after_results
+    def continued(
+        self, ids: Sequence[int], asked: Sequence[Asked], results: Sequence[str], later: Sequence[Message] = ()
+    ) -> list[int]:
+        """Return ids that end with calls, and then what the template writes for their results and any later messages.
+
+        The model's own ids are never written again.
+        """
         known = [tool.name for tool in self._tools]
         shown = [replace(own, name=own.name if own.name in known else known[0], arguments={}) for own in asked]
         shown[-1] = replace(shown[-1], arguments={"text": _MARK})
-        results = [call.result for call in calls]
         after_call = functools.partial(self._chat.encode_after, _MARK, tools=self.schemas)
-        ids = []
+        more = []
         with contextlib.suppress(TemplateError):
-            ids = after_call([_ASKING, *_exchange(shown, results)])
-        if not ids:
+            more = after_call([_ASKING, *_exchange(shown, results), *later])
+        if not more:
             # Some templates refuse a second call in a message, or leave it out.
-            ids = after_call([_ASKING, *_exchange(shown[-1:], ["\n\n".join(results)])])
+            more = after_call([_ASKING, *_exchange(shown[-1:], ["\n\n".join(results)]), *later])
         # It begins with the end of the stand-in call, which the model has written in its own way.
         before_result = after_call([_ASKING, *_exchange(shown[-1:], [""])[:1]], generation_prompt=False)
-        closing = ids[: len(before_result) + 1]
-        if last_id in closing and self._chat.is_added(last_id):
-            return ids[closing.index(last_id) + 1 :]
-        return ids[next((place for place, index in enumerate(ids) if self._chat.is_control(index)), 0) :]
+        closing = more[: len(before_result) + 1]
+        if ids[-1] in closing and self._chat.is_added(ids[-1]):
+            start = closing.index(ids[-1]) + 1
+        else:
+            start = next((place for place, index in enumerate(more) if self._chat.is_control(index)), 0)
+        return [*ids, *more[start:]]
 
     def text_of(self, turn: Turn) -> str:
         return turn.exchanges[-1]
-
-    @functools.cached_property
-    def _reasons_after_results(self) -> bool:
-        """A template that opens the reasoning after a question may not do so after a result, or the reverse."""
-        messages = [_ASKING, *_exchange([Asked(self._tools[0].name, "", {})], [_MARK])]
-        return self._chat.is_reasoning_after(self._chat.render(messages, tools=self.schemas).rpartition(_MARK)[2])
 
 
 def _call_id(place: int) -> str:
@@ -194,10 +215,7 @@ def _call_id(place: int) -> str:
 def _exchange(calls: Sequence[Asked], results: Sequence[str]) -> list[Any]:
     """A message with these calls, and one for each result."""
     ids = [call.id or _call_id(place) for place, call in enumerate(calls)]
-    listed = [
-        {"id": id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-        for id, call in zip(ids, calls, strict=True)
-    ]
+    listed = [call_of(id, call.name, call.arguments) for id, call in zip(ids, calls, strict=True)]
     answers = [
         {"role": "tool", "tool_call_id": id, "name": call.name, "content": result}
         for id, call, result in zip(ids, calls, results, strict=True)

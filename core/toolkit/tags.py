@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from verl_arena.settings.arena import RoleSettings
+from verl_arena.text.calls import RESULT
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import fill
 from verl_arena.text.reasoning import CLOSE, OPEN
 from verl_arena.toolkit.tool import Asked, Offered
 from verl_arena.toolkit.values import JSON, from_text
-from verl_arena.types.problem import Message
-from verl_arena.types.turn import ToolCall, Turn
-
-RESULT = "\n<result>\n{text}\n</result>\n"
+from verl_arena.types.message import Message
+from verl_arena.types.turn import Turn
 
 
 class Tags:
     """The whole exchange is one message of the model's."""
 
+    is_tags = True
     schemas = ()
 
     def __init__(self, chat: Chat, tools: Sequence[Offered], role: RoleSettings) -> None:
@@ -30,18 +30,20 @@ class Tags:
         self.stops = tuple(f"</{name}>" for name in self._tools)
 
     def introduce(self, messages: list[Message]) -> list[Message]:
-        if not self._template:
+        if not (self._template and self._tools):
             return messages
         text = fill(self._template, {"tools": "\n".join(map(_description, self._tools.values()))})
         first, *rest = messages
+        if first["role"] == "system" and first["content"].endswith(text):
+            return messages
         if first["role"] == "system":
             return [{**first, "content": f"{first['content']}\n\n{text}"}, *rest]
         return [{"role": "system", "content": text}, *messages]
 
-    def decode(self, ids: Sequence[int], is_first: bool) -> str:
-        return self._chat.decode(ids, None if is_first else False)
+    def decode(self, ids: Sequence[int], follows_result: bool = False) -> str:
+        return self._chat.decode(ids, False if follows_result else None)
 
-    async def calls_in(self, ids: Sequence[int]) -> list[Asked]:
+    async def calls_in(self, ids: Sequence[int], follows_result: bool = False) -> list[Asked]:
         # With its markers and control tokens as they are, since an argument may spell one.
         text = self._chat.tokenizer.decode(ids)
         closing = re.search("|".join(map(re.escape, self.stops)), text)
@@ -53,8 +55,17 @@ class Tags:
             return [Asked(name, "", fault=f"a call starts with <{name}>")]
         return [Asked(name, written, _arguments(self._tools[name], written))]
 
-    def results(self, last_id: int, asked: Sequence[Asked], calls: Sequence[ToolCall]) -> list[int]:
-        return self._chat.encode_text(fill(RESULT, {"text": calls[0].result}))
+    def before_calls(self, ids: Sequence[int], first: Asked, follows_result: bool) -> str:
+        """Return what a message with a call says before it, with its reasoning."""
+        call = rf"<{re.escape(first.name)}>\s*{re.escape(first.written)}"
+        return re.split(call, self.decode(ids, follows_result), maxsplit=1)[0]
+
+    def continued(
+        self, ids: Sequence[int], asked: Sequence[Asked], results: Sequence[str], later: Sequence[Message] = ()
+    ) -> list[int]:
+        """Return ids that end with a call, and then its result and any later messages."""
+        ids = [*ids, *self._chat.encode_text(fill(RESULT, {"text": results[0]}))]
+        return self._chat.continued(ids, later, tags=True) if later else ids
 
     def text_of(self, turn: Turn) -> str:
         text = self._chat.decode([index for index, own in zip(turn.ids, turn.mask, strict=True) if own])

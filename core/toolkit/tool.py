@@ -1,6 +1,8 @@
 """A tool as a user gives it, and as a model is offered it."""
 
+import functools
 import inspect
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -52,7 +54,7 @@ class Offered:
     def takes_plain_text(self) -> bool:
         """One text, of which the schema says no more than that."""
         own = [self.parameters["properties"][name] for name in self.names]
-        return len(own) == 1 and own[0].get("type") == "string" and all(key in _REMARKS for key in own[0])
+        return len(own) == 1 and _is_plain_text(own[0])
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,28 @@ class Asked:
     id: str | None = None
 
 
+def _is_plain_text(schema: Schema | bool) -> bool:
+    return isinstance(schema, dict) and schema.get("type") == "string" and all(key in _REMARKS for key in schema)
+
+
 def is_verls(tool: Any) -> bool:
     return hasattr(tool, "tool_schema") and hasattr(tool, "execute")
 
 
+def described(schema: Mapping[str, Any]) -> Offered:
+    """Return a tool of which only the schema is known, since the caller runs it."""
+    return _described(json.dumps(schema))
+
+
+@functools.lru_cache(maxsize=1024)
+def _described(schema: str) -> Offered:
+    """A program sends its schemas with every request, and checking one takes milliseconds."""
+    return offer(Tool(dict, json.loads(schema)))
+
+
 def offer(given: Any) -> Offered:
+    if isinstance(given, Offered):
+        return given
     tool = given if isinstance(given, Tool) else Tool(given)
     source, schema = tool.function, tool.schema
     if is_verls(source):

@@ -1,6 +1,6 @@
 """An episode: what one run of a workflow leaves behind."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -52,9 +52,10 @@ class Pair:
     def to_json(self) -> dict[str, Any]:
         """The conversational form that DPO trainers read."""
         sides = {"chosen": self.chosen, "rejected": self.rejected}
-        answers = {side: [{"role": "assistant", "content": turn.text}] for side, turn in sides.items()}
+        answers = {side: [turn.message] for side, turn in sides.items()}
         about = {"kind": self.kind, "role": self.chosen.role, "policy": self.chosen.policy}
-        return {"prompt": self.chosen.messages, **answers, **about}
+        tools = {"tools": self.chosen.tools} if self.chosen.tools else {}
+        return {"prompt": self.chosen.messages, **answers, **tools, **about}
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Episode:
     turns: list[Turn]
     """In the order in which the roles were asked."""
     final: Turn
-    """The turn that the workflow returned as its answer, or a game's last."""
+    """The turn that the workflow returned, or a game's last. Returned text that no role said is a turn with no role."""
     grade: Grade
     """The grade of `final`. A game's has no score."""
     stats: dict[str, float] = field(default_factory=dict)
@@ -109,7 +110,7 @@ class Episode:
 
     def training_turns(self) -> list[Turn]:
         """The turns that policies learn from, in an order that does not depend on timing."""
-        own = sorted(self.turns, key=lambda turn: (turn.role, turn.occurrence))
+        own = _by_conversation(sorted(self.turns, key=_rank))
         paired = [turn for pair in self.pairs for turn in (pair.chosen, pair.rejected)]
         return [turn for turn in (*own, *paired) if turn.trainable]
 
@@ -120,6 +121,7 @@ class Episode:
             "sample": self.sample,
             **({} if self.trunk is None else {"trunk": self.trunk}),
             **asdict(self.grade),
+            **({"answer": self.final.text} if self.final.text and self.final not in self.turns else {}),
             "rewards": self.rewards,
             **({"outcomes": self.outcomes} if self.outcomes else {}),
             "ending": self.ending,
@@ -143,14 +145,33 @@ class Episode:
         return {"id": problem.id, "text": problem.text, "source": problem.source, **ground_truth}
 
     def _turns_json(self) -> list[dict[str, Any]]:
-        """A turn of a conversation names the turn that it `continues`, and has only the messages after that one's."""
+        """A turn of a conversation names the turn that it `continues`, and has only what it adds to that one."""
         rows = []
-        last_of_role: dict[str, int] = {}
+        indices: dict[tuple[str, int | None], int] = {}
         for index, turn in enumerate(self.turns):
             row = turn.to_json() | {"final": turn is self.final}
-            last = last_of_role.get(turn.role)
-            if last is not None and turn.shares_prompt(self.turns[last]):
-                row |= {"continues": last, "messages": turn.messages[len(self.turns[last].messages) :]}
-            last_of_role[turn.role] = index
+            earlier = indices.get((turn.role, turn.follows))
+            if earlier is not None and turn.shares_prompt(self.turns[earlier]):
+                row |= {"continues": earlier, "messages": turn.messages[len(self.turns[earlier].messages) :]}
+                row.pop("tools", None)
+            indices[turn.role, turn.occurrence] = index
             rows.append(row)
         return rows
+
+
+def _rank(turn: Turn) -> tuple[str, bool, int, str]:
+    """Requests reach the gateway in any order, so they go by their content. A longer prompt is mostly a later one."""
+    return turn.role, bool(turn.key), len(turn.prompt_ids) if turn.key else turn.occurrence, turn.key
+
+
+def _by_conversation(turns: Sequence[Turn]) -> list[Turn]:
+    """Put each turn right after the one that it continues, where a role has held several conversations at once."""
+    conversations: list[list[Turn]] = []
+    by_last_turn: dict[tuple[str, int | None], list[Turn]] = {}
+    for turn in turns:
+        conversation = by_last_turn.pop((turn.role, turn.follows), [])
+        if not conversation:
+            conversations.append(conversation)
+        conversation.append(turn)
+        by_last_turn[turn.role, turn.occurrence] = conversation
+    return [turn for conversation in conversations for turn in conversation]

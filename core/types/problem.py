@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from verl_arena.types.message import Message
 from verl_arena.utils.seeds import derive_seed
-
-Message = dict[str, str]
 
 
 class _ContentId(str):

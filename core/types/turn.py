@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from verl_arena.types.match import BASE
+from verl_arena.types.message import Call, Message
 from verl_arena.types.prefix import Prefix, prefix_field
-from verl_arena.types.problem import Message
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,39 @@ class Turn:
     """
     lag: int = 0
     """How often its policy has been updated between sampling it and training on it. Set by the trainer."""
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    """With `run_tools=False`, and through the gateway: the schemas of the tools that it was offered."""
+    tool_calls: list[Call] = field(default_factory=list)
+    """The calls of those tools that it hands back, in OpenAI's shape. `text` is what it wrote before them."""
+    reasoning_fields: dict[str, Any] = field(default_factory=dict)
+    """What an endpoint sent beside its calls, and wants back with their results."""
+    follows: int | None = None
+    """The `occurrence` of the role's turn whose conversation this one continues."""
+    key: str = ""
+    """Through the gateway: a hash of the request. A replay finds the turn by it, since requests come in any order."""
 
     @property
     def tokens(self) -> int:
         """How many tokens the model wrote."""
         return sum(self.mask)
+
+    @property
+    def invalid_calls(self) -> int:
+        """How many of its calls got an error as their result, or were too faulty to be handed back."""
+        return sum(not call.valid for call in self.calls) + self.notes.get("invalid_calls", 0)
+
+    @property
+    def message(self) -> Message:
+        """The answer as an assistant's message, with its `tool_calls`, to add to a conversation."""
+        if not self.tool_calls:
+            return {"role": "assistant", "content": self.text}
+        content = self.text or None
+        return {"role": "assistant", "content": content, "tool_calls": self.tool_calls, **self.reasoning_fields}
+
+    @property
+    def identity(self) -> tuple[str, str | int]:
+        """What stands for this turn in a replay: its role, with its `key` or else its `occurrence`."""
+        return self.role, self.key or self.occurrence
 
     def pay(self, **parts: float) -> None:
         """Set the reward to the sum of its named parts."""
@@ -107,6 +135,7 @@ class Turn:
 
     def share_prompt(self, earlier: "Turn") -> None:
         """Store the prompt as an extension of an earlier turn's, so that a conversation is held in memory once."""
+        self.follows = earlier.occurrence
         self._messages: Prefix[Message] = Prefix(self.messages, earlier._messages)
         self._prompt_ids: Prefix[int] = Prefix(self.prompt_ids, earlier._prompt_ids)
 
@@ -119,4 +148,5 @@ class Turn:
         shown = ("role", "policy", "occurrence", "group", "messages", "text", "tokens", "truncated", "cut_tokens")
         row = {name: getattr(self, name) for name in (*shown, "reward", "parts", "advantage", "notes")}
         tools = {"calls": list(map(asdict, self.calls)), "exchanges": self.exchanges} if self.calls else {}
-        return row | tools | {"grade": self.grade and asdict(self.grade)}
+        handed_back = {name: getattr(self, name) for name in ("tools", "tool_calls", "key") if getattr(self, name)}
+        return row | tools | handed_back | {"grade": self.grade and asdict(self.grade)}

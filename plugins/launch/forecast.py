@@ -3,11 +3,14 @@
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.launch.preflight import Plan
 from verl_arena.plugins.launch.rehearsal import generations_an_episode
+from verl_arena.rollout.command import Command
 
 
 def generation_lines(plan: Plan) -> list[str]:
     if any(line.startswith("generations") for line in plan.header):
         return []  # The recipe has counted its own.
+    if isinstance(plan.arena.workflow, Command):
+        return ["generations unknown, because only the command knows. verl-arena try runs it once"]
     if not plan.train:
         return ["generations unknown, because the recipe makes its problems as it goes"]
     try:

@@ -8,7 +8,8 @@ from verl_arena.recipe import Recipe
 from verl_arena.results.console import printable
 from verl_arena.rollout.self_check import check_rewards
 from verl_arena.toolkit.tool import Offered
-from verl_arena.types.problem import Message, Problem
+from verl_arena.types.message import Message
+from verl_arena.types.problem import Problem
 from verl_arena.utils.retry import AT_THE_START, waiting
 
 

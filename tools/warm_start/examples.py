@@ -3,17 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.settings.run import Settings
 from verl_arena.storage.episode_lines import read_episode
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.text.calls import RESULT
 from verl_arena.text.prompts import fill
-from verl_arena.toolkit.tags import RESULT
 from verl_arena.types.episode import Episode
-from verl_arena.types.problem import Message
+from verl_arena.types.message import Call, Message
 from verl_arena.types.turn import Turn
 from verl_arena.utils.json_lines import readable_rows
+
+_TAGS = (None, "tags")
+_FAULTS = ("invalid_calls", "missed_format", "unseen")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Example:
     """With any tool's result between its tags."""
     has_tools_shown: bool = False
     """Whether the messages explain the role's tools already."""
+    handed_back: tuple[list[dict[str, Any]], list[Call]] | None = None
+    """For a turn whose caller ran the tools: their schemas, and the calls that follow `answer`."""
 
 
 def from_run(run: RunFolder, settings: Settings, left_out: Counter[str]) -> Iterator[Example]:
@@ -39,10 +45,14 @@ def from_run(run: RunFolder, settings: Settings, left_out: Counter[str]) -> Iter
                     left_out[f"of the {turn.role}, who is not in this team"] += 1
                 elif turn.truncated:
                     left_out["that were cut off"] += 1
-                elif seat.tool_format != "tags" and turn.calls:
+                elif turn.notes.keys() & _FAULTS:
+                    left_out["with a faulty call, in the wrong format, or that the program never got"] += 1
+                elif turn.tools or turn.key:
+                    yield Example(turn.role, turn.messages, turn.text, handed_back=(turn.tools, turn.tool_calls))
+                elif seat.tool_format not in _TAGS and turn.calls:
                     left_out["with native tool calls"] += 1
                 else:
-                    yield Example(turn.role, turn.messages, _with_results(turn), seat.tool_format == "tags")
+                    yield Example(turn.role, turn.messages, _with_results(turn), seat.tool_format in _TAGS)
 
 
 def _successful_turns(episode: Episode) -> list[Turn]:

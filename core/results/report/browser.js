@@ -22,7 +22,9 @@ const tag = (text, tone = "soft") => html("span", `tag ${tone}`, text);
 const outcomeTag = (grade) => tag(outcome(grade), { right: "good", wrong: "bad" }[outcome(grade)]);
 const folded = (label, ...content) => html("details", "", html("summary", "", label), ...content);
 const shown = (value) => (typeof value === "number" ? number(value) : JSON.stringify(value));
-const promptOf = (turn) => turn.messages.map(({ role, content }) => `[${role}]\n${content}`).join("\n\n");
+const callsOf = (message) => (message.tool_calls ?? []).map((call) => `${call.function.name}(${call.function.arguments})`);
+const textOf = (message) => [message.content, ...callsOf(message)].filter(Boolean).join("\n");
+const promptOf = (turn) => turn.messages.map((message) => `[${message.role}]\n${textOf(message)}`).join("\n\n");
 const stepOf = (episode) => `${episode.split} ${episode.step}`;
 
 function callCard({ name, argument, result, valid }) {
@@ -42,7 +44,8 @@ function turnCard(turn, label) {
   ];
   const text = turn.calls
     ? turn.exchanges.flatMap((said, n) => [said && html("pre", "said", said), turn.calls[n] && callCard(turn.calls[n])])
-    : [html("pre", "said", turn.text)];
+    : [(turn.text || !turn.tool_calls) && html("pre", "said", turn.text), ...callsOf(turn).map((call) => html("div", "call", call))];
+  const results = turn.continues === undefined ? [] : turn.messages.filter(({ role }) => role === "tool");
   return html(
     "div",
     ["turn", ...flags].join(" "),
@@ -50,6 +53,7 @@ function turnCard(turn, label) {
     turn.grade && outcomeTag(turn.grade),
     ...flags.map((flag) => tag(flag.replace("_", " "), flag === "first_error" ? "bad" : "good")),
     turn.truncated && tag("cut off"),
+    ...results.map(({ content }) => html("div", "call", html("div", "soft", "result"), html("pre", "result", content))),
     ...text,
     html("div", "soft", facts.filter(Boolean).join(" · ")),
     folded(turn.continues === undefined ? "prompt" : "prompt, after this role's last", html("pre", "prompt", promptOf(turn))),
@@ -75,6 +79,7 @@ function episodeCard(episode) {
     episode.problem.text && html("pre", "problem", episode.problem.text),
     episode.expected && html("pre", "expected", html("span", "soft", "expected: "), episode.expected),
     html("div", "turns", ...episode.turns.map((turn) => turnCard(turn))),
+    episode.answer && html("pre", "expected", html("span", "soft", "the program's answer: "), episode.answer),
     ...episode.pairs.map(({ kind, chosen, rejected }) =>
       folded(
         `pair for the ${chosen.role}: ${kind.replace("_", " ")}`,
@@ -86,8 +91,8 @@ function episodeCard(episode) {
 }
 
 function holds(episode, text) {
-  const ofTurn = (turn) => [promptOf(turn), turn.text, ...(turn.calls ?? []).flatMap((call) => [call.argument, call.result])];
-  episode.searched ??= [episode.id, episode.problem.text, episode.expected, ...episode.turns.flatMap(ofTurn)].join("\n").toLowerCase();
+  const ofTurn = (turn) => [promptOf(turn), turn.text, ...callsOf(turn), ...(turn.calls ?? []).flatMap((call) => [call.argument, call.result])];
+  episode.searched ??= [episode.id, episode.problem.text, episode.expected, episode.answer, ...episode.turns.flatMap(ofTurn)].join("\n").toLowerCase();
   return episode.searched.includes(text.toLowerCase());
 }
 
