@@ -11,9 +11,11 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
+from tests.gateway import arena_for, play_one
 from tests.support import scripted_arena, settings, train
 from tests.test_blame import BY_FUNCTIONS, arena_of, clumsy
 from tests.test_games import game
+from tests.test_gateway_turns import ODD_CALL, calling, look_up
 from tests.test_tools import add, user_of
 from verl_arena import Problem
 from verl_arena.results import meanings
@@ -237,6 +239,18 @@ def test_search_reads_prompts_and_results_in_every_step_and_calls_are_shown(brow
     assert texts(browser, ".call > div") == ['add({"a": 1000, "b": 234})', "add(x)failed"]
     Select(browser.find_element("id", "step")).select_by_visible_text("train 2")
     assert browser.find_element("id", "widen").text == "Show 1 more from other steps"
+
+
+def test_a_programs_calls_their_results_and_its_own_answer_are_shown(browser, tmp_path):
+    async def program(problem, team):
+        return f"{await look_up(problem, team)} {HOSTILE}"
+
+    run, episodes = RunFolder(tmp_path), [play_one(arena_for(program, calling(ODD_CALL)))]
+    run.write_episodes("train", 1, episodes)
+    run.append_metrics(1, training_metrics(episodes))
+    opened(browser, run)
+    assert texts(browser, ".call") == ['lookup({"x"  :"\\u0041"})', "result\nFOUND <|end|>"]
+    assert f"the program's answer: It is \\boxed{{7}}. {HOSTILE}" in texts(browser, ".expected")
 
 
 def test_nothing_is_cut_off_on_a_phone_and_nothing_is_loaded(browser, run):

@@ -99,8 +99,9 @@ def test_odd_but_lawful_requests_are_answered_and_harm_no_other(client):
 
 
 @contextmanager
-def serving(arena):
-    server = uvicorn.Server(uvicorn.Config(chat_app(arena, {"m": {"solver": "a"}}, None, 2**20), log_level="critical"))
+def serving(arena, app=None):
+    app = app or chat_app(arena, {"m": {"solver": "a"}}, None, 2**20)
+    server = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
         try:

@@ -131,8 +131,8 @@ async def misspelt(problem, team):
     return await team.solvr.say()
 
 
-async def returns_text(problem, team):
-    return (await team.solver.say()).text
+async def returns_a_list(problem, team):
+    return [await team.solver.say()]
 
 
 async def unused_field(problem, team):
@@ -147,7 +147,7 @@ async def divides(problem, team):
     ("workflow", "message"),
     [
         (misspelt, "Did you mean 'solver'"),
-        (returns_text, "returns the Turn"),
+        (returns_a_list, "returns its answer as text, the Turn that holds it, or an Outcome, not list"),
         (unused_field, r"arena.roles.solver.prompt has no \{hint\}"),
         (divides, r"(?s)test_workflows.py.*1 / 0.*ZeroDivisionError"),
     ],

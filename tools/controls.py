@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
-from verl_arena.results.evaluation import Played, Result, answered_by, team_result
+from verl_arena.results.evaluation import Result, answered_by, team_result
 from verl_arena.results.metrics import finished
 from verl_arena.reward_fns.answers.values import equal
 from verl_arena.rollout.team import Team
@@ -64,10 +64,9 @@ def check_controls(arena: Arena, args: argparse.Namespace) -> None:
 
 
 async def play_controls(
-    rollouts: Rollouts, played: Sequence[Played], team: Result, args: argparse.Namespace
+    rollouts: Rollouts, seatings: Seatings, team: Result, args: argparse.Namespace, episodes: Sequence[Episode] = ()
 ) -> list[Result]:
-    """Score the controls that the flags ask for. `team` is the result of what was `played`."""
-    seatings = [seating for seating, _ in played]
+    """Score the controls that the flags ask for. `team` is the result that they are controls for, of these episodes."""
     results = []
     for role in args.mute:
         results.append(team_result(f"{role} muted", await rollouts.run(seatings, muted=[role])))
@@ -77,7 +76,7 @@ async def play_controls(
             print("note: --swap gives seatings that the team has already, so only their rows above can differ")
         results.append(team_result(f"{first} and {second} swapped", await rollouts.run(swapped)))
     for role in args.vote:
-        turns = (turn for _, episodes in played for episode in episodes for turn in episode.turns if turn.role == role)
+        turns = (turn for episode in episodes for turn in episode.turns if turn.role == role)
         alone = _alone(rollouts.arena, role, _programs_system_prompt(turns, rollouts.arena.settings.roles[role]))
         results.append(await _vote(rollouts, alone, role, seatings, sum(team.tokens.values())))
     return results

@@ -107,7 +107,8 @@ async def _evaluate(
         played = [(seating, await rollouts.run([seating], matches)) for seating in seatings]
         results = results_of(played, arena.recipe.solo_answers)
         team = results[-1]
-        controls = [] if report["runs"] else await play_controls(rollouts, played, team, args)
+        episodes = [episode for _, of_seating in played for episode in of_seating]
+        controls = [] if report["runs"] else await play_controls(rollouts, seatings, team, args, episodes)
         probed = {} if args.endpoint else means([await arena.probe(seating) for seating in seatings])
 
     how = f"temperature {temperature:g}" if temperature else "greedy"

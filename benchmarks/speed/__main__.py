@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.measure import Measure
-from benchmarks.speed import bookkeeping, overlap, sampling, starts, work
+from benchmarks.speed import bookkeeping, gateway, overlap, sampling, starts, work
 from benchmarks.testbed import CONFIGS
 from benchmarks.update import sending
 from verl_arena.results.console import table
@@ -96,6 +96,7 @@ def main(trl_python: str, vllm_python: str, *chosen: str) -> None:
         "samplers": samplers(vllm_python),
         "own": own_time(),
         "overlap": overlapping(),
+        "gateway": gateway.measures(),
     }
     if unknown := set(chosen) - parts.keys():
         sys.exit(f"{', '.join(unknown)}: the parts are {', '.join(parts)}.")

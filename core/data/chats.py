@@ -92,5 +92,5 @@ def _message(item: Any) -> Message:
         "tool_calls": calls or None,
         "tool_call_id": cell(item, "tool_call_id"),
     }
-    with explained(f"the chat message {item!r:.80} cannot be read", (ValueError, TypeError)):
+    with explained("a chat message has tool_calls that cannot be read", (ValueError, TypeError)):
         return read_message(message)

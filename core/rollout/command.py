@@ -74,10 +74,14 @@ class Command:
         self._running.add(process)
         stack.push_async_callback(self._end, process)
         assert process.stdin and process.stdout and process.stderr
-        process.stdin.write(_input_for(problem).encode(errors="backslashreplace"))
-        process.stdin.close()
+        # On Ray's event loop, writing to a program that has died already raises.
+        with contextlib.suppress(RuntimeError, ConnectionError):
+            process.stdin.write(_input_for(problem).encode(errors="backslashreplace"))
+            process.stdin.close()
         limit = self._settings.max_output_bytes
-        stdout, _ = await asyncio.gather(_read_up_to(limit, process), _keep_tail(process.stderr, stderr))
+        # Shielded, because a process does not count as ended until its pipes have been read to their ends.
+        reading = asyncio.gather(_read_up_to(limit, process), _keep_tail(process.stderr, stderr))
+        stdout, _ = await asyncio.shield(reading)
         if len(stdout) > limit:
             raise _failure(f"printed more than {KEY}.max_output_bytes={limit:,}", f"{KEY}.max_output_bytes", stderr)
         return await process.wait(), stdout.decode("utf-8-sig", errors="replace").strip()

@@ -21,7 +21,7 @@ _THOUGHT = "\ufdd2"
 _EXCHANGE = ({"role": "user", "content": "?"}, {"role": "assistant", "content": _ANSWER})
 _CALLING: tuple[Message, ...] = (
     _EXCHANGE[0],
-    {"role": "assistant", "content": "", "tool_calls": [call_of("call00000", "probe_call", "{}")]},
+    {"role": "assistant", "content": "", "tool_calls": [call_of("call00000", "probe_tool", {"text": "probe_call"})]},
     {"role": "tool", "tool_call_id": "call00000", "content": _ANSWER},
 )
 _CALLED = {"name": "probe_tool", "description": "Probes.", "parameters": {"type": "object", "properties": {}}}

@@ -5,10 +5,9 @@ import json
 import uuid
 
 import pytest
-import torch
 
-from benchmarks.tiny_model import tiny_model
 from tests.e2e.runs import ROOT, lines, relative_difference, start, steps, strays, tensors
+from tests.e2e.teaching import taught
 from tests.support import json_server, scripted_arena, settings
 from tests.tensorboard_curve import curve
 from tests.tool_templates import tokenizer_for, written
@@ -35,20 +34,7 @@ def caller(tmp_path_factory):
         await arena.close()
         return [episode.final for group in groups for episode in group]
 
-    turns, model = asyncio.run(examples()), tiny_model(tokenizer)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
-    for step in range(240):
-        optimizer.param_groups[0]["lr"] = 3e-3 * min(1, 3 * (1 - step / 240))
-        for turn in (turns[(7 * step + place * 11) % len(turns)] for place in range(2)):
-            labels = [-100] * len(turn.prompt_ids) + [
-                i if own else -100 for i, own in zip(turn.ids, turn.mask, strict=True)
-            ]
-            model(torch.tensor([turn.prompt_ids + turn.ids]), labels=torch.tensor([labels])).loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    tokenizer.save_pretrained(folder)
-    model.save_pretrained(folder)
-    return folder
+    return taught(asyncio.run(examples()), tokenizer, folder, steps=240)
 
 
 def run(folder, caller, problems, *more, faults="", check=True):

@@ -11,7 +11,7 @@ import httpx
 import pytest
 import torch
 
-from tests.e2e import unlike
+from tests.e2e import outside, unlike
 from tests.e2e.runs import (
     ROOT,
     check_sampler_probes,
@@ -86,6 +86,17 @@ def test_two_models_learn_in_a_league_on_two_ranks_with_samplers_on_a_device_of_
     done = start(tmp_path, *unlike.overrides(tiny, tmp_path), *options, env={"TORCHDYNAMO_DISABLE": "1"})
     assert "packed sequences" in done.stdout and "unpacked" not in done.stdout
     unlike.check_learning(tmp_path / "run", gap=1e-3)
+
+
+def test_a_program_with_native_calls_trains_both_its_agents(tmp_path):
+    options = [
+        *outside.overrides(outside.caller(tmp_path / "model", ["on_openai"]), tmp_path),
+        *outside.running("on_openai"),
+    ]
+    start(
+        tmp_path, "+recipe=outside", *options, "actor_rollout_ref.rollout.name=vllm", "trainer.total_training_steps=1"
+    )
+    outside.check_step(tmp_path / "run", 1)
 
 
 @pytest.fixture(scope="module")

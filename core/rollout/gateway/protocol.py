@@ -212,7 +212,7 @@ def checked_message(given: Mapping[str, Any], param: str) -> Message:
         if given.get(name):
             raise unsupported(f"{param}.{name}")
     for name in ("name", "tool_call_id"):
-        if not isinstance(given.get(name) or "", str):
+        if not isinstance(given.get(name), str | None):
             raise invalid(f"{param}.{name}", "it must be text")
     try:
         return read_message(
