@@ -17,6 +17,7 @@ nav:
   - Concepts: docs/concepts.md
   - Results: docs/results.md
   - How to:
+      - docs/programs.md
       - docs/workflows.md
       - docs/tools.md
       - docs/games.md
@@ -43,6 +44,7 @@ nav:
       - docs/reference/keys.md
       - docs/reference/metrics.md
       - docs/commands.md
+      - docs/gateway.md
       - docs/configuration.md
       - docs/supported-models.md
       - docs/performance.md

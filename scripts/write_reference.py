@@ -18,7 +18,7 @@ from verl_arena.recipes.cofi import Routing
 from verl_arena.recipes.scope import Scope
 from verl_arena.results.meanings import meanings
 from verl_arena.reward_fns.sandbox.options import Options
-from verl_arena.settings.arena import ArenaSettings
+from verl_arena.settings.arena import ArenaSettings, CommandSettings
 
 FOLDER = Path(__file__).parents[1] / "docs/reference"
 NOTICE = "<!-- Written by scripts/write_reference.py. Change the code, and run it. -->"
@@ -29,6 +29,7 @@ _NOT_FOR_USERS = (
     "Play.end",
     "Play.branches",
     "Play.answer",
+    "Play.answer_as_role",
     "Play.limit_generations",
     "Settings.from_config",
 )
@@ -87,6 +88,7 @@ def _keys() -> Iterator[str]:
         "A recipe's YAML file may set other values than the defaults here. `NAME` is a name of your choice."
     )
     yield from _section("arena", ArenaSettings)
+    yield from _section("arena.workflow", CommandSettings, " as a command")
     yield from _section("arena.credit", Steps)
     yield from _section("arena.reward.options.code", Options)
     for recipe, kind in RECIPES.items():

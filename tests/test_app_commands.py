@@ -48,9 +48,9 @@ def scripted(monkeypatch):
     def script(policy, prompt, seed):
         prompts.append(prompt)
         if "You check" in prompt:
-            return prompt.partition("Proposed answer: ")[2].partition("<|end|>")[0] or "No idea."
+            return prompt.partition("Someone says: ")[2].partition("\n")[0] or "No idea."
         found = re.search(r"<result>\n(\d+)", prompt)
-        return f"It is {found[1]}." if found else f"<calculate>{re.search(r'[0-9]+ [+] 1', prompt)[0]}</calculate>"
+        return f"Answer: {found[1]}" if found else f"<calculate>{re.search(r'[0-9]+ [+] 1', prompt)[0]}</calculate>"
 
     monkeypatch.setattr(samplers, "embedded_sampler", lambda arena, *_: Scripted(script, arena.chat.tokenizer))
     return prompts
@@ -85,7 +85,7 @@ def test_evals_controls_mute_a_programs_agent_and_let_one_vote_under_its_own_sys
     report = json.loads(Path("out.json").read_text())
     assert report["runs"][0]["results"][-1]["pass@1"]["mean"] == 1
     assert report["controls"][0]["result"]["pass@1"]["mean"] == 0
-    system = "You solve word problems. Use the calculator, and end with the number."
+    system = "You solve word problems. Use the calculator."
     assert scripted[-1].startswith(f"<|system|>{system}<|end|><|user|>What is")
 
 

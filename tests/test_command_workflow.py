@@ -98,15 +98,15 @@ def test_no_more_than_max_parallel_run_at_once(tmp_path):
     assert [episode.failure for episode in episodes] == [None] * 4
 
 
-def test_closing_the_arena_ends_the_commands_that_are_running(tmp_path, mark):
-    arena = shell(f"{ESCAPING} touch {tmp_path}/begun; sleep 999")
+def test_closing_the_arena_ends_the_commands_that_run_or_wait(tmp_path, mark):
+    arena = shell(f"{ESCAPING} touch {tmp_path}/begun; sleep 999", max_parallel=1)
 
     async def interrupt():
-        playing = asyncio.ensure_future(arena.train(PROBLEM, 1, 1))
+        playing = asyncio.ensure_future(arena.train(PROBLEM, 2, 1))
         assert await asyncio.to_thread(within, 60, (tmp_path / "begun").exists)
         await arena.close()
         assert strays(mark, 0) == []
-        await playing
+        assert all(episode.failure for episode in await asyncio.wait_for(playing, 60))
 
     asyncio.run(interrupt())
 

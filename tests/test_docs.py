@@ -50,7 +50,7 @@ def test_every_python_snippet_is_tried_below():
     """Those that name a file are played through the manual's recipes."""
     named = [block.partition("\n")[0] for block in blocks("python") if block.startswith("# mine/")]
     assert sorted(named) == [
-        f"# mine/{name}.py" for name in ("judges", "lookup", "review", "rule", "stones", "unsolved")
+        f"# mine/{name}.py" for name in ("judges", "lookup", "review", "rule", "stones", "support", "unsolved")
     ]
     assert len(blocks("python")) - len(named) == 4
 
@@ -99,6 +99,14 @@ def script(policy, prompt, seed):
 )
 def test_the_manuals_recipes_play(mine, recipe, rewards):
     assert [turn.reward for turn in rehearse(recipe, Problem("3 + 4?", "7"), script, mine).turns] == rewards
+
+
+def test_the_manuals_agents_hand_over_within_the_workflows_process(mine):
+    def agents(policy, prompt, seed):
+        return "<transfer_to_checker></transfer_to_checker>" if policy == "a" else "#### 7"
+
+    episode = rehearse("support", Problem("3 + 4?", "7"), agents, mine)
+    assert [(turn.role, turn.reward) for turn in episode.turns] == [("solver", 1), ("checker", 1)]
 
 
 def test_the_manuals_game_is_short_and_its_perfect_player_wins_what_can_be_won(mine):
@@ -152,7 +160,7 @@ def test_commands_parse_and_compose(mine):
                 study = study_of_sweep(overrides, default_seed=0)
                 assert all(compose(study.overrides_of(arm, 1)).arena.roles for arm in study.arms)
             else:
-                assert "+recipe=debate" in overrides or compose(overrides, mine).arena.roles
+                assert {"+recipe=debate", "+recipe=shop"} & set(overrides) or compose(overrides, mine).arena.roles
 
 
 def test_the_manuals_study_composes(mine):

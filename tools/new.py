@@ -7,8 +7,8 @@ from pathlib import Path
 
 from verl_arena.errors import ArenaError
 
-_CODE = {"": ("workflow.py", "reward.py"), "game": ("game/game.py",), "app": ("app/app.py", "reward.py")}
-"""Each kind's templates of Python files, by its folder in `templates/`."""
+_CODE = {"": ("workflow.py", "reward.py"), "game": ("game.py",), "app": ("app.py",)}
+"""Each kind's own files, by its folder in `templates/`."""
 _COMMON_FILES = ("recipe/NAME.yaml", "README.md", "test_NAME.py")
 
 _HYDRA_VALUES = ("true", "false", "null", "inf", "nan")
@@ -30,10 +30,8 @@ def run(args: argparse.Namespace) -> None:
         raise ArenaError(f"{name} is a built-in recipe. Choose another name.")
     require_new(folder)
     kind = "game" if args.game else "app" if args.app else ""
-    templates = {Path(file).name: file for file in _CODE[kind]}
-    templates |= {file: str(Path(kind, Path(file).name)) for file in _COMMON_FILES}
-    for file, source in templates.items():
-        template = resources.files("verl_arena.tools") / "templates" / f"{source}.txt"
+    for file in (*_CODE[kind], *_COMMON_FILES):
+        template = resources.files("verl_arena.tools") / "templates" / kind / f"{Path(file).name}.txt"
         target = folder / file.replace("NAME", name.replace("-", "_") if file.endswith(".py") else name)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(template.read_text("utf-8").replace("@NAME@", name), encoding="utf-8")

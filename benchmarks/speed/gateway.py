@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -73,8 +74,6 @@ async def serve_programs() -> None:
 
 async def measure(way: str, episodes: int) -> dict[str, float]:
     """Return the cost of so many episodes. No answer is given until all of them are waiting for their first."""
-    import psutil
-
     from verl_arena import Problem, Team
     from verl_arena.arena import Arena
     from verl_arena.hydra_config.compose import compose
@@ -134,14 +133,19 @@ async def measure(way: str, episodes: int) -> dict[str, float]:
         return sum(len(episode.training_turns()) for group in groups for episode in group)
 
     await turns_of(8)
-    before, started, cpu = psutil.Process().memory_info().rss, time.perf_counter(), time.process_time()
+    before, started, cpu = _mib("VmRSS"), time.perf_counter(), time.process_time()
     turns = await turns_of(episodes)
     cost = {"turns": turns, "seconds": time.perf_counter() - started, "cpu": time.process_time() - cpu}
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = _mib("VmHWM")
     assert programs.stdin
     programs.stdin.close()
     await asyncio.gather(hearing, programs.wait(), arena.close())
-    return cost | {"mib": (peak - before) / 2**20}
+    return cost | {"mib": peak - before}
+
+
+def _mib(field: str) -> float:
+    """Read the kernel's count of resident memory. `getrusage` would carry over the peak of the parent process."""
+    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) / 1024
 
 
 if __name__ == "__main__":

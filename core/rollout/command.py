@@ -8,6 +8,7 @@ import shutil
 import sys
 from asyncio.subprocess import PIPE, Process
 from pathlib import Path
+from typing import Any
 
 from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.rollout.team import Team
@@ -39,11 +40,16 @@ class Command:
         self._settings = settings
         self._words = [program, *arguments]
         self._slots: tuple[asyncio.AbstractEventLoop, asyncio.Semaphore] | None = None
-        self._running: set[Process] = set()
+        self._episodes: set[asyncio.Task[Any]] = set()
+        """The tasks that run the program, or wait for their turn to."""
 
     async def __call__(self, problem: Problem, team: Team) -> str:
         stderr = bytearray()
+        task = asyncio.current_task()
+        assert task
         async with contextlib.AsyncExitStack() as stack:
+            self._episodes.add(task)
+            stack.callback(self._episodes.discard, task)
             with untimed():
                 await stack.enter_async_context(self._semaphore())
             try:
@@ -56,7 +62,9 @@ class Command:
         return answer
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self._end, list(self._running)))
+        """End the programs that are running, and start none of those that wait."""
+        if tasks := [task for task in self._episodes if task.cancel()]:
+            await asyncio.wait(tasks)
 
     async def _run(
         self, problem: Problem, team: Team, stderr: bytearray, stack: contextlib.AsyncExitStack
@@ -71,8 +79,7 @@ class Command:
             # Ctrl-C is for the run, which then ends its programs in order.
             start_new_session=True,
         )
-        self._running.add(process)
-        stack.push_async_callback(self._end, process)
+        stack.push_async_callback(_end, process)
         assert process.stdin and process.stdout and process.stderr
         # On Ray's event loop, writing to a program that has died already raises.
         with contextlib.suppress(RuntimeError, ConnectionError):
@@ -86,18 +93,18 @@ class Command:
             raise _failure(f"printed more than {KEY}.max_output_bytes={limit:,}", f"{KEY}.max_output_bytes", stderr)
         return await process.wait(), stdout.decode("utf-8-sig", errors="replace").strip()
 
-    async def _end(self, process: Process) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            process.terminate()
-        await process.wait()
-        self._running.discard(process)
-
     def _semaphore(self) -> asyncio.Semaphore:
         """A semaphore belongs to one event loop, and a subcommand may run several in turn."""
         loop = asyncio.get_running_loop()
         if not self._slots or self._slots[0] is not loop:
             self._slots = loop, asyncio.Semaphore(self._settings.max_parallel)
         return self._slots[1]
+
+
+async def _end(process: Process) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        process.terminate()
+    await process.wait()
 
 
 def _environment(team: Team) -> dict[str, str]:

@@ -397,9 +397,9 @@ class Play:
         role = request.role
         if policy is None and role not in self._models.endpoints:
             policy = self._seating[role]
-        said_by = self._history.sample_of(request) if self._history else None
-        identity = self._counterpart(request).identity if replayed else request.identity
-        seed = self._seed_of(said_by, *identity, *(part for part in draw if part))
+        original = self._counterpart(request) if replayed else request
+        said_by = self._history.sample_of(original) if self._history else None
+        seed = self._seed_of(said_by, *original.identity, *(part for part in draw if part))
         turn = await self._generator.generate(request, self.problem, policy, self._sampling(request), seed, replayed)
         self._place(turn)
         return turn

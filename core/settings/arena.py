@@ -226,7 +226,7 @@ class ArenaSettings(Strict):
     prompts: dict[str, Any] = field(default_factory=dict)
     """Texts for roles to refer to as `${arena.prompts.NAME}`, so that a scale or a variant can swap them."""
     workflow: dict[str, Any] = field(default_factory=dict)
-    """`{path, name, **options}` of the async function that says who speaks, or a `command` with the keys below."""
+    """`{path, name, **options}` of the async function that says who speaks, or a `command`. `name` may be dotted."""
     credit: dict[str, Any] = field(default_factory=dict)
     """A built-in rule's `name`, or `{path, name}` of your own; its options; and the keys of `arena.credit` below."""
     recipe: dict[str, Any] = field(default_factory=dict)

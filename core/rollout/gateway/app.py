@@ -74,7 +74,7 @@ def openai_app(admit: Callable[[Request], Backend], max_bytes: int, prefix: str 
 
 
 def require_key(request: Request, key: str | None) -> None:
-    """Refuse a request whose bearer token is not the key. No token is None."""
+    """Refuse a request whose bearer token is not the key. With None for the key, none is right."""
     scheme, _, given = request.headers.get("authorization", "").partition(" ")
     if not (key and scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode("latin-1"), key.encode())):
         raise Refusal(401, "The API key is missing or wrong.", "invalid_api_key")

@@ -116,8 +116,9 @@ def _misses_format(text: str, turn: Turn, asked: ModelRequest) -> bool:
         return not _validator(json.dumps(asked.schema)).is_valid(json.loads(text))
     except (ValueError, RecursionError):
         return True
-    except Unresolvable as error:
-        raise invalid("response_format", f"its reference {error.ref!r:.60} leads to no part of the schema") from None
+    except (Unresolvable, re.error):
+        # A reference to another file, or a pattern in JavaScript's dialect, is not the policy's fault.
+        return False
 
 
 @functools.lru_cache(maxsize=256)

@@ -15,6 +15,7 @@ from verl_arena.rollout.gateway.app import Backend, openai_app, require_key
 MAX_REQUEST_BYTES = 8 * 2**20
 _HOST = "127.0.0.1"
 _BACKLOG = 4096
+_OPEN_FILES = 65_536
 
 
 class Server:
@@ -67,8 +68,8 @@ class Server:
 
 def _allow_many_connections() -> None:
     """Each episode that waits has a socket, or two, and the usual limit is 1,024 files."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    limit, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limit, min(most, _OPEN_FILES)), most))
 
 
 def _bypass_proxies() -> None:

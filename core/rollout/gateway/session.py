@@ -140,8 +140,10 @@ class Session:
             if not seat.endpoint:
                 await refuse_if_far_too_long(asked, self._chat, limit)
             turn = await self._record.hand_back(self._record.numbered(request))
-        except PromptTooLong as error:
-            self.policys_fault = error
+        except PromptTooLong:
+            self.policys_fault = PromptTooLong(
+                f"The program's prompt for the {request.role} is over data.max_prompt_length={limit}. Raise that limit."
+            )
             raise too_long(limit) from None
         except PromptRefused as error:
             raise Refusal(400, str(error), "invalid_prompt", "messages") from None
