@@ -6,8 +6,9 @@ from verl_arena.errors import ArenaError
 from verl_arena.recipe import Course, Recipe, Stage
 from verl_arena.results.console import printable
 from verl_arena.rollout.play import Play
+from verl_arena.rollout.record import IllegalMove
 from verl_arena.rollout.routing import predicted_reward
-from verl_arena.rollout.team import IllegalMove, Role, Team
+from verl_arena.rollout.team import Role, Team
 from verl_arena.settings.run import Settings
 from verl_arena.text.prompts import fill, template_fields
 from verl_arena.text.reasoning import CLOSE, after_reasoning, last_block

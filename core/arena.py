@@ -21,7 +21,8 @@ from verl_arena.rollout.generator import Listener, Models
 from verl_arena.rollout.grading import Grader
 from verl_arena.rollout.play import Play, Rules, Workflow, attempt, not_replayable
 from verl_arena.rollout.players import load_players
-from verl_arena.rollout.team import Request, refuse_own_prompting
+from verl_arena.rollout.record import Request
+from verl_arena.rollout.team import refuse_own_prompting
 from verl_arena.samplers.endpoint import ChatEndpoint
 from verl_arena.settings.arena import CommandSettings
 from verl_arena.settings.game import GameSettings

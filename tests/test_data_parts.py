@@ -133,6 +133,16 @@ def test_a_row_that_would_lose_a_part_is_refused(read, row, message):
         read("a.jsonl", lines(row | {"answer": "Oslo"}))
 
 
+def test_earlier_calls_and_their_results_are_kept_and_a_call_is_no_answer(read):
+    call = {"id": "c", "type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
+    calling = assistant(None) | {"tool_calls": [call]}
+    history = [user("1?"), calling, {"role": "tool", "tool_call_id": "c", "content": "2"}]
+    (problem,) = read("a.jsonl", lines({"messages": [*history, user("Q")], "answer": "2"}))
+    assert list(problem.context) == [history[0], calling | {"content": ""}, history[2]]
+    with pytest.raises(ArenaError, match="last reply has tool_calls"):
+        read("b.jsonl", lines({"messages": [user("Q"), calling]}))
+
+
 @pytest.mark.parametrize(
     "more",
     [

@@ -101,6 +101,14 @@ def test_the_official_client_holds_a_conversation_with_a_call(program, stream):
     assert len(rows_of(episode)) == 1
 
 
+def test_a_response_names_the_format_that_was_asked_for():
+    async def workflow(problem, team):
+        body = {"model": "solver", "input": "Q", "text": {"format": {"type": "json_object"}}, "stream": True}
+        return events_in(await post(team, body, "responses"))[-1]["response"]["text"]["format"]["type"]
+
+    assert play_one(arena_for(workflow, script)).final.text == "json_object"
+
+
 def test_a_role_is_found_by_the_model_and_then_by_its_match():
     roles = {"solver": {"policy": "a", "match": "^You solve"}, "checker": {"policy": "b", "match": "check"}}
 

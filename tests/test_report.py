@@ -249,7 +249,7 @@ def test_a_programs_calls_their_results_and_its_own_answer_are_shown(browser, tm
     run.write_episodes("train", 1, episodes)
     run.append_metrics(1, training_metrics(episodes))
     opened(browser, run)
-    assert texts(browser, ".call") == ['lookup({"x"  :"\\u0041"})', "result\nFOUND <|end|>"]
+    assert texts(browser, ".call") == ['lookup({"x"  :"\\u0041"})', "resultFOUND <|end|>"]
     assert f"the program's answer: It is \\boxed{{7}}. {HOSTILE}" in texts(browser, ".expected")
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from verl_arena.errors import ArenaError, EpisodeError
-from verl_arena.rollout.team import TooManyTurns
+from verl_arena.rollout.record import TooManyTurns
 from verl_arena.text.prompts import PromptTooLong
 from verl_arena.types.episode import Episode, Failure
 from verl_arena.utils.loading import is_users, user_traceback

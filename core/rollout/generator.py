@@ -18,7 +18,7 @@ from verl_arena.rollout.handing_back import continued_ids, read_calls
 from verl_arena.rollout.memo import Memo
 from verl_arena.rollout.moves import Draw, Ids, Moves, moves_of
 from verl_arena.rollout.players import Player, Script
-from verl_arena.rollout.team import Request
+from verl_arena.rollout.record import Request
 from verl_arena.rollout.toolbox import Toolbox
 from verl_arena.samplers.endpoint import ChatEndpoint
 from verl_arena.samplers.replies import Reply

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jinja2 import TemplateError
 
 from verl_arena.rollout.conversations import results_first
-from verl_arena.rollout.team import Request
+from verl_arena.rollout.record import Request
 from verl_arena.text.chat import Chat
 from verl_arena.toolkit.kit import Format
 from verl_arena.toolkit.tool import Asked

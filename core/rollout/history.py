@@ -1,9 +1,9 @@
-"""What the episodes of a branched group have in common."""
+"""What branches and replays have in common with the episode that they repeat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from verl_arena.rollout.team import Request
+from verl_arena.rollout.record import Request
 from verl_arena.types.turn import Turn
 
 
@@ -29,3 +29,16 @@ class History:
     @property
     def root(self) -> int | None:
         return next(iter(self.samples.values()), None)
+
+
+def counterpart(request: Request, originals: Iterable[Request]) -> Request:
+    """Return the request of the episode itself whose seed a program's request keeps in a replay.
+
+    A teammate's silence may have changed its content. It then stands for the role's only request of that length.
+    """
+    if not request.digest or request.repeat:
+        return request
+    length = len(request.conversation)
+    of_role = (asked for asked in originals if asked.role == request.role and asked.digest)
+    alike = [asked for asked in of_role if len(asked.conversation) == length]
+    return alike[0] if len(alike) == 1 else request

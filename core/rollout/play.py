@@ -7,14 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from verl_arena.errors import ArenaError, EpisodeError
-from verl_arena.rollout.conversations import Conversations, shown_text
+from verl_arena.rollout.conversations import Conversations
 from verl_arena.rollout.failing import failing_as, failure_of
 from verl_arena.rollout.game import cut_short, forfeited, is_finite, payoffs_of
 from verl_arena.rollout.gateway.access import Access, Gateway
 from verl_arena.rollout.generator import Generator, Listener, Models
 from verl_arena.rollout.grading import Grader
-from verl_arena.rollout.history import History
-from verl_arena.rollout.team import IllegalMove, MissedFormat, Record, Request, Role, Speak, Team, TooManyTurns
+from verl_arena.rollout.history import History, counterpart
+from verl_arena.rollout.record import IllegalMove, MissedFormat, Record, Request, Speak, TooManyTurns
+from verl_arena.rollout.returned import checked_return, source_of
+from verl_arena.rollout.team import Role, Team
 from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
@@ -26,7 +28,6 @@ from verl_arena.types.message import spelled_out
 from verl_arena.types.problem import Problem
 from verl_arena.types.sampling import Sampling
 from verl_arena.types.turn import Grade, Turn
-from verl_arena.utils.outside import encodable
 from verl_arena.utils.secrets import masked
 from verl_arena.utils.seeds import derive_seed
 from verl_arena.utils.time_limits import limited
@@ -35,10 +36,6 @@ from verl_arena.utils.validation import require_known
 Workflow = Callable[[Problem, Team], Awaitable[Any]]
 Grouping = Literal["role", "turn", "state"]
 """What a turn is compared with: its role's other episodes, their turns of the same number, or all with its prompt."""
-_NOBODY_ASKED = (
-    "The workflow gave an answer, and no role had spoken. A program must send its requests to team.base_url, or if "
-    "it is a command, to OPENAI_BASE_URL."
-)
 
 
 @dataclass(frozen=True)
@@ -359,10 +356,7 @@ class Play:
     async def _grade_text(self, text: str) -> None:
         """Grade the text that the workflow has returned. If it is a role's answer as it stands, that turn is final."""
         episode = self.episode
-        said = (
-            turn for turn in reversed(episode.turns) if text.strip() in (turn.text.strip(), shown_text(turn).strip())
-        )
-        source = next(said, None) if text.strip() else None
+        source = source_of(text, episode.turns)
         answer = replace(source, text=text) if source else Turn("", text)
         episode.final = source or answer
         episode.grade = episode.final.grade = await self.grade(answer)
@@ -371,24 +365,14 @@ class Play:
         """Run the workflow, and return what it has returned. `count` is told what went wrong in the gateway."""
         rules = self._rules
         access = Access(rules.gateway, self.settings, self.problem, record, self.chat)
+        team = Team(self.settings.roles, self.problem, record, access.address)
         try:
             with access:
-                final = await rules.workflow(
-                    self.problem, Team(self.settings.roles, self.problem, record, access.address)
-                )
+                final = await rules.workflow(self.problem, team)
         finally:
             if count:
                 count(**access.counts)
-        if isinstance(final, Outcome) or (isinstance(final, Turn) and not rules.game):
-            return final
-        if isinstance(final, str) and not rules.game:
-            if not record.turns:
-                raise EpisodeError(_NOBODY_ASKED, "asking no role")
-            return encodable(final)
-        wanted = "A workflow returns its answer as text, the Turn that holds it, or an Outcome"
-        if rules.game:
-            wanted = "A game's workflow returns an Outcome"
-        raise EpisodeError(f"{wanted}, not {type(final).__name__}.", "what the workflow returned")
+        return checked_return(final, record.turns, is_game=bool(rules.game))
 
     async def _speak(
         self, request: Request, *draw: str | int, policy: str | None = None, replayed: bool = False
@@ -397,24 +381,12 @@ class Play:
         role = request.role
         if policy is None and role not in self._models.endpoints:
             policy = self._seating[role]
-        original = self._counterpart(request) if replayed else request
+        original = counterpart(request, self._requests.values()) if replayed else request
         said_by = self._history.sample_of(original) if self._history else None
         seed = self._seed_of(said_by, *original.identity, *(part for part in draw if part))
         turn = await self._generator.generate(request, self.problem, policy, self._sampling(request), seed, replayed)
         self._place(turn)
         return turn
-
-    def _counterpart(self, request: Request) -> Request:
-        """Return the request of the episode itself whose seed a program's request keeps in a replay.
-
-        A teammate's silence may have changed its content. It then stands for the role's only request of that length.
-        """
-        if not request.digest or request.repeat:
-            return request
-        length = len(request.conversation)
-        own = (asked for asked in self._requests.values() if asked.role == request.role and asked.digest)
-        alike = [asked for asked in own if len(asked.conversation) == length]
-        return alike[0] if len(alike) == 1 else request
 
     def _place(self, turn: Turn) -> None:
         """Set the turn's group, and the seat that it shares with the turns that are paid together with it."""

@@ -34,8 +34,8 @@ def read_message(given: object) -> Message:
 
 
 def has_calls(messages: Sequence[Message]) -> bool:
-    """Tell whether any of the messages is a tool call or a tool's result."""
-    return any(message["role"] == "tool" or message.get("tool_calls") for message in messages)
+    """Tell whether any of the messages has a tool call."""
+    return any(message.get("tool_calls") for message in messages)
 
 
 def spelled_out(message: Message) -> str:

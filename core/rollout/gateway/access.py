@@ -6,7 +6,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from verl_arena.errors import ArenaError, EpisodeError
-from verl_arena.rollout.team import Address, Record
+from verl_arena.rollout.record import Record
+from verl_arena.rollout.team import Address
 from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
 from verl_arena.types.problem import Problem

@@ -126,6 +126,8 @@ class Responses:
             "status": status,
             "output": [],
             "instructions": body.instructions,
+            # LangChain parses a streamed answer only if the response names its format.
+            "text": body.text or {"format": {"type": "text"}},
             "previous_response_id": body.previous_response_id,
             "parallel_tool_calls": body.parallel_tool_calls is not False,
             "tool_choice": body.tool_choice or "auto",

@@ -9,7 +9,7 @@ from typing import Any
 
 from verl_arena.rollout.conversations import digest_of, shown_text
 from verl_arena.rollout.gateway.protocol import Answer, ModelRequest, Refusal, invalid
-from verl_arena.rollout.team import Request
+from verl_arena.rollout.record import Request
 from verl_arena.settings.arena import RoleSettings
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import INSTRUCTION, PromptTooLong, messages_for

@@ -10,7 +10,8 @@ from verl_arena.rollout.gateway.protocol import Answer, ModelRequest, Refusal, t
 from verl_arena.rollout.gateway.responses import new_histories
 from verl_arena.rollout.gateway.roles import MISSED_FORMAT, answer_of, refuse_if_far_too_long, request_for, role_for
 from verl_arena.rollout.generator import Listener
-from verl_arena.rollout.team import MissedFormat, Record, Request, TooManyTurns, refuse_own_prompting
+from verl_arena.rollout.record import MissedFormat, Record, Request, TooManyTurns
+from verl_arena.rollout.team import refuse_own_prompting
 from verl_arena.settings.run import Settings
 from verl_arena.text.chat import Chat
 from verl_arena.text.prompts import PromptTooLong
