@@ -140,6 +140,13 @@ def test_a_command_is_run_again_only_if_it_is_replayable(arena, named):
     assert play(shell("ask", arena, replayable=True))[0].grade.correct
 
 
+def test_a_crash_on_a_silent_role_is_said_to_be_a_replays():
+    arena = shell('test -n "$(ask)"', {"credit": {"name": "leave_one_out"}}, replayable=True)
+    (episode,) = play(arena)
+    assert episode.failure.kind == "the command's exit status 1 in a replay"
+    assert "without solver (see arena.roles.NAME.baseline) failed.\nThe command exited" in episode.failure.message
+
+
 @pytest.mark.parametrize(
     ("workflow", "roles", "message"),
     [

@@ -32,16 +32,20 @@ def failure_of(error: Exception) -> Failure:
     return Failure(f"{kind} at {Path(frame.f_code.co_filename).name}:{line}", masked(user_traceback()))
 
 
+class _Named(EpisodeError):
+    """Its message says which work failed, so the work around that adds nothing."""
+
+
 @contextmanager
 def failing_as(name: str, where: str = "") -> Iterator[None]:
     """Raise what fails in the block as the EpisodeError of the named work. `where` is added to its kind."""
     try:
         yield
-    except ArenaError:
-        raise
     except Exception as error:
+        if isinstance(error, _Named) or (isinstance(error, ArenaError) and not isinstance(error, EpisodeError)):
+            raise
         failure = failure_of(error)
-        raise EpisodeError(f"{name} failed.\n{failure.message}", failure.kind + where) from None
+        raise _Named(f"{name} failed.\n{failure.message}", failure.kind + where) from None
 
 
 def raise_if_failed(episodes: Iterable[Episode]) -> None:
