@@ -5,8 +5,13 @@ import shutil
 import pytest
 
 from verl_arena import ArenaError
+from verl_arena.plugins.startup import collect_less_often
 from verl_arena.reward_fns.code import check
 from verl_arena.utils import secrets
+
+
+def pytest_configure():
+    collect_less_often()
 
 
 def pytest_collection_finish():
