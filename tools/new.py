@@ -9,6 +9,10 @@ from verl_arena.errors import ArenaError
 
 _CODE = {"": ("workflow.py", "reward.py"), "game": ("game.py",), "app": ("app.py",)}
 """Each kind's own files, by its folder in `templates/`."""
+_OTHER_KINDS = {
+    "game": "a two-player game with a league instead",
+    "app": "a program on the openai client instead, with two agents",
+}
 _COMMON_FILES = ("recipe/NAME.yaml", "README.md", "test_NAME.py")
 
 _HYDRA_VALUES = ("true", "false", "null", "inf", "nan")
@@ -18,8 +22,8 @@ _HYDRA_VALUES = ("true", "false", "null", "inf", "nan")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="NAME", help="the new folder, and the recipe's name")
     kinds = parser.add_mutually_exclusive_group()
-    kinds.add_argument("--game", action="store_true", help="a two-player game with a league instead")
-    kinds.add_argument("--app", action="store_true", help="a program on the openai client instead, with two agents")
+    for kind, summary in _OTHER_KINDS.items():
+        kinds.add_argument(f"--{kind}", dest="kind", action="store_const", const=kind, default="", help=summary)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -29,9 +33,8 @@ def run(args: argparse.Namespace) -> None:
     if (resources.files("verl_arena.configs") / "recipe" / f"{name}.yaml").is_file():
         raise ArenaError(f"{name} is a built-in recipe. Choose another name.")
     require_new(folder)
-    kind = "game" if args.game else "app" if args.app else ""
-    for file in (*_CODE[kind], *_COMMON_FILES):
-        template = resources.files("verl_arena.tools") / "templates" / kind / f"{Path(file).name}.txt"
+    for file in (*_CODE[args.kind], *_COMMON_FILES):
+        template = resources.files("verl_arena.tools") / "templates" / args.kind / f"{Path(file).name}.txt"
         target = folder / file.replace("NAME", name.replace("-", "_") if file.endswith(".py") else name)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(template.read_text("utf-8").replace("@NAME@", name), encoding="utf-8")

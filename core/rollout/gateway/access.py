@@ -51,13 +51,8 @@ class Access:
     def __init__(self, gateway: Gateway, settings: Settings, problem: Problem, record: Record, chat: Chat) -> None:
         self.counts: dict[str, int] = {}
         """What went wrong with the program's requests. It is filled on leaving."""
-        self._gateway, self._settings, self._problem, self._record, self._chat = (
-            gateway,
-            settings,
-            problem,
-            record,
-            chat,
-        )
+        self._gateway = gateway
+        self._settings, self._problem, self._record, self._chat = settings, problem, record, chat
         self._task = asyncio.current_task()
         self._opened: tuple[Server, Session, str, Address] | None = None
 
