@@ -136,6 +136,12 @@ def test_the_critic_has_verls_loss_and_gradient(result_of):
     assert result["critic"]["critic/grad_norm"] == pytest.approx(result["verl_critic"]["grad_norm"], rel=1e-4)
 
 
+def test_the_critic_starts_from_the_runs_seed_and_its_loss_falls_on_one_batch(result_of):
+    first, again, other_seed = result_of("ppo")["critic_losses"]
+    assert first == again and first[0] != other_seed[0]
+    assert first[0] > first[1] > first[2]
+
+
 def test_the_options_that_are_compared_have_an_effect_on_this_batch(result_of):
     assert 0 < result_of("rollout correction")["metrics"]["rollout_corr/rollout_rs_masked_fraction"] < 0.5
     assert result_of("reinforce++")["metrics"]["reward_kl_penalty"] != 0

@@ -28,9 +28,11 @@ from verl.workers.utils.padding import response_from_nested, response_to_nested
 
 from benchmarks.verl_step import verl_fields
 from verl_arena.plugins.trainer.adapter_learner import AdapterLearner
+from verl_arena.plugins.trainer.critic import Critic
 from verl_arena.plugins.trainer.estimator import estimate_with_verl
 from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
 from verl_arena.storage.checkpoint import PolicyState
+from verl_arena.training.samples import to_samples
 from verl_arena.training.updates import learn_from
 from verl_arena.utils.loading import load_module
 
@@ -120,6 +122,21 @@ def with_a_flipped_advantage(estimator, trajectories):
     return replace(estimate, advantages=advantages)
 
 
+def critics_losses(config, turns, seed):
+    """Have a new critic take three steps towards the same returns."""
+    config = config.copy()
+    config.arena.seed, config.critic.optim.lr = seed, 1e-4
+    critic = Critic(GroupOfOne(critic_of(config)), 1, lambda stage: nullcontext())
+    samples = to_samples(turns, join=False)
+    losses = []
+    for _ in range(3):
+        for sample, turn in zip(samples, turns, strict=True):
+            sample.extras = {"returns": np.full_like(sample.logprobs, turn.reward)}
+        critic.annotate(samples)
+        losses.append(critic.update()["critic/vf_loss"])
+    return losses
+
+
 def run(config, adapter, turns):
     for path in config.arena.imports:
         load_module(path, "arena.imports")
@@ -141,6 +158,8 @@ def run(config, adapter, turns):
     result["critic"] = learner.finish_updates()
     flipped = functools.partial(with_a_flipped_advantage, estimator)
     learn_from(turns, "flipped", lr, learner, flipped, lambda stage: nullcontext())
+    if critic:
+        result["critic_losses"] = [critics_losses(config, turns, seed) for seed in (1, 1, 2)]
     return result | {policy: learner.policy_state(policy).optimizer for policy in ("verl", "ours", "flipped")}
 
 

@@ -82,6 +82,7 @@ critic:
   optim:
     clip_grad: ${..grad_clip}
   fsdp:
+    seed: ${arena.seed}  # of the value head's first weights
     ulysses_sequence_parallel_size: ${..ulysses_sequence_parallel_size}
 
 # Each unit takes one of Ray's CPUs, and a step's turns are few.

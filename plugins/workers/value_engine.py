@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from tensordict import TensorDict
 from transformers import AutoModelForTokenClassification
 from verl.utils.torch_dtypes import PrecisionType
@@ -24,7 +25,8 @@ class ValueEngine(FSDPEngineWithValueHead):
         return inputs, rest
 
     def _build_module(self) -> Any:
-        """verl loads its critic with FlashAttention, whatever the config says."""
+        """verl draws the value head with no seed, and loads it with FlashAttention whatever the config says."""
+        torch.manual_seed(self.engine_config.seed)
         model = self.model_config
         if model.hf_config._attn_implementation == "flash_attention_2":
             return super()._build_module()
