@@ -4,3 +4,4 @@ code: verl_arena.reward_fns.code
 qa: verl_arena.reward_fns.qa
 rubric: verl_arena.reward_fns.rubric
 reasoning_gym: verl_arena.reward_fns.gym
+verl: verl_arena.plugins.verl_scorers

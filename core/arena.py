@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import yaml
 
 from verl_arena.credit.pipeline import Crediting
-from verl_arena.errors import ArenaError
+from verl_arena.credit.shaping import grade_own_turns
+from verl_arena.errors import ArenaError, Refusals
 from verl_arena.recipe import Recipe, load_recipe
 from verl_arena.rollout.command import Command
 from verl_arena.rollout.conversations import Conversations
@@ -57,33 +58,27 @@ class Arena:
         """`is_checked`: the rewards have been tried already, so a server that is down by now is waited for."""
         self.recipe = load_recipe(settings)
         self.settings = settings = self.recipe.settings
-        self.workflow, self.is_replayable = _load_workflow(settings, self.recipe)
-        self.crediting = Crediting(settings, self.recipe.credit if _overrides(self.recipe, "credit") else None)
-        replayed_by = "arena.branching" if settings.arena.branching else self.crediting.replayed_by
-        if replayed_by and not self.is_replayable:
-            raise not_replayable(replayed_by)
-        if self.game:
-            self._check_game()
-        elif settings.arena.league:
-            raise ArenaError("arena.league needs a game: a workflow that is declared `-> Outcome`.")
-        self._grouping = self.crediting.grouping(settings, self.game)
-        self.players = load_players(self.game, settings) if self.game else {}
-        self.grader = Grader(settings, BUILT_IN_REWARDS, is_checked)
-        self.endpoints = {
-            name: ChatEndpoint(seat.endpoint, f"arena.roles.{name}.endpoint")
-            for name, seat in settings.seats.items()
-            if seat.endpoint
-        }
-        self.toolkit = Toolkit(settings)
+        with Refusals() as refusals:
+            with refusals.noted():
+                self.workflow, self.is_replayable = _load_workflow(settings, self.recipe)
+            with refusals.noted():
+                self.crediting = Crediting(settings, self.recipe.credit if _overrides(self.recipe, "credit") else None)
+            with refusals.noted():
+                self._check_together()
+                self._grouping = self.crediting.grouping(settings, self.game)
+                self.players = load_players(self.game, settings) if self.game else {}
+            with refusals.noted():
+                self.grader = Grader(settings, BUILT_IN_REWARDS, is_checked)
+            with refusals.noted():
+                self.endpoints = {
+                    name: ChatEndpoint(seat.endpoint, f"arena.roles.{name}.endpoint")
+                    for name, seat in settings.seats.items()
+                    if seat.endpoint
+                }
+            self.toolkit = Toolkit(settings)
         self.gateway = Gateway()
         self.chats = Chats(settings, tokenizer)
         self.chat = self.recipe.chat = self.chats.main
-        chooses_blindly = _overrides(self.recipe, "batch") and not _overrides(self.recipe, "waits_at")
-        if settings.arena.off_policy_steps and chooses_blindly:
-            raise ArenaError(
-                "arena.off_policy_steps=1 chooses a step's problems before the step before has trained. This recipe "
-                "chooses its own, so it must say in `waits_at` which steps cannot be played early."
-            )
 
     @property
     def game(self) -> GameSettings | None:
@@ -183,6 +178,22 @@ class Arena:
         models = Models(self.sampler, self.chats, self.endpoints, self.toolkit, self.players, self.on_turn)
         return [Play(rules, models, problem, sample, step, seating, training) for sample in range(samples)]
 
+    def _check_together(self) -> None:
+        """Refuse a workflow, a credit rule and a recipe that do not go with each other, or with the other settings."""
+        arena = self.settings.arena
+        replayed_by = "arena.branching" if arena.branching else self.crediting.replayed_by
+        if replayed_by and not self.is_replayable:
+            raise not_replayable(replayed_by)
+        if self.game:
+            self._check_game()
+        elif arena.league:
+            raise ArenaError("arena.league needs a game: a workflow that is declared `-> Outcome`.")
+        if arena.off_policy_steps and _overrides(self.recipe, "batch") and not _overrides(self.recipe, "waits_at"):
+            raise ArenaError(
+                "arena.off_policy_steps=1 chooses a step's problems before the step before has trained. This recipe "
+                "chooses its own, so it must say in `waits_at` which steps cannot be played early."
+            )
+
     def _check_game(self) -> None:
         check_game(self.settings)
         self.crediting.check_for_game()
@@ -198,6 +209,7 @@ class Arena:
         async def roll_out(play: Play) -> None:
             await play.start(muted, match)
             if play.is_complete:
+                await grade_own_turns(play)
                 await self.recipe.measure(play)
 
         try:

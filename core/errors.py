@@ -29,6 +29,53 @@ class PromptRefused(EpisodeError):
     """An endpoint will not answer this one prompt, such as one that is too long. It may well answer the next."""
 
 
+class _Several(ArenaError):
+    reasons: list[str]
+
+
+class Refusals:
+    """Gathers what is wrong with a config, so that the user hears of all of it at once. Leaving the block raises it."""
+
+    def __init__(self) -> None:
+        self._reasons: list[str] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._reasons)
+
+    def add(self, reason: str) -> None:
+        if reason not in self._reasons:
+            self._reasons.append(reason)
+
+    @contextmanager
+    def noted(self) -> Iterator[None]:
+        """Go on after a block that is refused."""
+        try:
+            yield
+        except Exception as error:
+            self._note(error)
+
+    def __enter__(self) -> "Refusals":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not self._reasons or not isinstance(error, Exception | None):
+            return
+        if error:
+            self._note(error)
+        listed = "".join("\n  - " + reason.replace("\n", "\n    ") for reason in self._reasons)
+        several = _Several(f"several things are refused:{listed}" if len(self._reasons) > 1 else self._reasons[0])
+        several.reasons = self._reasons
+        raise several from None
+
+    def _note(self, error: Exception) -> None:
+        """Once something is refused, a later check may trip over it in any way. That is of no use to the user."""
+        if isinstance(error, ArenaError):
+            for reason in error.reasons if isinstance(error, _Several) else [str(error)]:
+                self.add(reason)
+        elif not self._reasons:
+            raise error
+
+
 @contextmanager
 def explained(what: str, kinds: type[Exception] | tuple[type[Exception], ...] = Exception) -> Iterator[None]:
     """Turn a library's exception into an ArenaError that begins with `what`.

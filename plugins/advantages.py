@@ -1,51 +1,15 @@
-"""Our advantage estimator, in verl's registry as `arena_grpo`, and the one rule for which groups can teach nothing."""
+"""Our advantage estimators, in verl's registry."""
 
-import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from verl.trainer.ppo.core_algos import register_adv_est
 
+from verl_arena.settings.arena import MOVING_BASELINE, PASS_THROUGH
+from verl_arena.training.groups import sort_groups
+
 GROUP_RELATIVE = ("arena_grpo", "grpo", "grpo_vectorized", "rloo", "rloo_vectorized", "opo", "gpg")
 """Estimators for which a zero-variance or singleton group means nothing to learn, whatever rounding makes of it."""
-
-_FLAT = 1e-6
-
-
-@dataclass(frozen=True)
-class Groups:
-    """A batch's scored rows, by what their groups can teach."""
-
-    varied: list[list[int]]
-    flat: list[list[int]]
-    """Their rewards are equal within float32 rounding."""
-    lone: list[int]
-
-    @property
-    def rows_without_signal(self) -> list[int]:
-        return [row for group in self.flat for row in group] + self.lone
-
-
-def sort_groups(rewards: Sequence[float], index: Iterable[Hashable]) -> Groups:
-    """`index` gives each row's group. An unscored (NaN) row is in none."""
-    by_group = defaultdict(list)
-    for row, group in enumerate(index):
-        if not math.isnan(rewards[row]):
-            by_group[group].append(row)
-
-    groups = Groups(varied=[], flat=[], lone=[])
-    for rows in by_group.values():
-        values = [rewards[row] for row in rows]
-        if len(rows) == 1:
-            groups.lone.extend(rows)
-        elif max(values) - min(values) <= _FLAT * max(map(abs, values)):
-            groups.flat.append(rows)
-        else:
-            groups.varied.append(rows)
-    return groups
 
 
 @register_adv_est("arena_grpo")
@@ -61,3 +25,17 @@ def arena_grpo(
             advantages[rows] /= rewards[rows].std() + 1e-6
     per_token = advantages.to(token_level_rewards.dtype)[:, None] * response_mask
     return per_token, per_token
+
+
+@register_adv_est(f"arena_{PASS_THROUGH}")
+def pass_through(
+    token_level_rewards: torch.Tensor, response_mask: torch.Tensor, **kwargs: Any
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A row's reward is the advantage of each of its tokens, for rewards that are centred already."""
+    per_token = token_level_rewards.sum(-1, keepdim=True) * response_mask
+    return per_token, per_token
+
+
+def registered_name(estimator: str) -> str:
+    """Return the name in verl's registry for a role's `advantage`. A moving baseline is taken off before that runs."""
+    return f"arena_{PASS_THROUGH}" if estimator in (PASS_THROUGH, MOVING_BASELINE) else estimator

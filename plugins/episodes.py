@@ -17,9 +17,10 @@ from verl.workers.rollout.llm_server import LLMServerClient
 
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.rollout.requests import ServerSampler
+from verl_arena.plugins.rollout.requests import ServerSampler, ServerScorer
 from verl_arena.samplers.router import Router
 from verl_arena.settings.run import Settings
+from verl_arena.settings.seats import SCORER
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.training.interfaces import Pending
 from verl_arena.types.episode import Episode
@@ -56,6 +57,8 @@ class EpisodeWorker:
         """Sample through these clients from now on. Return the time limit of an episode."""
         samplers = {host: ServerSampler(client) for host, client in clients.items()}
         self._arena.sampler = Router(self._arena.settings, samplers)
+        if reward_model := self._arena.grader.reward_model:
+            reward_model.scorer = ServerScorer(clients[SCORER])
         return self._arena.settings.arena.episode_timeout
 
     async def restore(self, snapshot: Any) -> None:

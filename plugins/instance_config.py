@@ -2,6 +2,7 @@
 
 from omegaconf import DictConfig, OmegaConf
 
+from verl_arena.plugins.names import SCORING
 from verl_arena.settings.run import Settings
 from verl_arena.settings.seats import ModelInstance
 
@@ -27,6 +28,10 @@ def instance_config(config: DictConfig, instance: ModelInstance) -> DictConfig:
         model.path = instance.model.path
         model.hf_config_path = model.tokenizer_path = model.custom_chat_template = None
     model.lora_rank = instance.rank
+    # It is an instance of ours, and verl's trainer would start it again.
+    copy.reward.reward_model.enable = False
+    if instance.is_scorer:
+        copy.actor_rollout_ref.rollout.name += SCORING
     for key, value in config[INSTANCES][instance.name].items():
         OmegaConf.update(copy, key, value, merge=False, force_add=True)
     return copy

@@ -2,6 +2,8 @@
 
 CPU_PLATFORM = "arena_cpu"
 """Our entry in verl's registry of platforms."""
+SCORING = "_scorer"
+"""Ends the name of an engine's replica that serves a reward model."""
 
 LEGAL = "legal_tokens"
 """A batch's column: where a token was drawn from among the legal ones, and which those were."""

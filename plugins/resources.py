@@ -60,11 +60,8 @@ def pools_of(config: DictConfig, instances: Sequence[ModelInstance]) -> list[Poo
         pools.append(Pool(rollout.nnodes, rollout.n_gpus_per_node, "the sampling", (), sharing))
     for instance in instances:
         if instance.gpus:
-            pools.append(
-                Pool(
-                    1, instance.gpus, f"the model of {instance.name}", [instance] if instance.ranks else (), [instance]
-                )
-            )
+            name = instance.name if instance.is_scorer else f"the model of {instance.name}"
+            pools.append(Pool(instance.nodes, instance.gpus, name, [instance] if instance.ranks else (), [instance]))
     return pools
 
 

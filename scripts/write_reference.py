@@ -13,6 +13,7 @@ from typing import Any
 
 import verl_arena
 from verl_arena.credit.pipeline import Steps
+from verl_arena.plugins.launch.keys.refused import ESTIMATORS, FIXED, OTHER_TRAINER, TIED
 from verl_arena.recipes.agon import Agon
 from verl_arena.recipes.cofi import Routing
 from verl_arena.recipes.scope import Scope
@@ -31,12 +32,15 @@ _NOT_FOR_USERS = (
     "Play.answer",
     "Play.answer_as_role",
     "Play.limit_generations",
+    "Play.has_own_reward",
+    "Play.grade_own",
+    "Play.reward_span",
     "Settings.from_config",
 )
 
 
 def pages() -> dict[str, str]:
-    written = {"api.md": _api(), "keys.md": _keys(), "metrics.md": _metrics()}
+    written = {"api.md": _api(), "keys.md": _keys(), "metrics.md": _metrics(), "refused.md": _refused()}
     return {name: "\n\n".join([*parts, NOTICE]) + "\n" for name, parts in written.items()}
 
 
@@ -119,6 +123,26 @@ def _metrics() -> Iterator[str]:
         "In validation a figure is under `val/`, as in `val/acc` and `val/role/solver/acc`."
     )
     yield "\n".join(f"- `{pattern}`: {text}" for pattern, text in meanings().items())
+
+
+def _refused() -> Iterator[str]:
+    yield "# Refused keys"
+    yield (
+        "A run that gives one of these [keys of verl's](../coming-from-verl.md) another value stops before Ray starts. "
+        "The critic's count only in a run that has one."
+    )
+    by_rule: dict[str, list[str]] = {}
+    for key, rule in FIXED.items():
+        shown = [value for value in rule.allowed if value is not None and not str(value).startswith("arena_")]
+        works = " or ".join(f"`{_as_yaml(value)}`" for value in shown[: 1 if isinstance(shown[0], list) else None])
+        works = "unset" if rule.allowed == (None, False) else works.replace("'", "")
+        by_rule.setdefault(f"{works} | {rule.why} | {rule.instead}", []).append(f"`{key}`")
+    rows = [f"| {', '.join(keys)} | {rest} |" for rest, keys in by_rule.items()]
+    rows += [f"| `{key}` | that of `{other}` | only that one is read | Remove it |" for key, other in TIED.items()]
+    rows.append(f"| `trainer.v1.trainer_mode` | unset | {OTHER_TRAINER.why} | {OTHER_TRAINER.instead} |")
+    yield "\n".join(["| Key | Works with | Why no other value does | What to do |", "|---|---|---|---|", *rows])
+    yield "These values of `algorithm.adv_estimator` are refused too, since no turn has what they need:"
+    yield "\n".join(f"- `{name}`: {need}" for name, need in ESTIMATORS.items())
 
 
 def _fields(kind: type) -> dict[str, tuple[str, str]]:

@@ -11,10 +11,11 @@ from verl.utils.torch_functional import get_constant_schedule_with_warmup, get_c
 
 from verl_arena import Turn
 from verl_arena.hydra_config.compose import compose
-from verl_arena.plugins.advantages import arena_grpo, sort_groups
+from verl_arena.plugins.advantages import arena_grpo
 from verl_arena.plugins.trainer.estimator import estimate_with_verl
 from verl_arena.settings.schedule import Schedule
 from verl_arena.training.advantages import assign_advantages
+from verl_arena.training.groups import sort_groups
 from verl_arena.training.samples import to_samples
 
 

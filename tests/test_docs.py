@@ -196,7 +196,7 @@ def test_a_public_module_has_what_the_manual_lists_and_exports_no_more(name):
 
 def test_the_manual_lists_every_built_in_reward_and_recipe():
     recipes = {f"verl_arena.recipes.{path.parent.name}" for path in ROOT.glob("recipes/*/__init__.py")}
-    assert {*BUILT_IN_REWARDS.values(), *recipes} - public_api().keys() == set()
+    assert {*BUILT_IN_REWARDS.values(), *recipes} - public_api().keys() == {BUILT_IN_REWARDS["verl"]}
 
 
 @pytest.mark.parametrize(

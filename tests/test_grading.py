@@ -13,7 +13,8 @@ from verl_arena import ArenaError, Problem
 from verl_arena.arena import BUILT_IN_REWARDS
 from verl_arena.data import read_problems
 from verl_arena.results.metrics import training_metrics, validation_metrics
-from verl_arena.rollout.grading import Grader, RewardFunction
+from verl_arena.rollout.grading import Grader
+from verl_arena.rollout.reward_function import RewardFunction
 
 
 def echo(data_source, solution_str, ground_truth, extra_info=None):

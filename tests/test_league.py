@@ -49,7 +49,9 @@ class Run:
         episodes = test_loop.Episodes([], scripted_arena(self.script, own))
         options = LoopSettings(steps, 8, Schedule("constant", 1.0), **options)
         learners = dict.fromkeys("ab", self.learner)
-        loop = Loop(recipe, options, self.folder, learners, test_loop.above_the_mean, episodes, test_loop.Monitor([]))
+        self.loop = loop = Loop(
+            recipe, options, self.folder, learners, test_loop.above_the_mean, episodes, test_loop.Monitor([])
+        )
         loop.start()
         loop.train()
 

@@ -21,7 +21,7 @@ from verl_arena.plugins.launch.keys.refused import FIXED, TIED
 from verl_arena.plugins.launch.memory import take_asked
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
-from verl_arena.plugins.launch.refusals import POSITIVE, refuse_unsupported
+from verl_arena.plugins.launch.refusals import POSITIVE, refuse_unsupported, refuse_verls_keys
 from verl_arena.recipe import load_recipe
 from verl_arena.storage import checkpoint
 from verl_arena.utils import versions
@@ -52,6 +52,7 @@ def test_every_shipped_config_passes_our_checks_and_verls_at_an_equal_budget(rec
     config = compose([f"+recipe={recipe}", f"hardware={hardware}", f"scale={scale}", *more])
     take_asked(config)
     settings = settings_of(config)
+    refuse_verls_keys(config)
     refuse_unsupported(config, settings)
     Crediting(settings, load_recipe(settings).credit)
     if recipe.startswith(("agon", "grpo")):
@@ -104,7 +105,7 @@ def test_hardware_and_scale_follow_the_machine(gpus, overrides, expected, monkey
         ("data.max_response_length=900", "the model's 1024 positions"),
         ("algorithm.adv_estimator=remax", "it needs a greedy baseline"),
         ("algorithm.adv_estimator=rlo", "Did you mean 'rloo'?"),
-        ("reward.reward_manager.name=dapo", "reward.reward_manager.name=dapo is not supported"),
+        ("reward.reward_manager.name=prime", "reward.reward_manager.name=prime is not supported"),
         ("actor_rollout_ref.actor.fsdp_config.model_dtype=bf16", "model_dtype=bf16 is not supported"),
         (f"{ROLLOUT}.temperature=0", "temperature must be above 0"),
         (f"{ROLLOUT}.n=1", f"{ROLLOUT}.n to 2 or more"),

@@ -147,7 +147,7 @@ def after_hashes(data_source, solution_str, ground_truth, extra_info=None):
 def test_a_users_function_is_tried_in_several_forms_and_may_not_pay_for_nothing():
     def lines(name):
         arena = scripted_arena(None, settings(custom_reward={"path": f"pkg://{__name__}", "name": name}))
-        return try_reward(arena, [Problem("Q", "7", place="a.csv, line 2")])
+        return try_reward(arena, [Problem("Q", "7", place="a.csv, line 2")])[1:]
 
     assert lines("after_hashes") == ["reward      tried on 1 rows: 1 of 1 golds score, and no empty answers do"]
     assert lines("contained")[1:] == ["warning: a.csv, line 2: the gold '7' gives a score to no answer"]
@@ -156,5 +156,5 @@ def test_a_users_function_is_tried_in_several_forms_and_may_not_pay_for_nothing(
 def test_a_data_sets_own_solution_is_run_against_its_tests(bubblewrap):
     solution = {"solution": "def f():\n    return 1"}
     problems = [Problem("Q", [f"assert f() == {n}"], source="code", extra=solution, place=f"row {n}") for n in (1, 2)]
-    _, warning = try_reward(scripted_arena(None, settings()), problems)
+    _, _, warning = try_reward(scripted_arena(None, settings()), problems)
     assert warning.startswith("warning: row 2: ")

@@ -80,9 +80,9 @@ def test_a_sweep_is_a_study_whose_arms_are_all_that_it_sweeps_but_the_seed():
 
 def test_runs_share_a_start_unless_their_workers_would_differ(tiny, tmp_path):
     arms = {
-        "agon": ArmSettings("agon"),
+        "agon": ArmSettings("agon", ("actor_rollout_ref.actor.clip_ratio=0.1",)),
         "grpo": ArmSettings("grpo", ("actor_rollout_ref.actor.optim.lr=0.1", "data.max_prompt_length=400")),
-        "clipped": ArmSettings("agon", ("actor_rollout_ref.actor.clip_ratio=0.1",)),
+        "summed": ArmSettings("agon", ("actor_rollout_ref.actor.loss_agg_mode=seq-mean-token-sum",)),
         "ppo": ArmSettings("grpo", ("algorithm.adv_estimator=gae",)),
     }
     data = f"data.train_files={write_problems(tmp_path / 'problems.jsonl', 20)}"
@@ -92,10 +92,10 @@ def test_runs_share_a_start_unless_their_workers_would_differ(tiny, tmp_path):
     def job(arm, seed, *more):
         return open_job(study, arm, seed, folder, None, more, Shipper(folder.path))
 
-    jobs = [job(*run) for run in [("grpo", 1), ("agon", 1), ("agon", 2), ("clipped", 1), ("ppo", 1), ("ppo", 2)]]
+    jobs = [job(*run) for run in [("grpo", 1), ("agon", 1), ("agon", 2), ("summed", 1), ("ppo", 1), ("ppo", 2)]]
     starts = list(dict.fromkeys(each.workers for each in jobs))
     assert [starts.index(each.workers) for each in jobs] == [0, 0, 0, 1, 2, 3]
     rollout = shared_config(jobs[:3], folder).actor_rollout_ref.rollout
     assert (rollout.max_model_len, rollout.engine_kwargs.vllm.max_loras) == (512 + 48, 3)
-    with pytest.raises(ArenaError, match="clipped, seed 2: there are no validation problems"):
-        job("clipped", 2, "arena.data.held_out=0")
+    with pytest.raises(ArenaError, match="summed, seed 2: there are no validation problems"):
+        job("summed", 2, "arena.data.held_out=0")

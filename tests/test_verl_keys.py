@@ -34,6 +34,9 @@ def test_every_entry_is_listed_once_and_is_still_verls():
     assert sorted({entry for entry in ENTRIES if ENTRIES.count(entry) > 1}) == []
     # Below these two, verl's YAML has a reference to another section.
     known = {*verls_keys(), f"{ROLLOUT}.mtp.enable", f"{ROLLOUT}.qat.enable"}
+    # A DAPO script adds these.
+    known |= {"reward.reward_kwargs.max_resp_len", "reward_model.reward_kwargs.max_resp_len"}
+    known |= {"reward_model.overlong_buffer.len"}
     assert sorted(set(ENTRIES) - {classify(key)[1] for key in known}) == []
 
 
@@ -72,9 +75,9 @@ def test_values_that_mean_the_same_are_taken():
 def test_a_key_that_is_set_in_vain_gets_a_note():
     config = agon("actor_rollout_ref.ref.fsdp_config.param_offload=true", "+trainer.sav_freq=1", "trainer.save_freq=1")
     assert list(notes_on_keys(config)) == [
+        "trainer.sav_freq is not a key that verl-arena knows, so it may have no effect",
         "actor_rollout_ref.ref.fsdp_config.param_offload has no effect: "
         "the reference is each policy's own model, without what it has learned",
-        "trainer.sav_freq is not a key that verl-arena knows, so it may have no effect",
     ]
 
 

@@ -17,7 +17,8 @@ from verl_arena.storage.study_folder import StudyFolder
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="RUN", help="a baseline's runs come first")
     parser.add_argument(
-        "--metric", help="whose last value is a run's score (default: the study's, val/acc, or a game's val/payoff)"
+        "--metric",
+        help="whose last value is a run's score (default: the study's, val/acc, or else val/payoff or val/score)",
     )
     parser.add_argument(
         "--output",
@@ -42,8 +43,11 @@ def run(args: argparse.Namespace) -> None:
         if len(args.paths) == 1:
             claim = own_claim
     arms, notes = arms_of(runs)
-    if metric == "val/acc" and any("val/payoff" in row for arm in arms for rows in arm.rows.values() for row in rows):
+    logged = {name for arm in arms for rows in arm.rows.values() for row in rows for name in row}
+    if metric == "val/acc" and "val/payoff" in logged:
         metric = "val/payoff"
+    elif metric == "val/acc" and metric not in logged and "val/score" in logged:
+        metric = "val/score"
     comparison = Comparison(arms, args.metric or metric, claim, notes)
     data, page = write_comparison(comparison, args.output)
     print(f"{comparison_text(comparison)}\n\nresults in {page} and {data}")

@@ -42,13 +42,13 @@ def run(args: argparse.Namespace) -> None:
     credit = target.config.arena.credit
     credit.name = credit.name or "shapley"
     # Pairs are for training, so no resamples are drawn.
-    blame = None if args.no_blame else {"resamples": 0}
+    blame = None if args.no_blame or not target.settings.has_right_answers else {"resamples": 0}
     OmegaConf.update(credit, "blame", blame, merge=bool(credit.get("blame")), force_add=True)
     # A copy parses the changed config anew.
     episodes = asyncio.run(_play(replace(target), args))
     print(f"{target.name}, credit by {credit.name}\n{summary(episodes)}")
     # A failure and a success come first, if there is one of each.
-    kinds = [[episode for episode in episodes if episode.grade.correct == correct] for correct in (False, True)]
+    kinds = [[episode for episode in episodes if bool(episode.grade.correct) == correct] for correct in (False, True)]
     for episode in [*kinds[0][:1], *kinds[1], *kinds[0][1:]][: max(0, args.show)]:
         print(f"\n{describe_episode(episode)}")
     if args.output:

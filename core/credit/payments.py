@@ -5,6 +5,9 @@ from collections import Counter, defaultdict
 from verl_arena.types.episode import Episode
 from verl_arena.types.turn import Turn
 
+UNSCORED = "/unscored"
+"""Ends the group of a paid turn whose team has no score. Beside turns that have one, it would look like a failure."""
+
 
 class Payments:
     def __init__(self, episode: Episode) -> None:
@@ -24,8 +27,7 @@ class Payments:
             if turn.seat not in by_seat:
                 continue
             if turn.reward is None:
-                # Beside turns that also have a score, it would look like a wrong answer.
-                turn.group += "/unscored"
+                turn.group += UNSCORED
             total = Counter(turn.parts)
             total.update(by_seat[turn.seat])
             turn.pay(**total)

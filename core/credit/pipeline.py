@@ -12,6 +12,7 @@ from verl_arena.credit import doubly_robust, first_error, leave_one_out, message
 from verl_arena.credit.first_error import Blame
 from verl_arena.credit.message_split import Split
 from verl_arena.credit.payments import Payments
+from verl_arena.credit.shaping import mix_in_own_rewards, penalise_overlong_turns
 from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.rollout.game import is_finite
 from verl_arena.rollout.play import Grouping, Play, attempt
@@ -39,6 +40,7 @@ RULES: dict[str, Callable[..., Awaitable[None]]] = {
 
 _IMPLIED_STEPS = {"message_split": "split", "first_error": "blame"}
 _ON_PAYOFFS = ("shared", "leave_one_out")
+_NEED_RIGHT_ANSWERS = ("success_only", "split", "blame")
 _PAY_TURNS_APART = ("winner_take_all", "doubly_robust")
 
 
@@ -81,6 +83,9 @@ class Crediting:
         self._adds_payments = bool(name) or not (self._rule or default_rule)
         self._steps = parse(Steps, steps, KEY)
         self._steps.check_judges(settings)
+        for step in _NEED_RIGHT_ANSWERS:
+            if getattr(self._steps, step):
+                settings.require_right_answers(f"{KEY}.{step}")
         self._replays = _most_replays(name, getattr(self._rule, "keywords", {}), len(settings.roles))
         if self._replays > self._steps.max_generations:
             raise ArenaError(
@@ -138,7 +143,7 @@ class Crediting:
                 f"{KEY}.name={self._built_in} needs one score for the team, and a game has a payoff for each seat. "
                 f"Use {' or '.join(_ON_PAYOFFS)}, or a rule of your own that reads play.episode.outcomes."
             )
-        for step in ("success_only", "split", "blame"):
+        for step in _NEED_RIGHT_ANSWERS:
             if getattr(self._steps, step):
                 raise ArenaError(f"{KEY}.{step} needs an answer that is right or wrong, and a game has none.")
 
@@ -166,10 +171,12 @@ class Crediting:
             await self._pay(play)
         if blame:
             await blame.apply(play)
+        if not self._adds_payments and (replaced := payments.count_replaced()):
+            play.count(replaced_rewards=replaced)
+        mix_in_own_rewards(play)
         if self._adds_payments:
             payments.add_back()
-        elif replaced := payments.count_replaced():
-            play.count(replaced_rewards=replaced)
+        penalise_overlong_turns(play)
         _check_rewards(play)
 
     async def _pay(self, play: Play) -> None:

@@ -51,6 +51,7 @@ class Layout:
     """A column beside the question that may be a part of it, or only the whole example written out."""
     keeps_system: bool
     """Whether the system messages of its chats are kept."""
+    needs_answers: bool
 
 
 @functools.lru_cache(maxsize=1024)
@@ -87,10 +88,12 @@ def is_none(name: str | None) -> bool:
     return name is not None and name.lower() == "none"
 
 
-def resolve(columns: Columns, present: Sequence[str], where: str) -> Layout:
+def resolve(columns: Columns, present: Sequence[str], where: str, needs_answers: bool = True) -> Layout:
     """Fill in the names that the user left unset from the columns that are present."""
     header = _Header(columns, present, where)
-    is_verl_layout = has_column(present, "prompt") and has_column(present, "reward_model")
+    is_verl_layout = has_column(present, "reward_model") and (
+        has_column(present, "prompt") or bool(columns.text and has_column(present, columns.source or "data_source"))
+    )
 
     question: str | None
     unclear = None
@@ -110,11 +113,11 @@ def resolve(columns: Columns, present: Sequence[str], where: str) -> Layout:
     elif fold(question or text[0]) in CHATS:
         answer = header.usual("answer") or REPLY
     else:
-        answer = header.required("answer")
+        answer = header.required("answer") if needs_answers else header.usual("answer")
 
     source = header.named("source", columns.source) if columns.source else header.usual("source")
     system = header.optional("system", columns.system)
-    return Layout(text, question, answer, source, system, unclear, keeps_system=not is_none(columns.system))
+    return Layout(text, question, answer, source, system, unclear, not is_none(columns.system), needs_answers)
 
 
 class _Header:

@@ -17,19 +17,23 @@ from verl_arena.settings.arena import Columns
 from verl_arena.types.problem import Problem
 
 
-def read_problems(spec: str | Sequence[str], columns: Columns = Columns()) -> list[Problem]:  # noqa: B008
+def read_problems(
+    spec: str | Sequence[str],
+    columns: Columns = Columns(),  # noqa: B008
+    needs_answers: bool = True,
+) -> list[Problem]:
     """The problems of one or several files, folders, wildcards, hub data sets, presets or `gym:` tasks."""
     specs = [spec] if isinstance(spec, str | os.PathLike) else list(spec)
     if not specs or not all(specs):
         raise ArenaError("No data was named. Give a file, a hub data set or a preset.")
     problems: list[Problem] = []
     for one in specs:
-        problems += _read(str(one), columns)
+        problems += _read(str(one), columns, needs_answers)
         check_length("The data", len(problems))
     return _with_ids(problems)
 
 
-def _read(spec: str, columns: Columns) -> list[Problem]:
+def _read(spec: str, columns: Columns, needs_answers: bool) -> list[Problem]:
     if spec.startswith("preset:"):
         return read_preset(spec)
     if spec.startswith(gym.PREFIX):
@@ -38,7 +42,7 @@ def _read(spec: str, columns: Columns) -> list[Problem]:
     problems: list[Problem] = []
     for table in tables:
         check_length(spec, len(problems) + table.length)
-        problems += to_problems(table, columns)
+        problems += to_problems(table, columns, needs_answers=needs_answers)
     if not problems:
         raise ArenaError(f"{spec} holds no problems.")
     return problems

@@ -23,13 +23,13 @@ _COMMA = "a gold such as 3,5 is read as a list. If it is a decimal, write it wit
 _MENDED = "a LaTeX command in the {} had one backslash where JSON needs two, and has been put right"
 
 
-def to_problems(table: Table, columns: Columns, worked: bool = False) -> list[Problem]:
+def to_problems(table: Table, columns: Columns, worked: bool = False, needs_answers: bool = True) -> list[Problem]:
     """Read a problem from each row that is not empty. With `worked`, the answers are texts to learn, and no golds."""
     if not (columns.text or columns.answer or worked):
         table = in_usual_columns(table)
     if not table.columns:
         return []
-    layout = resolve(columns, table.columns, table.name)
+    layout = resolve(columns, table.columns, table.name, needs_answers)
     option_names = option_columns(columns.options, layout, table.columns, table.name)
     media = [name for name in table.columns if fold(name) in _MEDIA]
     problems, options = [], []
@@ -82,7 +82,7 @@ def _refuse_media(row: Row, names: list[str]) -> None:
 def _problem(row: Row, layout: Layout, separator: str | None, worked: bool, place: str) -> tuple[Problem, list[str]]:
     """Return the row's problem, and what is doubtful about it."""
     asked = read_question(row, layout)
-    answer = _answer(row, layout.answer, asked, separator, worked)
+    answer = _answer(row, layout, asked, separator, worked)
     by_form = golds.source_of(answer)
     # Only JSON has escapes, and in code a tab or a line break is meant.
     has_escapes = by_form != "code" and separator is None
@@ -99,7 +99,8 @@ def _problem(row: Row, layout: Layout, separator: str | None, worked: bool, plac
     return problem, [remark for remark, holds in doubts.items() if holds]
 
 
-def _answer(row: Row, column: str | None, asked: Conversation, separator: str | None, worked: bool) -> Any:
+def _answer(row: Row, layout: Layout, asked: Conversation, separator: str | None, worked: bool) -> Any:
+    column = layout.answer
     if column is None:
         return None
     answer = list(asked.later) if column == REPLY else chat_or_value(row, column)
@@ -107,6 +108,8 @@ def _answer(row: Row, column: str | None, asked: Conversation, separator: str | 
         answer = worked_reply(answer) if worked else final_reply(answer)
     elif separator is not None and not worked:
         answer = decoded(answer, column)
+    if is_blank(answer) and not layout.needs_answers:
+        return None
     if is_blank(answer):
         where = "after the last user message" if column == REPLY else f"in {column!r}"
         raise ArenaError(f"no answer {where}. Fill it in, remove the row, or change {setting('answer')}.")

@@ -15,6 +15,7 @@ from yaml import YAMLError
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.environment import seal
 from verl_arena.hydra_config.migration import migrate
+from verl_arena.hydra_config.moved_keys import follow_moved_keys
 from verl_arena.hydra_config.overrides import apply_override
 from verl_arena.hydra_config.register import register_with_hydra
 from verl_arena.storage.run_folder import RunFolder
@@ -38,6 +39,7 @@ def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> D
         # Hydra wraps OmegaConf's errors in one that has no text.
         raise ArenaError(str(error) or str(error.__cause__)) from None
     if "arena" in config:
+        follow_moved_keys(config)
         seal(config)
     return config
 
@@ -61,16 +63,17 @@ def verls_defaults() -> DictConfig:
         GlobalHydra.instance().hydra = running
 
 
-def saved_config(run: RunFolder, overrides: Sequence[str] = ()) -> DictConfig:
-    """Return a run's resolved config in today's form, whichever release saved it."""
+def saved_config(run: RunFolder, overrides: Sequence[str] = (), at_step: int | None = None) -> DictConfig:
+    """Return a run's resolved config in today's form, whichever release saved it. By default it is the latest."""
     if not run.config.is_file():
         raise ArenaError(f"{run.path} is not a run folder: it has no {run.config.name}.")
-    config: Any = OmegaConf.load(run.config)
+    config: Any = OmegaConf.load(run.config if at_step is None else run.config_at(at_step))
     migrate(config, run)
     OmegaConf.set_struct(config, True)
     for item in overrides:
         apply_override(config, item, str(run.config))
     if overrides:
         register_with_hydra()
+        follow_moved_keys(config)
         seal(config)
     return config

@@ -34,6 +34,7 @@ _SEALED = (
     "arena.reward.by_source.*",
     "arena.reward.options.*",
     "arena.roles.*.endpoint.*",
+    "arena.roles.*.reward.*",
     "arena.tools.*",
     "arena.workflow.*",
     f"{RAY_VARIABLES}.*",

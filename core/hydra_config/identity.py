@@ -30,7 +30,8 @@ _CIRCUMSTANCES = (
     "arena.token_budget",
     "arena.workflow.max_parallel",
     "actor_rollout_ref.ref.*",
-    "reward.reward_model.*",
+    "reward.reward_model.rollout.*",
+    "reward.reward_model.enable_resource_pool",
     "*.profiler.*",
     "*.trace.*",
     "*.prometheus.*",
@@ -90,7 +91,7 @@ def changes(saved: DictConfig, now: DictConfig) -> list[str]:
     for key in dict.fromkeys([*before, *after]):
         old, new = before.get(key), after.get(key)
         # A later verl may have other keys.
-        only_one_has_it = (key in before) != (key in after) and not key.startswith("arena.")
+        only_one_has_it = (key in before) != (key in after) and not (key.startswith("arena.") or "_kwargs." in key)
         is_excused = only_one_has_it or _is_shipped(old) or (moved_base and key.endswith(("model.path", ".model")))
         # An earlier release saved the value itself.
         is_same = old == new or (not is_sealed(old) and old == revealed(new, key))

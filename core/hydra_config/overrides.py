@@ -1,6 +1,7 @@
 """KEY=VALUE arguments, read by Hydra's own parser."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -18,7 +19,10 @@ def overridden_keys(items: Iterable[str]) -> set[str]:
 
 def given_keys(config: DictConfig) -> set[str]:
     """Return the keys on the command line. A run's saved config has none."""
-    return overridden_keys(OmegaConf.select(config, "hydra.overrides.task", default=()))
+    items = OmegaConf.select(config, "hydra.overrides.task")
+    # Unresolved, since a value may name a variable that is not set.
+    written: Any = OmegaConf.to_container(items) if items else []
+    return overridden_keys(written)
 
 
 def apply_override(config: DictConfig, item: str, where: str) -> None:

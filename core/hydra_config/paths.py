@@ -26,6 +26,7 @@ _INPUTS = (
     "arena.recipe.path",
     "arena.imports",
     "reward.custom_reward_function.path",
+    "reward.reward_model.model_path",
     "actor_rollout_ref.model.path",
     "actor_rollout_ref.model.tokenizer_path",
     "data.train_files",
@@ -36,6 +37,7 @@ _INPUTS_BY_NAME = (
     ("policies", "adapter"),
     ("policies", "model"),
     ("roles", "model"),
+    ("roles", "reward.path"),
     ("tools", "path"),
     ("game.players", "path"),
 )
@@ -46,7 +48,8 @@ def resolve_run_folder(config: DictConfig) -> RunFolder:
     """Name the experiment if the user has not, and make its folder's path absolute."""
     trainer = config.trainer
     choices = config.hydra.runtime.choices
-    trainer.experiment_name = trainer.experiment_name or f"{choices.get('recipe')}-{choices.get('scale')}"
+    chosen = filter(None, [str(choices.get("recipe")), choices.get("scale")])
+    trainer.experiment_name = trainer.experiment_name or "-".join(chosen)
     trainer.default_local_dir = str(Path(trainer.default_local_dir).expanduser().resolve())
     return RunFolder(trainer.default_local_dir)
 

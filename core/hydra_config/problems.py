@@ -31,12 +31,12 @@ def read_splits(config: DictConfig, settings: Settings, training: bool = True) -
     if training or not val_files:
         if not data.train_files:
             raise ArenaError("data.train_files is not set. Name a file of problems, a hub data set or a preset.")
-        train = read_problems(_specs(data.train_files), own.columns)
+        train = read_problems(_specs(data.train_files), own.columns, settings.needs_golds)
 
     val: list[Problem] = []
     count = min(300, len(train) // 10) if own.held_out is None else own.held_out
     if val_files:
-        val = read_problems(_specs(val_files), own.columns)
+        val = read_problems(_specs(val_files), own.columns, settings.needs_golds)
     elif count:
         train, val = hold_out(train, count, _data_seed(config, settings))
 

@@ -7,21 +7,23 @@ from omegaconf import DictConfig
 from verl_arena.hydra_config.environment import revealed
 from verl_arena.hydra_config.plain import resolved
 from verl_arena.hydra_config.problems import shuffle_seed
-from verl_arena.settings.loop import LoopSettings
+from verl_arena.settings.checks import checked
+from verl_arena.settings.loop import FilterGroups, LoopSettings
 from verl_arena.settings.run import Settings
 from verl_arena.settings.schedule import Schedule
 from verl_arena.utils.loading import load_module
+from verl_arena.utils.validation import Count, parse
 
 
 def settings_of(config: DictConfig) -> Settings:
     """Parse the config, with the values that it takes from the environment."""
     sections = resolved(config, Settings.SECTIONS)
-    return Settings.from_config({key: revealed(section, key) for key, section in sections.items()})
+    return checked(Settings.from_config({key: revealed(section, key) for key, section in sections.items()}))
 
 
 def sealed_settings_of(config: DictConfig) -> Settings:
     """Parse the config for its models and policies alone, which needs none of a reward's or a tool's variables."""
-    return Settings.from_config(resolved(config, Settings.SECTIONS))
+    return checked(Settings.from_config(resolved(config, Settings.SECTIONS)))
 
 
 def loop_settings_of(config: DictConfig, settings: Settings) -> LoopSettings:
@@ -38,6 +40,23 @@ def loop_settings_of(config: DictConfig, settings: Settings) -> LoopSettings:
         save_every=trainer.save_freq,
         keep_checkpoints=trainer.max_actor_ckpt_to_keep,
         resume_from=Path(trainer.resume_from_path) if trainer.resume_from_path else None,
+        filter_groups=filter_groups_of(config),
+    )
+
+
+def filter_groups_of(config: DictConfig) -> FilterGroups | None:
+    """Parse the keys of dynamic sampling, if it is on."""
+    own, key = config.algorithm.get("filter_groups"), "algorithm.filter_groups"
+    if not (own and own.enable):
+        return None
+    metric = parse(str, own.metric or "reward", f"{key}.metric")
+    size = config.data.get("gen_batch_size")
+    return FilterGroups(
+        # DAPO's own trainer has these other names for the reward.
+        metric=None if metric in ("reward", "seq_reward", "seq_final_reward") else metric,
+        batch_size=None if size is None else parse(Count, size, "data.gen_batch_size"),
+        max_batches=max(0, parse(int, own.max_num_gen_batches, f"{key}.max_num_gen_batches")) or None,
+        max_inflight=parse(Count, own.max_inflight_gen_batches, f"{key}.max_inflight_gen_batches"),
     )
 
 
@@ -63,6 +82,7 @@ def import_user_files(settings: Settings) -> None:
         "arena.credit": arena.credit,
         "arena.recipe": arena.recipe,
         "reward.custom_reward_function": settings.custom_reward,
+        **{f"arena.roles.{name}.reward": vars(role.reward) for name, role in settings.roles.items() if role.reward},
     }
     for key, spec in specs.items():
         if spec.get("path"):

@@ -85,6 +85,16 @@ def require_cache(shape: Any) -> None:
         raise ArenaError(f"{shape.name_or_path} is of the type {shape.model_type}, which has no attention layers.")
 
 
+def require_classifier(shape: Any, key: str) -> None:
+    """Any other model would get a head of random weights."""
+    classes = shape.architectures or ["model of no stated class"]
+    if not any(name.endswith("ForSequenceClassification") for name in classes):
+        raise ArenaError(
+            f"{key}: {shape.name_or_path} is a {classes[0]}, and a reward model is a ...ForSequenceClassification. "
+            "For a judge that writes its verdict, use the rubric reward."
+        )
+
+
 def _layer_types(shape: Any) -> set[str]:
     return set(getattr(shape.get_text_config(), "layer_types", None) or ())
 

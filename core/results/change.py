@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from verl_arena.results.logged import episode_logs, logged_episodes
-from verl_arena.results.measures import Scores, measure_of, numbers_by_key, score_of
+from verl_arena.results.measures import Measure, Scores, measure_of, numbers_by_key, score_of
 from verl_arena.results.payoffs import against_opponents
 from verl_arena.storage.run_folder import RunFolder, step_in
 from verl_arena.types.episode import Episode
@@ -17,7 +17,7 @@ def change_line(run: RunFolder) -> str | None:
     last = logged_episodes(logs.pop())
     measure = measure_of(last)
     for log in logs:
-        paired = measure.compare(_scores(last), _scores(logged_episodes(log)))
+        paired = measure.compare(_scores(last, measure), _scores(logged_episodes(log), measure))
         if not paired:
             continue
         change = paired.difference
@@ -29,5 +29,5 @@ def change_line(run: RunFolder) -> str | None:
     return None
 
 
-def _scores(episodes: Sequence[Episode]) -> Scores:
-    return numbers_by_key((episode.problem.id, score_of(episode)) for episode in against_opponents(episodes))
+def _scores(episodes: Sequence[Episode], measure: Measure) -> Scores:
+    return numbers_by_key((episode.problem.id, score_of(episode, measure)) for episode in against_opponents(episodes))

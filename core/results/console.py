@@ -22,6 +22,8 @@ def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
         parts.append(", ".join(chosen))
     elif right:
         parts.append("right: " + ", ".join(right))
+    if dropped := row.get("count/dropped_problems"):
+        parts.append(f"{dropped:.0f} problem{'s' * (dropped != 1)} dropped")
     if row.get("cost/tokens", 0) > row.get("train/tokens", 0):
         parts.append(f"{row['cost/generations']:.1f} generations an episode")
     return " | ".join([*parts, *_failed(row, "count/"), f"{row['timing_s/step']:.0f} s"])
@@ -57,6 +59,11 @@ def warnings(row: Row) -> Iterator[tuple[str, str]]:
         ("overlong_games", "episodes passed arena.max_turns or data.max_prompt_length, and were ended there"),
         ("replaced_rewards", "rewards that the workflow had set were replaced by the credit rule"),
         ("uneven_rewards", "episodes paid one role's turns differently in one group; see arena.credit.group_by"),
+        (
+            "missing_problems",
+            "of a step's problems were missing when dynamic sampling reached algorithm.filter_groups."
+            "max_num_gen_batches, the data's end or the token budget, so it trained on fewer",
+        ),
         ("unscored_episodes", "episodes got no score and are left out"),
     ):
         if count := row.get(f"count/{name}"):
@@ -114,6 +121,8 @@ def _payoffs(row: Row, prefix: str) -> list[str]:
 def _scores(row: Row) -> str:
     """Describe a validation by what it has: its accuracy, the recipe's top-level metrics, and its payoffs."""
     parts = [_accuracy(row)] if "val/acc" in row else []
+    if "val/score" in row and not parts:
+        parts.append(f"score {row['val/score']:.3f} over {row['val/count/episodes']:.0f} episodes")
     for name, value in named(row, "val/").items():
         if name not in ("acc", "score", "payoff", "win", "draw", "tokens"):
             parts.append(f"{name} {_number(value, '.3f')}")

@@ -7,7 +7,7 @@ from verl_arena.results.console import printable, table
 from verl_arena.results.intervals import estimate_of
 from verl_arena.results.measures import numbers_by_key
 from verl_arena.results.metrics import means
-from verl_arena.results.transcript import CREDIT_HEADER, credit_row
+from verl_arena.results.transcript import CREDIT_HEADER, credit_row, verdict
 from verl_arena.types.episode import Episode
 from verl_arena.types.message import spelled_out
 
@@ -15,8 +15,10 @@ from verl_arena.types.message import spelled_out
 def summary(episodes: Sequence[Episode]) -> str:
     failures = sum(episode.grade.failed for episode in episodes)
     cost = means(episode.cost for episode in episodes)
+    verdicts = [episode.grade.correct for episode in episodes if episode.grade.correct is not None]
+    counts = f", {sum(verdicts)} right and {failures} wrong" if verdicts else ""
     lines = [
-        f"{len(episodes)} episodes, {sum(e.grade.correct for e in episodes)} right and {failures} wrong. "
+        f"{len(episodes)} episodes{counts}. "
         f"Each cost {cost['generations']:.1f} generations and {cost['tokens']:.0f} tokens."
     ]
     nobody = means(episode.stats for episode in episodes).get("credit/nobody/score")
@@ -34,8 +36,7 @@ def summary(episodes: Sequence[Episode]) -> str:
 
 def describe_episode(episode: Episode) -> str:
     rows = [[*credit_row(turn), _shown(spelled_out(turn.message))] for turn in episode.turns]
-    verdict = "right" if episode.grade.correct else "wrong"
-    return f"{verdict}: {_shown(episode.problem.text)}\n{table([[*CREDIT_HEADER, 'text'], *rows])}"
+    return f"{verdict(episode.grade)}: {_shown(episode.problem.text)}\n{table([[*CREDIT_HEADER, 'text'], *rows])}"
 
 
 def _row(episodes: Sequence[Episode], role: str, occurrence: int | None) -> list[str]:

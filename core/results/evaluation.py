@@ -1,5 +1,6 @@
 """The rows of an evaluation: scores by problem, with their intervals and their costs in tokens."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -77,7 +78,8 @@ def results_of(by_seating: Sequence[Played], solo_answers: SoloAnswers) -> list[
 def team_result(name: str, episodes: Sequence[Episode]) -> Result:
     """Score the run's own seats together, against their opponents if they met any."""
     scored = against_opponents(episodes)
-    return _result(f"{name} against rivals" if scored[0].match else name, scored, score_of)
+    score = functools.partial(score_of, measure=measure_of(scored))
+    return _result(f"{name} against rivals" if scored[0].match else name, scored, score)
 
 
 def answered_by(episode: Episode, final: Turn, turns: list[Turn]) -> Episode:

@@ -1,4 +1,4 @@
-"""How episodes are scored for a reader: by the share of right answers, or by the payoff where there is no answer."""
+"""How episodes are scored for a reader: by the share of right answers, by a reward model, or by a game's payoff."""
 
 import math
 from collections import defaultdict
@@ -61,16 +61,25 @@ PAYOFF = Measure(
     estimate_difference=lambda gaps: mean_of(gaps, UNBOUNDED),
     describe_difference=lambda gap: f"{gap.mean:+.3f} in payoff {gap.interval('+.3f')}",
 )
+REWARD = Measure(
+    name="reward",
+    form="+.3f",
+    estimate_difference=lambda gaps: mean_of(gaps, UNBOUNDED),
+    describe_difference=lambda gap: f"{gap.mean:+.3f} in reward {gap.interval('+.3f')}",
+)
 
 
-def measure_of(episodes: Iterable[Episode]) -> Measure:
-    return PAYOFF if any(episode.outcomes for episode in episodes) else PASS_RATE
+def measure_of(episodes: Sequence[Episode]) -> Measure:
+    """Where a reward model has graded any answer, all are measured by their scores."""
+    if any(episode.outcomes for episode in episodes):
+        return PAYOFF
+    return REWARD if any(episode.grade.correct is None for episode in episodes) else PASS_RATE
 
 
-def score_of(episode: Episode) -> float | None:
-    """Return whether the answer is right, or else the mean payoff of our seats. An episode may have neither."""
+def score_of(episode: Episode, measure: Measure) -> float | None:
+    """Return what the measure takes of the answer, or else the mean payoff of our seats. There may be neither."""
     if episode.grade.score is not None:
-        return episode.grade.correct
+        return episode.grade.score if measure is REWARD else episode.grade.correct
     payoffs = our_payoffs(episode)
     return fmean(payoffs.values()) if payoffs else None
 

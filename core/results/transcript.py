@@ -66,7 +66,15 @@ def credit_row(turn: Turn) -> list[str]:
 
 
 def _graded(grade: Grade) -> str:
-    return "unscored" if grade.score is None else f"{'right' if grade.correct else 'wrong'}, score {grade.score:g}"
+    if grade.score is None:
+        return "unscored"
+    return f"score {grade.score:g}" if grade.correct is None else f"{verdict(grade)}, score {grade.score:g}"
+
+
+def verdict(grade: Grade) -> str:
+    if grade.correct is None:
+        return "scored"
+    return "right" if grade.correct else "wrong"
 
 
 def _block(title: str, text: str) -> str:

@@ -226,6 +226,19 @@ class Play:
         turn.grade = grade = grade or await memo.once((*key, turn.text), by_reward)
         return grade
 
+    def has_own_reward(self, role: str) -> bool:
+        return role in self._rules.grader.own
+
+    async def grade_own(self, turn: Turn) -> Grade:
+        """Grade a turn by its role's own reward."""
+        self.count(gradings=1)
+        return await self._rules.grader.grade(self.problem, turn.text, own=turn)
+
+    @property
+    def reward_span(self) -> float:
+        """The reward function's own points in one point of the team's score. Payoffs are not rescaled."""
+        return 1.0 if self.episode.outcomes else self._rules.grader.function_for(self.problem.source).span
+
     async def replay(self, without: Collection[str] = (), after: Sequence[Turn] = (), draw: int = 0) -> Episode:
         """Run the workflow again. Its turns are never trained on.
 
@@ -342,7 +355,10 @@ class Play:
         episode = self.episode = self._new_episode(record.turns)
         episode.choices = record.choices
         if final is None:
-            episode.grade, episode.ending = Grade(0.0, False, details), ending
+            episode.grade, episode.ending = (
+                Grade(0.0, False if self.settings.has_right_answers else None, details),
+                ending,
+            )
         elif isinstance(final, str):
             await self._grade_text(final)
         elif isinstance(final, Outcome):

@@ -8,13 +8,21 @@ from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.results.console import printable
-from verl_arena.rollout.grading import Grader, RewardFunction
+from verl_arena.rollout.grading import Grader
+from verl_arena.rollout.reward_function import RewardFunction
 from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Grade
 from verl_arena.utils.retry import AT_THE_START, waiting
 
 _SHOWN = 3
-_FORMS = ("\\boxed{%s}", "#### %s", "<answer>%s</answer>", "%s", "<think>.</think>\n<answer>\\boxed{%s}</answer>")
+_FORMS = (
+    "\\boxed{%s}",
+    "#### %s",
+    "<answer>%s</answer>",
+    "%s",
+    "Answer: %s",
+    "<think>.</think>\n<answer>\\boxed{%s}</answer>",
+)
 """For a user's function, whose own form is not known."""
 
 
@@ -29,15 +37,19 @@ class _Trial:
 async def check_rewards(grader: Grader, problems: Sequence[Problem], rows: int) -> list[str]:
     """Lines for the start of a run. A built-in reward that cannot read a gold raises, as it would in training."""
     by_source: dict[str, list[Problem]] = {}
+    functions = {}
     for problem in problems:
-        by_source.setdefault(problem.source, []).append(problem)
+        # A reward model has no weights yet.
+        if isinstance(function := grader.function_for(problem.source), RewardFunction):
+            functions[problem.source] = function
+            by_source.setdefault(problem.source, []).append(problem)
     if not rows or not by_source:
         return []
     # Each source has its share, since each may have its own function.
     share = max(1, rows // len(by_source))
     sample = [p for own in by_source.values() for p in random.Random(0).sample(own, min(share, len(own)))]
     with waiting(AT_THE_START):
-        trials = await asyncio.gather(*(_try(grader.function_for(problem.source), problem) for problem in sample))
+        trials = await asyncio.gather(*(_try(functions[problem.source], problem) for problem in sample))
 
     tried = [trial for trial in trials if trial.gold_scores is not None]
     failed = [trial for trial in tried if not trial.gold_scores]
@@ -64,8 +76,8 @@ async def _try(function: RewardFunction, problem: Problem) -> _Trial:
             raise ArenaError(f"{_where(problem)}: {error}") from None
         # A user's function may fail on an answer that no model gives, and training would then go well.
         return _Trial(problem, gold_scores=False, empty_scores=False)
-    low, high = function.range
-    earns = bool(empty.score) and low + (empty.score or 0) * (high - low) > 0
+    low = function.range[0] if function.range else 0
+    earns = bool(empty.score) and low + (empty.score or 0) * function.span > 0
     return _Trial(problem, gold_scores, empty.correct or earns)
 
 

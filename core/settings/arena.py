@@ -4,11 +4,49 @@ import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from annotated_types import Ge, MinLen
+from annotated_types import Ge, Gt, MinLen
 
 from verl_arena.settings.game import GameSettings, LeagueSettings
+from verl_arena.settings.rewards import RewardSettings, RoleReward
 from verl_arena.types.match import BASE
 from verl_arena.utils.validation import Count, NonNegative, Positive, Share, Strict
+
+PASS_THROUGH, MOVING_BASELINE = "pass_through", "moving_baseline"
+"""The estimators that a role may have beside those of verl's registry. They need no group."""
+
+
+@dataclass(frozen=True)
+class ActorSettings(Strict):
+    """A policy's own values for these keys of `actor_rollout_ref.actor`."""
+
+    use_kl_loss: bool | None = None
+    """By default it is on if this policy has a `kl_loss_coef` above 0, and off if that is 0."""
+    kl_loss_coef: Annotated[float, Ge(0)] | None = None
+    """The weight of the KL term."""
+    kl_loss_type: str | None = None
+    """Its estimator, such as `low_var_kl`."""
+    entropy_coeff: float | None = None
+    """The weight of the entropy bonus."""
+    clip_ratio: Positive | None = None
+    """It sets both bounds, unless this policy has its own."""
+    clip_ratio_low: Positive | None = None
+    """How far below 1 the ratio is clipped."""
+    clip_ratio_high: Positive | None = None
+    """How far above 1 it is clipped."""
+    clip_ratio_c: Annotated[float, Gt(1)] | None = None
+    """The dual clip's bound, for negative advantages."""
+    grad_clip: Positive | None = None
+    """The gradient's largest norm."""
+
+    def changes(self) -> dict[str, Any]:
+        """Return the keys that it sets, with those that they imply."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        implied: dict[str, Any] = {}
+        if self.kl_loss_coef is not None:
+            implied["use_kl_loss"] = self.kl_loss_coef > 0
+        if self.clip_ratio is not None:
+            implied |= dict.fromkeys(("clip_ratio_low", "clip_ratio_high"), self.clip_ratio)
+        return implied | given
 
 
 @dataclass(frozen=True)
@@ -27,6 +65,8 @@ class PolicySettings(Strict):
     """By default `actor_rollout_ref.model.lora_rank`. 0 trains all weights."""
     gpus: Count | None = None
     """For its model alone, on one node. By default the models take turns on the run's."""
+    actor: ActorSettings = ActorSettings()
+    """Its own KL, entropy and clipping. A key that is unset follows `actor_rollout_ref.actor`."""
 
 
 @dataclass(frozen=True)
@@ -146,28 +186,18 @@ class RoleSettings(Strict):
     """`tags`, `native` or a parser's name. The default is `tags`, but native for a program's tools if it can be."""
     match: str | None = None
     """A regular expression. A program's request comes here if its system prompt has it, and `model` is no role."""
+    reward: RoleReward | None = None
+    """A reward function for its own turns, whose score is mixed with the role's credit."""
+    advantage: str | None = None
+    """Its own estimator: `pass_through`, `moving_baseline`, or a name that `algorithm.adv_estimator` takes."""
+    loss_weight: Positive = 1.0
+    """Multiplies its advantages, and so its part in the gradient of a policy that it shares with other roles."""
 
     @property
     def rotation(self) -> list[str]:
         if isinstance(self.policy, list):
             return self.policy
         return [BASE if self.policy is None else self.policy]
-
-
-@dataclass(frozen=True)
-class RewardSettings(Strict):
-    name: str = "math"
-    """The built-in function for rows that neither `by_source` nor `reward.custom_reward_function` claims."""
-    range: tuple[float, float] = (0.0, 1.0)
-    """Lowest and highest score of `reward.custom_reward_function`."""
-    by_source: dict[str, str | dict[str, Any]] = field(default_factory=dict)
-    """`data_source` to a built-in's name, or to `{path, name, range}`."""
-    options: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Keyword arguments for the built-in functions, by name."""
-    timeout: float = 600.0
-    """Seconds for one call, after which the episode is left out."""
-    check_rows: NonNegative = 32
-    """Rows on which the function is tried before training."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from verl_arena.settings.game import GameSettings
 from verl_arena.settings.run import Settings
-from verl_arena.settings.seats import ModelInstance
+from verl_arena.settings.seats import SCORER, ModelInstance
 from verl_arena.types.match import BASE
 
 
@@ -17,6 +17,7 @@ def needed_instances(settings: Settings, game: GameSettings | None) -> list[Mode
         needed += (seat.base for seat in policies)
     if settings.snapshots_held:
         needed += table.snapshot_instances.values()
+    needed.append(table.instances.get(SCORER))
     distinct = {instance.name: instance for instance in needed if instance}
     return sorted(distinct.values(), key=lambda instance: (not instance.ranks, bool(instance.gpus)))
 

@@ -2,19 +2,26 @@
 
 import functools
 import math
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from verl_arena.errors import ArenaError, explained
+from verl_arena.errors import ArenaError, Refusals
 from verl_arena.models.settings import ModelSettings
 from verl_arena.settings.arena import (
     ArenaSettings,
+    Columns,
     PolicySettings,
     RoleSettings,
 )
 from verl_arena.settings.game import SNAPSHOTS
+from verl_arena.settings.rewards import (
+    REWARD_MODEL,
+    OverlongPenalty,
+    RewardModelSettings,
+    overlong_penalty_of,
+    reward_model_of,
+)
 from verl_arena.settings.seats import SeatTable
 from verl_arena.types.match import BASE, Match, read_label, snapshot_label
 from verl_arena.types.sampling import Sampling
@@ -48,15 +55,26 @@ class Settings:
     """The rank of a policy that names none."""
     val_samples: int = 1
     """Episodes a problem in validation."""
+    overlong_penalty: OverlongPenalty | None = None
+    """That of verl's `dapo` reward manager, if it is on."""
+    reward_model: RewardModelSettings | None = None
+    """verl's `reward.reward_model`, if it is on."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
-        """Parse and check the `SECTIONS` of a resolved verl config, given as plain dicts."""
+        """Parse the `SECTIONS` of a resolved verl config, given as plain dicts."""
         model, rollout = (config["actor_rollout_ref"][key] for key in ("model", "rollout"))
         data, val = config["data"], rollout["val_kwargs"]
         length = data["max_response_length"]
-        settings = cls(
-            arena=parse(ArenaSettings, config["arena"], "arena"),
+        with Refusals() as refusals:
+            with refusals.noted():
+                overlong_penalty = overlong_penalty_of(config["reward"], length)
+            with refusals.noted():
+                reward_model = reward_model_of(config["reward"])
+            arena = parse(ArenaSettings, config["arena"], "arena")
+            columns = _with_verls_columns(arena.data.columns, data)
+        return cls(
+            arena=replace(arena, data=replace(arena.data, columns=columns)),
             model=ModelSettings(
                 model["path"],
                 model["tokenizer_path"],
@@ -72,10 +90,9 @@ class Settings:
             samples=rollout["n"],
             val_samples=val["n"],
             lora_rank=parse(NonNegative, model["lora_rank"], "actor_rollout_ref.model.lora_rank"),
+            overlong_penalty=overlong_penalty,
+            reward_model=reward_model,
         )
-        check_roles(settings)
-        _check_models(settings)
-        return settings
 
     @functools.cached_property
     def seats(self) -> dict[str, RoleSettings]:
@@ -97,7 +114,37 @@ class Settings:
     def seat_table(self) -> SeatTable:
         """What each label stands for. A label names a policy (`a`), a snapshot (`a@40`) or a frozen model (`base`)."""
         ranks = {name: self.rank_of(name) for name in self.policies}
-        return SeatTable(self.model, self.seats, self.policies, ranks)
+        return SeatTable(self.model, self.seats, self.policies, ranks, self.reward_model)
+
+    @property
+    def reward_model_is_default(self) -> bool:
+        """Whether it grades the rows that `by_source` leaves. It does if it is on, and nothing names it."""
+        return bool(self.reward_model) and REWARD_MODEL not in self._named_rewards
+
+    @property
+    def has_right_answers(self) -> bool:
+        """False if the reward model may grade the team's answer. Its scores say nothing of right and wrong."""
+        reward = self.arena.reward
+        names = [reward.name, *map(_name_of, reward.by_source.values())]
+        return not (self.reward_model_is_default or REWARD_MODEL in names)
+
+    @property
+    def needs_golds(self) -> bool:
+        """False if the reward model grades every row, which it does without one."""
+        return bool(self.arena.reward.by_source) or self.has_right_answers
+
+    @property
+    def _named_rewards(self) -> list[str | None]:
+        own = (role.reward.built_in for role in self.roles.values() if role.reward)
+        return [self.arena.reward.name, *map(_name_of, self.arena.reward.by_source.values()), *own]
+
+    def require_right_answers(self, user: str) -> None:
+        """Refuse a reward model for the team's answer. `user` names what cannot work with one."""
+        if not self.has_right_answers:
+            raise ArenaError(
+                f"{user} needs answers that are right or wrong, and a reward model gives only a score. Grade the team "
+                f"with a function, and give a role the model with +arena.roles.NAME.reward.name={REWARD_MODEL}."
+            )
 
     def rank_of(self, policy: str) -> int:
         """Return the policy's own LoRA rank, or else the run's."""
@@ -190,57 +237,18 @@ class Settings:
         return replace(usual, **own)
 
 
-def check_roles(settings: Settings) -> None:
-    if not settings.roles:
-        raise ArenaError("arena.roles is empty. Seat a policy, as in arena.roles: {solver: {policy: a}}.")
-    if BASE in settings.arena.policies:
-        raise ArenaError(f"arena.policies.{BASE}: that name is taken by the frozen model.")
-    for name, role in settings.seats.items():
-        key = f"arena.roles.{name}"
-        if not name.isidentifier() or name.startswith("_") or name == "choose":
-            raise ArenaError(f"{key}: a workflow reaches a role as team.NAME, so it must be a free Python name.")
-        _check_policy(key, role, settings.arena.policies)
-        sampling = settings.sampling_for(name, training=True)
-        if sampling.temperature < 0 or (name in settings.learning_roles and sampling.temperature == 0):
-            raise ArenaError(f"{key} is trained, so its temperature must be above 0, not {sampling.temperature}.")
-        if not 0 < sampling.top_p <= 1:
-            raise ArenaError(f"{key}: top_p must be in (0, 1], not {sampling.top_p}.")
-        if sampling.max_tokens < 1 or (sampling.max_tokens > settings.sampling.max_tokens and not role.endpoint):
-            raise ArenaError(f"{key}.max_tokens must be from 1 to data.max_response_length.")
-        if "" in sampling.stop:
-            raise ArenaError(f"{key}.stop holds an empty string.")
-        if role.match is not None:
-            if role.judge:
-                raise ArenaError(f"{key}.match: a judge is no part of the team, so a program cannot ask it.")
-            with explained(f"{key}.match is no regular expression", re.error):
-                re.compile(role.match)
+def _name_of(entry: str | Mapping[str, Any]) -> str | None:
+    if isinstance(entry, str):
+        return entry
+    return None if entry.get("path") else entry.get("name")
 
 
-def _check_policy(key: str, role: RoleSettings, listed: Mapping[str, PolicySettings]) -> None:
-    if role.judge or role.endpoint:
-        if role.rotation != [BASE]:
-            raise ArenaError(f"{key}.policy must be null or {BASE}: a judge or an endpoint never uses an adapter.")
-    elif role.model:
-        if role.rotation != [BASE]:
-            raise ArenaError(f"{key}.model is frozen, so it has no policy. To train it, use arena.policies.NAME.model.")
-    elif not role.policy:
-        raise ArenaError(f"{key}.policy is missing. Name a policy, or {BASE} for the frozen model.")
-    for policy in role.rotation:
-        if not re.fullmatch(r"\w[\w-]*", policy):
-            raise ArenaError(f"{key}.policy: {policy!r} names a folder, so use letters, digits, - and _ only.")
-        if listed and policy not in (BASE, *listed):
-            raise ArenaError(f"{key}.policy: unknown policy {policy!r}. arena.policies has: {', '.join(listed)}.")
-
-
-def _check_models(settings: Settings) -> None:
-    for name, role in settings.seats.items():
-        if role.model and role.endpoint:
-            raise ArenaError(f"arena.roles.{name} has both a model and an endpoint. Keep one.")
-        if role.gpus and not role.model:
-            raise ArenaError(f"arena.roles.{name}.gpus is for the role's own frozen model, and it names none.")
-    for name, policy in settings.policies.items():
-        if settings.trains_all_weights(name) and (policy.adapter or policy.init_std):
-            raise ArenaError(
-                f"arena.policies.{name} trains all weights, so it has no adapter and no init_std. "
-                "To start from other weights, name them as its model."
-            )
+def _with_verls_columns(columns: Columns, data: Mapping[str, Any]) -> Columns:
+    """verl's own keys for the columns count, unless they have their defaults."""
+    for part, key, default in (("text", "prompt_key", "prompt"), ("source", "reward_fn_key", "data_source")):
+        named, ours = data[key], getattr(columns, part)
+        if named != default:
+            if ours not in (None, named):
+                raise ArenaError(f"data.{key}={named} and arena.data.columns.{part}={ours} differ. Keep one.")
+            columns = replace(columns, **{part: named})
+    return columns

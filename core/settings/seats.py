@@ -10,7 +10,11 @@ from dataclasses import dataclass, field, replace
 from verl_arena.errors import ArenaError
 from verl_arena.models.settings import ModelSettings
 from verl_arena.settings.arena import PolicySettings, RoleSettings
+from verl_arena.settings.rewards import REWARD_MODEL_KEY, RewardModelSettings
 from verl_arena.types.match import BASE, read_label
+
+SCORER = "the reward model"
+"""The label of that instance. No policy can have it."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,12 @@ class ModelInstance:
     """How many GPUs it has to itself. With None it shares the run's."""
     snapshots_of: str | None = None
     """The fully fine-tuned policy whose snapshots it holds, one at a time."""
+    nodes: int = 1
+    """With `gpus`: on how many nodes it has so many."""
+
+    @property
+    def is_scorer(self) -> bool:
+        return self.name == SCORER
 
     @property
     def rank(self) -> int:
@@ -64,6 +74,7 @@ class SeatTable:
         roles: Mapping[str, RoleSettings],
         policies: Mapping[str, PolicySettings],
         ranks: Mapping[str, int],
+        reward_model: RewardModelSettings | None = None,
     ) -> None:
         """`model` is the run's own, `roles` include the judges, and `ranks` has each policy's LoRA rank."""
         by_path = _bases_by_path(model, roles, policies, ranks)
@@ -71,6 +82,10 @@ class SeatTable:
         """The instance of each distinct untrained model, by label."""
         self.instances = dict(self.bases)
         """Every instance that the run could need, by label."""
+        if reward_model:
+            own = ModelSettings(reward_model.path, trust_remote_code=model.trust_remote_code)
+            key = f"{REWARD_MODEL_KEY}.model_path"
+            self.instances[SCORER] = ModelInstance(SCORER, own, key, gpus=reward_model.gpus, nodes=reward_model.nodes)
         self._seats = {label: Seat(label, base, base) for label, base in self.bases.items()}
         self.snapshot_instances: dict[str, ModelInstance] = {}
         """The instance that serves each policy's snapshots."""

@@ -83,6 +83,7 @@ def read_episode(row: Row) -> Episode:
         ending=row.get("ending"),
         match=Match(**row["match"]) if row.get("match") else None,
         failure=Failure(**row["failure"]) if row.get("failure") else None,
+        dropped=row.get("dropped", False),
     )
 
 

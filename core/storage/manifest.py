@@ -12,7 +12,7 @@ FORMAT = 4
 """The newest that can be read.
 
 2 adds `bases` and fully fine-tuned policies, and 3 adds `tokens` and the lists of files. 4 stores the episodes that
-were rolled out ahead as lines of the episode log.
+were rolled out ahead as lines of the episode log, and adds `drawn` and `baselines`.
 """
 MANIFEST = "manifest.json"
 
@@ -36,6 +36,10 @@ class Manifest:
     """The size in bytes of each other file, by its path in the checkpoint."""
     snapshots: dict[str, int] = field(default_factory=dict)
     """The size in bytes of each file of the league's snapshots, by its path in the run folder."""
+    drawn: int | None = None
+    """With dynamic sampling: how many problems the run had drawn."""
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The roles' moving baselines, by data source."""
 
     def base_of(self, policy: str) -> str:
         return self.bases.get(policy, self.base)

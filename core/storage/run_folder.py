@@ -84,6 +84,15 @@ class RunFolder:
         """Tell whether a checkpoint is this run's own, and not one that it only starts from."""
         return checkpoint is not None and checkpoint.parent.resolve() == self.path.resolve()
 
+    def config_until(self, step: int) -> Path:
+        """Return where a resume after this step keeps the config that had trained the run so far."""
+        return self.path / "previous" / f"config_until_step_{step}.yaml"
+
+    def config_at(self, step: int) -> Path:
+        """Return the config under which a step was trained."""
+        kept = self.path.glob("previous/config_until_step_*.yaml")
+        return min((path for path in kept if step_in(path) >= step), key=step_in, default=self.config)
+
     def checkpoint(self, step: int) -> Path:
         return self.path / f"global_step_{step}"
 

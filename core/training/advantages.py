@@ -1,12 +1,25 @@
 """From turns' rewards to samples' advantages, through any estimator."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from verl_arena.results.metrics import means
 from verl_arena.training.samples import Sample
 from verl_arena.types.turn import Turn
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """How a turn's reward becomes its advantage, where its role departs from the run."""
+
+    estimator: str | None = None
+    baseline: float = 0.0
+    """It is taken off the reward first."""
+    weight: float = 1.0
+    """It multiplies what the estimator returns."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,12 @@ class Trajectories:
     """False beyond the trajectory's end."""
     extras: dict[str, np.ndarray]
     """The samples' own."""
+    estimator: str | None = None
+    """The name of the one that their roles ask for. With None it is the run's."""
+
+    def part(self, rows: np.ndarray, estimator: str | None) -> "Trajectories":
+        extras = {name: column[rows] for name, column in self.extras.items()}
+        return Trajectories([self.groups[row] for row in rows], self.rewards[rows], self.mask[rows], extras, estimator)
 
 
 @dataclass(frozen=True)
@@ -34,23 +53,34 @@ class Estimate:
     extras: dict[str, np.ndarray]
     """More for the samples to carry, such as a critic's `returns`."""
     metrics: dict[str, float]
+    counts: dict[str, int] = field(default_factory=dict)
+    """Metrics that add up over a policy's estimators, where the others are averaged."""
 
 
 Estimator = Callable[[Trajectories], Estimate]
 
 
-def assign_advantages(turns: Sequence[Turn], samples: Sequence[Sample], estimator: Estimator) -> dict[str, float]:
+def assign_advantages(
+    turns: Sequence[Turn],
+    samples: Sequence[Sample],
+    estimator: Estimator,
+    treatments: Mapping[Turn, Treatment] | None = None,
+) -> dict[str, float]:
     """Set the advantages of the samples and of the turns that they were made of, and return metrics."""
-    rows: dict[tuple[str, float | None, Hashable], int] = {}
-    row_of_turn = [rows.setdefault((turn.group, turn.reward, turn.seat or turn), len(rows)) for turn in turns]
+    rows: dict[tuple[str, float, Treatment, Hashable], int] = {}
+    keys = (
+        (turn.group, turn.reward or 0.0, (treatments or {}).get(turn, Treatment()), turn.seat or turn) for turn in turns
+    )
+    row_of_turn = [rows.setdefault(key, len(rows)) for key in keys]
     turn_lengths = np.array([turn.tokens for turn in turns])
     layout = _Layout(samples, np.repeat(row_of_turn, turn_lengths))
 
     rewards = np.zeros(layout.mask.shape, dtype=np.float32)
     last_tokens = layout.mask.sum(axis=1) - 1
-    rewards[np.arange(len(rows)), last_tokens] = [reward for _, reward, _ in rows]
+    rewards[np.arange(len(rows)), last_tokens] = [reward - treatment.baseline for _, reward, treatment, _ in rows]
     extras = {name: layout.gather([sample.extras[name] for sample in samples]) for name in samples[0].extras}
-    estimate = estimator(Trajectories([group for group, _, _ in rows], rewards, layout.mask, extras))
+    trajectories = Trajectories([group for group, *_ in rows], rewards, layout.mask, extras)
+    estimate = _estimate(trajectories, [treatment for _, _, treatment, _ in rows], estimator)
 
     for sample, advantages in zip(samples, layout.scatter(estimate.advantages), strict=True):
         sample.advantages = advantages
@@ -60,10 +90,27 @@ def assign_advantages(turns: Sequence[Turn], samples: Sequence[Sample], estimato
 
     by_token = np.concatenate([sample.advantages[sample.mask] for sample in samples], dtype=float)
     turn_starts = turn_lengths.cumsum() - turn_lengths
-    means = np.add.reduceat(by_token, turn_starts) / turn_lengths
-    for turn, mean in zip(turns, means.tolist(), strict=True):
+    by_turn = np.add.reduceat(by_token, turn_starts) / turn_lengths
+    for turn, mean in zip(turns, by_turn.tolist(), strict=True):
         turn.advantage = mean
-    return estimate.metrics | {"signal": float(np.mean(means != 0))}
+    return {**estimate.metrics, **estimate.counts, "signal": float(np.mean(by_turn != 0))}
+
+
+def _estimate(trajectories: Trajectories, treatments: Sequence[Treatment], estimator: Estimator) -> Estimate:
+    """Show each estimator its own rows alone, and put the results together."""
+    advantages = np.zeros_like(trajectories.rewards)
+    extras: dict[str, np.ndarray] = {}
+    metrics, counts = [], Counter[str]()
+    for name in dict.fromkeys(treatment.estimator for treatment in treatments):
+        rows = np.flatnonzero([treatment.estimator == name for treatment in treatments])
+        part = estimator(trajectories.part(rows, name))
+        advantages[rows] = part.advantages
+        for extra, column in part.extras.items():
+            extras.setdefault(extra, np.zeros_like(advantages))[rows] = column
+        metrics.append(part.metrics)
+        counts.update(part.counts)
+    advantages *= np.array([[treatment.weight] for treatment in treatments], dtype=np.float32)
+    return Estimate(advantages, extras, means(metrics), dict(counts))
 
 
 class _Layout:

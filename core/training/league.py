@@ -47,11 +47,13 @@ class League:
                 flush_to_disk(path)
         self._records[step] = (0.0, 0.0)
 
-    def draw(self, step: int, problems: int) -> list[Match | None]:
-        """For each problem. None is self-play."""
+    def draw(self, step: int, problems: int, batch: int = 0) -> list[Match | None]:
+        """For each problem. None is self-play. A step's later `batch` has other matches among the same snapshots."""
         rng = random.Random(derive_seed(self._settings.arena.seed, "league", step))
         weights = self._options.opponents
         snapshots = self._draw_snapshots(rng) if weights.get(SNAPSHOTS) else []
+        if batch:
+            rng.seed(derive_seed(self._settings.arena.seed, "league", step, batch))
         matches: list[Match | None] = []
         for kind in rng.choices(list(weights), list(weights.values()), k=problems):
             opponent = snapshot_label(rng.choice(snapshots)) if kind == SNAPSHOTS else kind

@@ -4,22 +4,31 @@ import contextlib
 import functools
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
-from verl_arena.data.order import batch_at, fingerprint
+from verl_arena.data.order import batch_at, drawn_until, fingerprint
 from verl_arena.errors import ArenaError, Stopped
 from verl_arena.policies.adapters import Adapter
 from verl_arena.policies.start import starting_adapter
 from verl_arena.recipe import Recipe, Stage
 from verl_arena.results.failures import Failures
-from verl_arena.results.metrics import means, seating_name, tokens_spent, training_metrics, validation_metrics
+from verl_arena.results.metrics import (
+    finished,
+    means,
+    seating_name,
+    tokens_spent,
+    training_metrics,
+    validation_metrics,
+)
 from verl_arena.settings.loop import LoopSettings
 from verl_arena.storage.checkpoint import PolicyState, add_played, load_policy, manifest_of, save_checkpoint
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.played import PLAYED, read_played
 from verl_arena.storage.run_folder import RECIPE_STATE, STARTING, RunFolder
 from verl_arena.training.advantages import Estimator
+from verl_arena.training.dynamic_sampling import DynamicSampling
 from verl_arena.training.interfaces import AdapterHolder, Episodes, Learner, Metrics, Monitor, Pending, Sleeper
 from verl_arena.training.league import League
 from verl_arena.training.updates import Updates
@@ -86,6 +95,10 @@ class Loop:
         self._failures = Failures(self._settings.arena.max_failed_share, lambda line: run.announce(f"warning: {line}"))
         league = self._settings.arena.league
         self._league = League(league, self._settings, run) if league else None
+        self._dynamic = options.filter_groups and DynamicSampling(
+            options.filter_groups, self._settings, self._problems, options.batch_size, options.shuffle_seed
+        )
+        self._drawn_at_step: int | None = None
         self._is_updating = False
         self._tokens = tokens_spent(run.read_metrics())
         self._tokens_at_step = self._tokens
@@ -98,6 +111,11 @@ class Loop:
             manifest = Manifest.read(checkpoint)
             self.step = manifest.step
             self._updates.counts = manifest.updates
+            self._updates.treatments.baselines = manifest.baselines
+            is_same_data = manifest.data == fingerprint(self._problems)
+            if self._dynamic:
+                by_steps = drawn_until(len(self._problems), self._options.batch_size, self.step)
+                self._drawn_at_step = self._dynamic.drawn = (is_same_data and manifest.drawn) or by_steps
             if manifest.tokens is not None and self._run.holds(checkpoint):
                 self._tokens = self._tokens_at_step = manifest.tokens
             self._recipe.load(checkpoint / RECIPE_STATE)
@@ -105,7 +123,7 @@ class Loop:
                 learner.load(checkpoint)
             if self._league:
                 self._league.load(checkpoint)
-            if self._settings.arena.off_policy_steps and manifest.data == fingerprint(self._problems):
+            if self._settings.arena.off_policy_steps and is_same_data:
                 self._resume_ahead(checkpoint)
         for policy, holder in self._holders.items():
             holder.add_policy(policy, self._starting_state(policy, holder.adapter_shape(policy)))
@@ -156,6 +174,10 @@ class Loop:
             was_ahead = self._ahead is not None
             rolled_out = self._collect(step)
             episodes = self._without_failed("train", step, rolled_out)
+            metrics: Metrics = {}
+            if self._dynamic:
+                rolled_out, metrics = self._fill(self._dynamic, step, rolled_out)
+                episodes = finished(rolled_out)
             if not self._settings.arena.off_policy_steps:
                 for sleeper in self._sleepers:
                     sleeper.sleep_samplers()
@@ -163,10 +185,10 @@ class Loop:
             if was_ahead:
                 with self._monitor.timed("update_weights"):
                     self._publish()
-            self._ahead = _Ahead(self._updates.counts, self._begin(step + 1))
+            self._ahead = _Ahead(self._updates.counts, self._begin(step + 1, self._batch(step + 1)))
 
         self._is_updating = True
-        metrics = training_metrics(rolled_out)
+        metrics |= training_metrics(rolled_out)
         metrics["count/tokens"] = self._tokens - tokens_before
         metrics |= self._updates.run(step, episodes)
         for learner in self._learners:
@@ -179,6 +201,7 @@ class Loop:
         self._run.write_episodes("train", step, episodes)
         self.step = step
         self._tokens_at_step = self._tokens
+        self._drawn_at_step = self._dynamic.drawn if self._dynamic else None
         if self._league:
             self._league.learn(episodes)
         self._take_snapshot()
@@ -206,6 +229,7 @@ class Loop:
 
         data = fingerprint(self._problems)
         manifest = manifest_of(self._settings, self.step, data, self._updates.counts, self._tokens_at_step)
+        manifest = replace(manifest, drawn=self._drawn_at_step, baselines=self._updates.treatments.baselines)
         snapshots = self._league.folders() if self._league else []
         # One at a time, since each comes with its whole optimizer state.
         states = ((policy, holder.policy_state(policy)) for policy, holder in self._holders.items())
@@ -221,19 +245,35 @@ class Loop:
         is_last = self._is_over(step)
         return bool(self._settings.arena.off_policy_steps) and not is_last and not self._recipe.waits_at(step + 1)
 
-    def _begin(self, step: int) -> Pending:
-        problems = self._batch(step)
-        matches = self._seat_opponents(step, len(problems))
+    def _begin(self, step: int, problems: Sequence[Problem], batch: int = 0) -> Pending:
+        matches = self._seat_opponents(step, len(problems), batch)
         return self._episodes.begin(problems, self._settings.samples, step, matches)
 
     def _collect(self, step: int) -> list[Episode]:
         if not self._ahead:
-            return self._counted(self._begin(step)())
+            return self._counted(self._begin(step, self._batch(step))())
         episodes = self._ahead.wait()
         for turn in (turn for episode in episodes for turn in episode.training_turns()):
             turn.lag = self._updates.counts[turn.policy] - self._ahead.updates[turn.policy]
         self._ahead = None
         return self._counted(episodes)
+
+    def _fill(self, dynamic: DynamicSampling, step: int, first: list[Episode]) -> tuple[list[Episode], Metrics]:
+        """Roll out further problems in place of those that teach nothing. Failed episodes return too."""
+        so_far = list(first)
+
+        def roll_out(problems: Sequence[Problem], batch: int) -> list[Episode] | None:
+            if self._is_budget_spent():
+                return None
+            if batch == 1 and self._settings.arena.off_policy_steps:
+                # The samplers may hold older weights, which a resumed run would not have.
+                self._publish()
+            more = self._counted(self._begin(step, problems, batch)())
+            so_far.extend(more)
+            self._failures.screen(so_far, str(self._run.write_failures("train", step, more)))
+            return more
+
+        return dynamic.fill(first, self._recipe.learners(step), roll_out)
 
     def _starting_state(self, policy: str, shape: Adapter) -> PolicyState:
         checkpoint = self._options.resume_from
@@ -277,12 +317,14 @@ class Loop:
             return chosen
         if not self._problems:
             raise ArenaError(f"The recipe chose no problem for step {step}, and the run has none of its own.")
+        if self._dynamic:
+            return self._dynamic.first_batch()
         return batch_at(self._problems, self._options.batch_size, step, self._options.shuffle_seed)
 
-    def _seat_opponents(self, step: int, problems: int) -> list[Match | None]:
+    def _seat_opponents(self, step: int, problems: int, batch: int) -> list[Match | None]:
         if not self._league:
             return [None] * problems
-        matches = self._league.draw(step, problems)
+        matches = self._league.draw(step, problems, batch)
         folders: dict[Learner, dict[str, Path]] = {learner: {} for learner in self._learners}
         for policy, learner in self._learner_of.items():
             folders[learner] |= self._league.needed(matches, policy)
@@ -357,8 +399,11 @@ class Loop:
 
     def _is_over(self, step: int) -> bool:
         """Tell whether the run ends with this step, whose tokens have been counted."""
+        return step >= self._options.total_steps or self._is_budget_spent()
+
+    def _is_budget_spent(self) -> bool:
         budget = self._settings.arena.token_budget
-        return step >= self._options.total_steps or (budget is not None and self._tokens >= budget)
+        return budget is not None and self._tokens >= budget
 
     def _checkpoint_if_saving(self) -> None:
         if self._options.save_every > 0:

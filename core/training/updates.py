@@ -6,16 +6,23 @@ from collections.abc import Callable, Mapping, Sequence
 from verl_arena.recipe import Recipe
 from verl_arena.settings.arena import PolicySettings
 from verl_arena.settings.schedule import Schedule
-from verl_arena.training.advantages import Estimator, assign_advantages
+from verl_arena.training.advantages import Estimator, Treatment, assign_advantages
 from verl_arena.training.interfaces import Learner, Metrics, Timer
 from verl_arena.training.samples import to_samples
+from verl_arena.training.treatments import Treatments
 from verl_arena.types.episode import Episode
 from verl_arena.types.turn import Turn
 from verl_arena.utils.progress import doing
 
 
 def learn_from(
-    turns: Sequence[Turn], policy: str, lr: float, learner: Learner, estimator: Estimator, timed: Timer
+    turns: Sequence[Turn],
+    policy: str,
+    lr: float,
+    learner: Learner,
+    estimator: Estimator,
+    timed: Timer,
+    treatments: Mapping[Turn, Treatment] | None = None,
 ) -> Metrics:
     """Update a policy on its rewarded turns. This is the whole way from a reward to a gradient."""
     samples = to_samples(turns, learner.joins_turns)
@@ -27,7 +34,7 @@ def learn_from(
     }
     metrics |= learner.annotate(policy, samples)
     with timed("adv"):
-        metrics |= assign_advantages(turns, samples, estimator)
+        metrics |= assign_advantages(turns, samples, estimator, treatments)
     metrics |= learner.update_policy(policy, samples, lr)
     return {name.removeprefix("actor/"): value for name, value in metrics.items()} | {"lr": lr}
 
@@ -47,6 +54,7 @@ class Updates:
         self.counts = dict.fromkeys(recipe.settings.policies, 0)
         self.idle_steps = 0
         """The steps in a row in which policies were meant to learn, and none had an advantage."""
+        self.treatments = Treatments(recipe.settings)
         self._recipe = recipe
         self._learners = learners
         self._estimator = estimator
@@ -59,25 +67,27 @@ class Updates:
         """Update each policy that the recipe lets learn in this step."""
         learning = self._recipe.learners(step)
         turns = [turn for episode in episodes for turn in episode.training_turns() if turn.policy in learning]
-        metrics: Metrics = {}
+        treatments = self.treatments.assign(episodes, learning)
+        metrics = self.treatments.metrics()
         for policy in self.counts:
             with doing(f"updating {policy}"):
-                found = self._update(policy, [turn for turn in turns if turn.policy == policy])
+                found = self._update(policy, [turn for turn in turns if turn.policy == policy], treatments)
             metrics |= {f"policy/{policy}/{name}": value for name, value in found.items()}
 
         has_signal = any(metrics.get(f"policy/{policy}/signal") for policy in learning)
         self.idle_steps = self.idle_steps + 1 if learning and not has_signal else 0
         return metrics
 
-    def _update(self, policy: str, turns: Sequence[Turn]) -> Metrics:
+    def _update(self, policy: str, turns: Sequence[Turn], treatments: Mapping[Turn, Treatment]) -> Metrics:
         rewarded = [turn for turn in turns if turn.reward is not None and turn.tokens]
         metrics = {"turns": len(rewarded), "unscored_turns": len(turns) - len(rewarded), "updated": 0.0}
         metrics["grad_norm"] = 0.0
         if rewarded:
             lr = self._schedule_of(policy).lr(self.counts[policy])
-            metrics |= learn_from(rewarded, policy, lr, self._learners[policy], self._estimator, self._timed)
+            learner = self._learners[policy]
+            metrics |= learn_from(rewarded, policy, lr, learner, self._estimator, self._timed, treatments)
             if self._recipe.settings.arena.off_policy_steps:
-                metrics["lag"] = rewarded[0].lag
+                metrics["lag"] = max(turn.lag for turn in rewarded)
         if metrics["updated"]:
             self.counts[policy] += 1
         return metrics

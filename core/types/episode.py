@@ -100,6 +100,8 @@ class Episode:
     """In a game that was not self-play: the role that our policy kept, and who filled the others."""
     failure: Failure | None = None
     """Set on an episode that could not be rolled out, graded or credited. Recipes and credit rules never see one."""
+    dropped: bool = False
+    """Dynamic sampling has left its problem out of the update. The metrics and `Recipe.learn` still get it."""
 
     @property
     def rewards(self) -> dict[str, float]:
@@ -110,6 +112,8 @@ class Episode:
 
     def training_turns(self) -> list[Turn]:
         """The turns that policies learn from, in an order that does not depend on timing."""
+        if self.dropped:
+            return []
         own = _by_conversation(sorted(self.turns, key=_rank))
         paired = [turn for pair in self.pairs for turn in (pair.chosen, pair.rejected)]
         return [turn for turn in (*own, *paired) if turn.trainable]
@@ -120,6 +124,7 @@ class Episode:
             "problem": self._problem_json(),
             "sample": self.sample,
             **({} if self.trunk is None else {"trunk": self.trunk}),
+            **({"dropped": True} if self.dropped else {}),
             **asdict(self.grade),
             **({"answer": self.final.text} if self.final.text and self.final not in self.turns else {}),
             "rewards": self.rewards,

@@ -36,3 +36,8 @@ class Completion:
 class Sampler(Protocol):
     async def generate(self, policy: str, prompt_ids: Sequence[int], sampling: Sampling, seed: int) -> Completion:
         """Sample one answer. A policy that the sampler does not hold raises; it never falls back to the base."""
+
+
+class Scorer(Protocol):
+    async def score(self, ids: Sequence[int]) -> float:
+        """Return what a reward model makes of a whole conversation: the logit of its last label."""

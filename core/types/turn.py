@@ -13,16 +13,16 @@ class Grade:
     """A reward function's verdict on one answer."""
 
     score: float | None
-    """Rescaled from `arena.reward.range` to [0, 1]. None when the function could not score the answer."""
-    correct: bool
-    """The function's `acc` is 1, or without one, its score is the highest in its range."""
+    """Rescaled to [0, 1] if the function has a range. None when the function could not score the answer."""
+    correct: bool | None
+    """The function's `acc` is 1, or without one, its score is the highest in its range. A reward model gives None."""
     details: dict[str, Any] = field(default_factory=dict)
     """Whatever else the function returned."""
 
     @property
     def failed(self) -> bool:
         """The answer was scored, and is wrong."""
-        return self.score is not None and not self.correct
+        return self.score is not None and self.correct is not None and not self.correct
 
 
 @dataclass(frozen=True)

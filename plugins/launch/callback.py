@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.environment import seal
 from verl_arena.hydra_config.errors import config_errors
+from verl_arena.hydra_config.moved_keys import follow_moved_keys
 from verl_arena.hydra_config.overrides import overridden_keys
 from verl_arena.hydra_config.paths import config_dir_of
 from verl_arena.hydra_config.study_file import study_of_sweep
@@ -37,6 +38,7 @@ class Launch(Callback):
         self._restarts = Restarts()
         self._until_job_ends = ExitStack()
         with _exiting_on_errors():
+            follow_moved_keys(config)
             seal(config)
             fork_server = start_fork_server(config)
             plan = self._plan = prepare(config)

@@ -1,5 +1,7 @@
 """How many generations a step of a prepared run will take."""
 
+import math
+
 from verl_arena.errors import ArenaError
 from verl_arena.plugins.launch.preflight import Plan
 from verl_arena.plugins.launch.rehearsal import generations_an_episode
@@ -19,7 +21,11 @@ def generation_lines(plan: Plan) -> list[str]:
         return [f"generations unknown, because an episode of made-up answers did not end: {error}"]
     settings = plan.arena.settings
     episodes = plan.loop.batch_size * settings.samples
+    own_filter = plan.loop.filter_groups
+    if own_filter and own_filter.batch_size:
+        episodes = math.ceil(plan.loop.batch_size / own_filter.batch_size) * own_filter.batch_size * settings.samples
     return [
-        f"generations about {episodes * each:,.0f} a step ({each:.3g} an episode, with replays and judges), "
+        f"generations {'at least' if own_filter else 'about'} {episodes * each:,.0f} a step "
+        f"({each:.3g} an episode, with replays and judges), "
         f"of up to {settings.sampling.max_tokens:,} tokens"
     ]

@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 
+from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL
 from verl_arena.recipe import Course
 from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.run import Settings
 from verl_arena.utils.versions import untested
+
+_TOO_LOW_FOR_LORA = 2e-6
+_TOO_HIGH_FOR_ALL_WEIGHTS = 5e-5
 
 
 def choices_line(choices: Mapping[str, str], hardware_detected: bool) -> str:
     hardware = str(choices.get("hardware"))
     if hardware_detected:
         hardware += " (no GPU found)" if hardware == "cpu" else " (detected)"
-    return f"verl-arena  recipe={choices.get('recipe')}  hardware={hardware}  scale={choices.get('scale')}"
+    scale = f"  scale={choices['scale']}" if choices.get("scale") else ""
+    return f"verl-arena  recipe={choices.get('recipe')}  hardware={hardware}{scale}"
 
 
 def roles_line(settings: Settings) -> str:
@@ -21,6 +26,43 @@ def roles_line(settings: Settings) -> str:
         occupant = role.endpoint.model if role.endpoint else role.model or "/".join(role.rotation)
         seats.append(f"{name}: {occupant}")
     return f"roles       {', '.join(seats)}"
+
+
+def learning_lines(settings: Settings, loop: LoopSettings) -> list[str]:
+    """Say what the roles and the policies have of their own, and what DAPO's parts do."""
+    lines = []
+    for name, role in settings.roles.items():
+        own = [f"advantage by {role.advantage}"] if role.advantage else []
+        own += [f"loss weight {role.loss_weight:g}"] if role.loss_weight != 1 else []
+        lines += [f"role        {name}: {', '.join(own)}"] if own else []
+    for name, policy in settings.policies.items():
+        if changes := policy.actor.changes():
+            lines.append(f"policy      {name}: {', '.join(f'{key}={value}' for key, value in changes.items())}")
+    if penalty := settings.overlong_penalty:
+        start = penalty.limit - penalty.buffer
+        lines.append(
+            f"overlong    a turn loses up to {penalty.factor:g} between {start:,} and {penalty.limit:,} tokens"
+        )
+    if own_filter := loop.filter_groups:
+        limit = f", in up to {own_filter.max_batches} batches" if own_filter.max_batches else ""
+        lines.append(f"dynamic     problems are kept if some role's {own_filter.metric or 'reward'} differs{limit}")
+    return lines
+
+
+def rate_warnings(settings: Settings, loop: LoopSettings) -> list[str]:
+    """Warn of a rate that suits the other kind of training. Adapters take about ten times that of full weights."""
+    lines = []
+    for name, policy in settings.policies.items():
+        rate = loop.schedule.peak if policy.lr is None else policy.lr
+        key = f"{ACTOR}.optim.lr" if policy.lr is None else f"arena.policies.{name}.lr"
+        if settings.trains_all_weights(name) and rate >= _TOO_HIGH_FOR_ALL_WEIGHTS:
+            lines.append(f"warning: {key}={rate:g} is a rate for LoRA, and all weights are trained. Try 1e-6")
+        elif not settings.trains_all_weights(name) and 0 < rate <= _TOO_LOW_FOR_LORA:
+            lines.append(
+                f"warning: {key}={rate:g} is a rate for full weights, and LoRA adapters are trained. "
+                f"Try 1e-5 or more, or set {MODEL}.lora_rank=0"
+            )
+    return list(dict.fromkeys(lines))
 
 
 def league_lines(settings: Settings) -> list[str]:

@@ -1,24 +1,28 @@
 """What the models' own configs settle before Ray starts. No weights are loaded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf, open_dict
 
-from verl_arena.errors import ArenaError
-from verl_arena.models.families import load_shape, longrope_switch, require_cache
+from verl_arena.errors import ArenaError, Refusals
+from verl_arena.models.families import load_shape, longrope_switch, require_cache, require_classifier
 from verl_arena.models.lora import ALL_LINEAR, adapter_of, default_targets, is_usual
 from verl_arena.models.settings import ModelSettings
 from verl_arena.plugins.instance_config import INSTANCES, instance_config
 from verl_arena.plugins.launch.attention import precision_of, settle_attention
 from verl_arena.plugins.launch.keys.paths import MODEL, ROLLOUT
+from verl_arena.plugins.names import SCORING
 from verl_arena.plugins.resources import pools_of
 from verl_arena.policies.adapters import Adapter
+from verl_arena.rollout.reward_model import longest_input
+from verl_arena.settings.rewards import REWARD_MODEL_KEY
 from verl_arena.settings.run import Settings
 from verl_arena.settings.seats import ModelInstance
 
 _SETTLED = tuple(f"{MODEL}.{key}" for key in ("override_config", "use_remove_padding", "target_modules"))
+_LONGEST = f"{ROLLOUT}.max_model_len"
 
 
 def shape_of(config: DictConfig, key: str) -> Any:
@@ -29,7 +33,6 @@ def shape_of(config: DictConfig, key: str) -> Any:
 
 def settle_models(config: DictConfig, settings: Settings, instances: Sequence[ModelInstance], here: bool) -> list[str]:
     """Check each model, and choose its attention, its adapters' layers and its place. Returns the header's lines."""
-    _check_together(config, settings, instances)
     # The critic first: it takes over the policies' settings as they were asked for.
     critic_lines = []
     if config.critic.enable:
@@ -45,8 +48,9 @@ def settle_models(config: DictConfig, settings: Settings, instances: Sequence[Mo
         own = instance_config(config, instance)
         lines += [_model_line(own, instance, several=own is not config), *_settle(own, settings, instance, here)]
         if own is not config:
+            keys = (*_SETTLED, _LONGEST) if instance.is_scorer else _SETTLED
             with open_dict(config):
-                config[INSTANCES][instance.name].update({key: OmegaConf.select(own, key) for key in _SETTLED})
+                config[INSTANCES][instance.name].update({key: OmegaConf.select(own, key) for key in keys})
     return lines + critic_lines
 
 
@@ -58,6 +62,9 @@ def lora_options(config: DictConfig, rank: int) -> dict[str, Any]:
 
 def _settle(config: DictConfig, settings: Settings, instance: ModelInstance, here: bool) -> list[str]:
     shape = load_shape(instance.model, instance.key)
+    if instance.is_scorer:
+        _settle_scorer(config, settings, instance, shape)
+        return []
     require_cache(shape)
     _check_length(config, settings, instance, shape)
     if not instance.ranks:
@@ -73,6 +80,18 @@ def _settle(config: DictConfig, settings: Settings, instance: ModelInstance, her
     if instance.rank and config.actor_rollout_ref.model.target_modules != ALL_LINEAR:
         lines.append(f"adapters    on {_listed(config.actor_rollout_ref.model.target_modules)}")
     return lines
+
+
+def _settle_scorer(config: DictConfig, settings: Settings, instance: ModelInstance, shape: Any) -> None:
+    require_classifier(shape, instance.key)
+    reads, longest = longest_input(settings, shape), settings.max_prompt_tokens + settings.sampling.max_tokens
+    if reads < longest:
+        raise ArenaError(
+            f"data.max_prompt_length and data.max_response_length add up to {longest}, and the reward model reads "
+            f"{reads} tokens. Lower those, or raise {REWARD_MODEL_KEY}.rollout.max_model_len if that is what limits it."
+        )
+    config.actor_rollout_ref.rollout.max_model_len = reads
+    config.actor_rollout_ref.model.override_config = {}
 
 
 def _settle_adapters(config: DictConfig, settings: Settings, instance: ModelInstance, shape: Any) -> None:
@@ -102,27 +121,34 @@ def _check_length(config: DictConfig, settings: Settings, instance: ModelInstanc
         )
 
 
-def _check_together(config: DictConfig, settings: Settings, instances: Sequence[ModelInstance]) -> None:
+def check_together(config: DictConfig, settings: Settings, instances: Sequence[ModelInstance]) -> None:
+    """Refuse models that cannot share the run's critic, GPUs or samplers."""
+    with Refusals() as refusals:
+        for fault in _faults(config, settings, instances):
+            refusals.add(fault)
+
+
+def _faults(config: DictConfig, settings: Settings, instances: Sequence[ModelInstance]) -> Iterator[str]:
     trained = [instance for instance in instances if instance.ranks]
     if config.critic.enable and (len(trained) > 1 or trained[0].model != settings.model):
-        raise ArenaError(f"A critic reads one model's tokens, so the policies must share one copy of {MODEL}.path.")
+        yield f"A critic reads one model's tokens, so the policies must share one copy of {MODEL}.path."
     if instances[0].gpus:
-        raise ArenaError("Every trained model has `gpus` of its own. Leave one on the run's, trainer.n_gpus_per_node.")
+        yield "Every trained model has `gpus` of its own. Leave one on the run's, trainer.n_gpus_per_node."
     if all(instance.model != settings.model for instance in instances):
         for key in (f"{MODEL}.tokenizer_path", f"{MODEL}.custom_chat_template", "arena.reasoning_markers"):
             if OmegaConf.select(config, key):
-                raise ArenaError(f"{key} is for {MODEL}.path, and every seat has another model.")
+                yield f"{key} is for {MODEL}.path, and every seat has another model."
     rollout = config.actor_rollout_ref.rollout
     each = rollout.tensor_model_parallel_size * rollout.data_parallel_size
     for pool in (pool for pool in pools_of(config, instances) if pool.sampled):
         # verl would round the number of samplers down, even to none.
         if each < 1 or pool.gpus % each:
-            raise ArenaError(
+            yield (
                 f"A sampler takes {each} GPUs ({ROLLOUT}.tensor_model_parallel_size x data_parallel_size), "
                 f"which must divide {pool.name}'s {pool.gpus}."
             )
         if settings.arena.off_policy_steps and pool.trained and "vllm" in rollout.name and rollout.free_cache_engine:
-            raise ArenaError(
+            yield (
                 "With arena.off_policy_steps=1, vLLM cannot sleep through the update. Give the samplers GPUs of their "
                 f"own with {ROLLOUT}.nnodes and .n_gpus_per_node. Or, where they fit beside the training, set "
                 f"{ROLLOUT}.free_cache_engine=false."
@@ -137,7 +163,8 @@ def _placement(config: DictConfig, instances: Sequence[ModelInstance], instance:
         f"{ROLLOUT}.gpu_memory_utilization": config.actor_rollout_ref.rollout.gpu_memory_utilization / sharing,
         f"{ROLLOUT}.n_gpus_per_node": pool.gpus_a_node,
     }
-    return keys | ({"trainer.nnodes": 1, "trainer.n_gpus_per_node": instance.gpus} if instance.gpus else {})
+    own = {"trainer.nnodes": instance.nodes, "trainer.n_gpus_per_node": instance.gpus}
+    return keys | (own if instance.gpus else {})
 
 
 def _model_line(config: DictConfig, instance: ModelInstance, several: bool) -> str:
@@ -146,12 +173,14 @@ def _model_line(config: DictConfig, instance: ModelInstance, several: bool) -> s
         held = f"LoRA rank {ranks if several else instance.rank}"
     elif instance.ranks:
         held = f"all weights for {instance.name}"
+    elif instance.is_scorer:
+        held = instance.name
     else:
         held = f"a snapshot of {instance.snapshots_of}" if instance.snapshots_of else "frozen"
     rollout = config.actor_rollout_ref.rollout
-    line = f"model       {instance.model.path}, {held}, {rollout.name} sampler"
+    line = f"model       {instance.model.path}, {held}, {rollout.name.removesuffix(SCORING)} sampler"
     if instance.gpus:
-        return f"{line}, on {instance.gpus} GPUs of its own"
+        return f"{line}, on {instance.nodes * instance.gpus} GPUs of its own"
     return line + (f" on {rollout.nnodes * rollout.n_gpus_per_node} GPUs that do not train" if rollout.nnodes else "")
 
 

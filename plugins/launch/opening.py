@@ -55,7 +55,7 @@ def claim(path: Path, refusal: str) -> FileLock:
 
 def _keep_config(run: RunFolder, step: int) -> None:
     """The one that trained the steps so far, since this start's may differ."""
-    kept = run.path / "previous" / f"config_until_step_{step}.yaml"
+    kept = run.config_until(step)
     if run.config.exists() and not kept.exists():
         kept.parent.mkdir(exist_ok=True)
         shutil.copy(run.config, kept)

@@ -9,11 +9,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from verl_arena.arena import Arena
 from verl_arena.data.selection import fitting
-from verl_arena.errors import ArenaError
+from verl_arena.errors import ArenaError, Refusals
 from verl_arena.hydra_config.overrides import given_keys
 from verl_arena.hydra_config.paths import files_of, make_paths_absolute, resolve_run_folder
 from verl_arena.hydra_config.problems import deals, read_splits
-from verl_arena.hydra_config.settings import import_user_files, loop_settings_of, settings_of
+from verl_arena.hydra_config.settings import filter_groups_of, import_user_files, loop_settings_of, settings_of
 from verl_arena.models.families import load_shape
 from verl_arena.plugins.instance_config import instance_config
 from verl_arena.plugins.launch import header
@@ -24,18 +24,25 @@ from verl_arena.plugins.launch.hardware import (
     configure_backends,
 )
 from verl_arena.plugins.launch.keys import notes_on_keys
-from verl_arena.plugins.launch.keys.paths import MODEL
 from verl_arena.plugins.launch.memory import plan_memory, take_asked
-from verl_arena.plugins.launch.models import settle_models
-from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported
+from verl_arena.plugins.launch.models import check_together, settle_models
+from verl_arena.plugins.launch.refusals import refuse_as_verl_would, refuse_unsupported, refuse_verls_keys
 from verl_arena.plugins.launch.rehearsal import trains_on_choices
-from verl_arena.plugins.launch.resuming import changes_since, find_checkpoint, is_finished, keep_earlier_defaults
-from verl_arena.plugins.launch.trials import load_rewards, try_reward, try_tools
+from verl_arena.plugins.launch.resuming import (
+    changes_since,
+    find_checkpoint,
+    fork_lines,
+    is_finished,
+    keep_earlier_defaults,
+)
+from verl_arena.plugins.launch.substitutes import substitute
+from verl_arena.plugins.launch.trials import load_rewards, own_reward_lines, try_reward, try_tools
 from verl_arena.plugins.sequence_parallel import NO_LEGAL_MOVES, actor_splits_passes
 from verl_arena.recipe import Course
 from verl_arena.settings.instances import needed_instances
 from verl_arena.settings.loop import LoopSettings
 from verl_arena.settings.run import Settings
+from verl_arena.settings.seats import ModelInstance
 from verl_arena.storage.manifest import Manifest
 from verl_arena.storage.run_folder import RECIPE_STATE, RunFolder
 from verl_arena.types.problem import Problem
@@ -77,35 +84,30 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
     hardware_detected = "hardware" not in given_keys(config)
     # Ray's processes would count the GPUs again, and the trainer's sees none.
     config.trainer.n_gpus_per_node = config.trainer.n_gpus_per_node
-    check_hardware(config, hardware_detected)
-    on_cluster = bool(cluster_address(config))
-    runs_here = not elsewhere and not on_cluster
+    notes = [*notes_on_keys(config), *substitute(config)]
+    with Refusals() as refusals:
+        with refusals.noted():
+            check_hardware(config, hardware_detected)
+        asked = take_asked(config)
+        with refusals.noted():
+            refuse_verls_keys(config)
+        on_cluster = bool(cluster_address(config))
+        run = resolve_run_folder(config)
+        kept_lines = keep_earlier_defaults(config, run)
+        make_paths_absolute(config)
+        with refusals.noted():
+            run.require_own(files_of(config).step_folders)
+        settings = settings_of(config)
+        with refusals.noted():
+            import_user_files(settings)
+        with refusals.noted():
+            refuse_unsupported(config, settings)
+        arena, instances, model_lines = _load_models(config, settings, runs_here=not elsewhere and not on_cluster)
 
-    notes = list(notes_on_keys(config))
-    notes += _without_fused_kernels(config)
-    _follow_older_keys(config)
-    asked = take_asked(config)
-    run = resolve_run_folder(config)
-    kept_lines = keep_earlier_defaults(config, run)
-    make_paths_absolute(config)
-    run.require_own(files_of(config).step_folders)
-    settings = settings_of(config)
-    import_user_files(settings)
-    refuse_unsupported(config, settings)
-
-    for instance in needed_instances(settings, settings.arena.game):
-        # Before the tokenizers, whose errors say less.
-        load_shape(instance.model, instance.key)
-    arena = Arena(settings)
+    # The rest may download data, start a user's servers or build an index, so it waits for a sound config.
     settings = arena.settings
-    instances = needed_instances(settings, arena.game)
-    model_lines = settle_models(config, settings, instances, runs_here)
-    if runs_here:
-        check_this_machine(config, settings)
     if config.trainer.device != "cpu":
         model_lines += plan_memory(config, settings, instances, asked, elsewhere)
-    for instance in instances:
-        arena.chats.of(instance.snapshots_of or instance.name)
     tool_lines, for_tools = try_tools(arena)
     own_course = arena.recipe.course()
     if own_course:
@@ -135,11 +137,11 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
         *arena.crediting.cost_lines(loop.batch_size * settings.samples),
         *header.league_lines(settings),
         *course.header,
+        *own_reward_lines(arena),
+        *header.learning_lines(settings, loop),
         header.steps_line(settings, loop, course, resumed_after=step if checkpoint else None),
         *header.checkpoint_lines(loop),
         f"run folder  {run.path}",
-        *header.remarks(notes),
-        *kept_lines,
     ]
 
     configure_backends(config, settings)
@@ -148,24 +150,40 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
         refuse_as_verl_would(instance_config(config, instance))
     finished = is_finished(loop, settings.arena.token_budget, run, step)
     changed = changes_since(config, run, checkpoint, finished)
-    lines += [f"note: {phrase}" for phrase in changed]
+    lines += [*fork_lines(config, run, checkpoint), *header.remarks(notes), *header.rate_warnings(settings, loop)]
+    lines += [*kept_lines, *(f"note: {phrase}" for phrase in changed)]
     return Plan(run, course.train, course.val, checkpoint, step, finished, changed, lines, on_cluster, arena, loop)
 
 
-def _without_fused_kernels(config: DictConfig) -> list[str]:
-    """Turn verl's fused output layer off where ours takes its place, and return a note if that was needed."""
-    model = config.actor_rollout_ref.model
-    if not model.use_fused_kernels or actor_splits_passes(config):
-        return []
-    model.use_fused_kernels = False
-    return [f"{MODEL}.use_fused_kernels has no effect: logits are always made in chunks, and only for the loss"]
-
-
-def _follow_older_keys(config: DictConfig) -> None:
-    optim = config.actor_rollout_ref.actor.optim
-    if optim.warmup_style is not None:
-        optim.lr_scheduler_type = optim.warmup_style
-        optim.warmup_style = None
+def _load_models(
+    config: DictConfig, settings: Settings, runs_here: bool
+) -> tuple[Arena, list[ModelInstance], list[str]]:
+    """Load the models' configs and tokenizers, and all that the settings name. The list of lines is the header's."""
+    with Refusals() as refusals:
+        for instance in needed_instances(settings, settings.arena.game):
+            # Before the tokenizers, whose errors say less.
+            with refusals.noted():
+                load_shape(instance.model, instance.key)
+    with Refusals() as refusals:
+        game = settings.arena.game
+        with refusals.noted():
+            arena = Arena(settings)
+            settings, game = arena.settings, arena.game
+        instances = needed_instances(settings, game)
+        with refusals.noted():
+            check_together(config, settings, instances)
+        with refusals.noted():
+            lines = settle_models(config, settings, instances, runs_here)
+        if runs_here:
+            check_this_machine(config, settings)
+    for instance in instances:
+        if arena.grader.reward_model and instance.is_scorer:
+            arena.grader.reward_model.chat  # noqa: B018 - reading it loads it
+        else:
+            arena.chats.of(instance.snapshots_of or instance.name)
+    if arena.game and (own := filter_groups_of(config)) and own.metric:
+        raise ArenaError(f"algorithm.filter_groups.metric={own.metric} needs a grade, and a game has none. Use reward.")
+    return arena, instances, lines
 
 
 def _course_from_data(config: DictConfig, arena: Arena, for_tools: Mapping[str, int]) -> Course:

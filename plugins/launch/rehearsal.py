@@ -5,23 +5,24 @@ import math
 import random
 from typing import Any
 
-from verl_arena.arena import Arena
+from verl_arena.arena import BUILT_IN_REWARDS, Arena
 from verl_arena.errors import ArenaError
 from verl_arena.rollout.failing import raise_if_failed
+from verl_arena.rollout.grading import Grader
 from verl_arena.samplers.replies import Reply
 from verl_arena.samplers.scripted import Scripted
 from verl_arena.settings.run import Settings
 from verl_arena.types.episode import Episode
 from verl_arena.types.problem import Problem
 from verl_arena.types.sampling import Completion, Sampling
-from verl_arena.types.turn import Grade
+from verl_arena.types.turn import Grade, Turn
 from verl_arena.utils.seeds import derive_seed
 
 _EPISODES = 16
 
 
 class _StandIn:
-    """Replaces the sampler, the endpoints and the reward function, so that nothing is called, run or paid for."""
+    """Replaces the sampler and the endpoints, so that nothing is called or paid for."""
 
     def __init__(self, arena: Arena) -> None:
         self._chats = arena.chats
@@ -32,7 +33,9 @@ class _StandIn:
     async def reply(self, messages: Any, sampling: Sampling, seed: int, tools: Any) -> Reply:
         return Reply(f"{random.Random(derive_seed(seed, str(messages))).random():.5f}", truncated=False)
 
-    async def grade(self, problem: Problem, text: str) -> Grade:
+
+class _MadeUpGrader(Grader):
+    async def grade(self, problem: Problem, text: str, own: Turn | None = None) -> Grade:
         right = bool(text) and random.Random(text).random() < 0.5
         return Grade(float(right), correct=right)
 
@@ -58,7 +61,8 @@ def _groups(arena: Arena) -> int:
 
 async def _rehearse(arena: Arena, problem: Problem) -> list[Episode]:
     stand_in: Any = _StandIn(arena)
-    arena.sampler = arena.grader = stand_in
+    arena.sampler = stand_in
+    arena.grader = _MadeUpGrader(arena.settings, BUILT_IN_REWARDS, is_checked=True)
     arena.endpoints = dict.fromkeys(arena.endpoints, stand_in)
     episodes = []
     for step in range(_groups(arena)):

@@ -76,6 +76,19 @@ def changes_since(config: DictConfig, run: RunFolder, checkpoint: Path | None, f
     return changed
 
 
+def fork_lines(config: DictConfig, run: RunFolder, checkpoint: Path | None) -> list[str]:
+    """For a run that starts from another's checkpoint: name that run, and what differs from it."""
+    if checkpoint is None or run.holds(checkpoint):
+        return []
+    parent, step = RunFolder(checkpoint.parent), Manifest.read(checkpoint).step
+    try:
+        with _reading_saved_config(parent):
+            changed = changes(saved_config(parent, at_step=step), config) or ["no setting differs"]
+    except ArenaError:
+        changed = [f"its {parent.config.name} is missing or damaged, so what differs is unknown"]
+    return [f"forked from {parent.path} after step {step}", *(f"            {phrase}" for phrase in changed)]
+
+
 def _tokens_until(checkpoint: Path, run: RunFolder) -> int:
     manifest = Manifest.read(checkpoint)
     if manifest.tokens is not None:

@@ -1,16 +1,23 @@
 """Trying a run's tools and its reward before Ray starts."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 
 from verl_arena.arena import Arena
 from verl_arena.recipe import Recipe
 from verl_arena.results.console import printable
+from verl_arena.rollout.grading import VERLS, Reward
+from verl_arena.rollout.reward_model import RewardModel
 from verl_arena.rollout.self_check import check_rewards
+from verl_arena.rollout.verl_sources import kind_of
 from verl_arena.toolkit.tool import Offered
 from verl_arena.types.message import Message
 from verl_arena.types.problem import Problem
+from verl_arena.utils.notices import notice
 from verl_arena.utils.retry import AT_THE_START, waiting
+
+_SOURCES_SHOWN = 20
 
 
 def try_tools(arena: Arena) -> tuple[list[str], dict[str, int]]:
@@ -41,7 +48,44 @@ def try_reward(arena: Arena, problems: Sequence[Problem]) -> list[str]:
     load_rewards(arena, problems)
     if type(arena.recipe).grade is not Recipe.grade:
         return []
-    return asyncio.run(check_rewards(arena.grader, problems, arena.settings.arena.reward.check_rows))
+    tried = asyncio.run(check_rewards(arena.grader, problems, arena.settings.arena.reward.check_rows))
+    return [*_lines_by_source(arena, problems), *tried]
+
+
+def own_reward_lines(arena: Arena) -> list[str]:
+    """Name each role's own reward."""
+    return [
+        f"graded by   {_name_of(arena.grader.own[name])}: the {name}'s own turns, with weight {role.reward.weight:g}"
+        for name, role in arena.settings.roles.items()
+        if role.reward
+    ]
+
+
+def _lines_by_source(arena: Arena, problems: Sequence[Problem]) -> list[str]:
+    by_reward, taken_over = defaultdict(list), []
+    for source in dict.fromkeys(problem.source for problem in problems):
+        reward = arena.grader.function_for(source)
+        by_reward[_name_of(reward)].append("rows without a source" if source in ("", "default") else printable(source))
+        is_ours = not isinstance(reward, RewardModel) and reward.module and reward.name == kind_of(source)
+        if is_ours and source not in arena.settings.arena.reward.by_source:
+            taken_over.append(printable(source))
+    lines = [f"graded by   {name}: {_some(sources)}" for name, sources in by_reward.items()]
+    if taken_over:
+        notice(f"verl has scorers of its own for {_some(taken_over)}. arena.reward.name={VERLS} uses those")
+    return lines
+
+
+def _name_of(reward: Reward) -> str:
+    if isinstance(reward, RewardModel):
+        return "the reward model"
+    if reward.module:
+        return "verl's own scorers" if reward.name == VERLS else f"our {reward.name} reward"
+    return f"your {reward.name}"
+
+
+def _some(sources: Sequence[str]) -> str:
+    rest = len(sources) - _SOURCES_SHOWN
+    return ", ".join(sources[:_SOURCES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 async def _tokens_of_tools(arena: Arena, role: str) -> int:

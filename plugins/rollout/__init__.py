@@ -1,20 +1,18 @@
 """The samplers, as rollout replicas of verl. Both kinds of server take adapters and requests in the same form."""
 
+import functools
+import importlib
+
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 
-
-def _vllm_replica() -> type:
-    from verl_arena.plugins.rollout.vllm import VllmReplica
-
-    return VllmReplica
+from verl_arena.plugins.names import SCORING
 
 
-def _embedded_replica() -> type:
-    from verl_arena.plugins.rollout.embedded import EmbeddedReplica
+def _replica(engine: str, name: str) -> type:
+    """Each engine is imported only by a run that uses it."""
+    return getattr(importlib.import_module(f"{__name__}.{engine}"), name)
 
-    return EmbeddedReplica
 
-
-# Each is imported only by a run that uses it.
-RolloutReplicaRegistry.register("arena_vllm", _vllm_replica)
-RolloutReplicaRegistry.register("arena_embedded", _embedded_replica)
+for _engine, _name in {"vllm": "VllmReplica", "embedded": "EmbeddedReplica"}.items():
+    RolloutReplicaRegistry.register(f"arena_{_engine}", functools.partial(_replica, _engine, _name))
+    RolloutReplicaRegistry.register(f"arena_{_engine}{SCORING}", functools.partial(_replica, _engine, "ScorerReplica"))

@@ -33,10 +33,11 @@ class Request(NamedTuple):
 class ServesRequests:
     """The server's side. It comes before verl's own server among the bases."""
 
-    async def complete(self, request: Request) -> Completion:
+    async def complete(self, request: Any) -> Any:
+        """A sampler answers a `Request` with a `Completion`, and a reward model answers ids with a score."""
         raise NotImplementedError
 
-    async def generate(self, requests: Sequence[Request], **unused: Any) -> TokenOutput:
+    async def generate(self, requests: Sequence[Any], **unused: Any) -> TokenOutput:
         completions = await asyncio.gather(*map(self.complete, requests))
         return TokenOutput(token_ids=[], extra_fields={_COMPLETIONS: completions})
 
@@ -53,7 +54,7 @@ class ServerSampler:
         request = Request(policy, list(prompt_ids), sampling, seed)
         if sampling.max_tokens > SHORT_TOKENS or len(prompt_ids) > SHORT_PROMPT:
             # The balancer gives a new id to the least busy server, and then keeps it there.
-            (completion,) = await self._call(conversation.get() or uuid.uuid4().hex, [request])
+            (completion,) = await _call(self._client, conversation.get() or uuid.uuid4().hex, [request])
             return completion
 
         if self._open is None or len(self._open[0]) >= _MOST_IN_A_CALL:
@@ -69,15 +70,27 @@ class ServerSampler:
         await asyncio.sleep(_GATHER_SECONDS)
         if self._open and self._open[0] is requests:
             self._open = None
-        return await self._call(uuid.uuid4().hex, requests)
+        return await _call(self._client, uuid.uuid4().hex, requests)
 
-    async def _call(self, request_id: str, requests: list[Request]) -> list[Completion]:
-        try:
-            output = await self._client.generate(request_id, prompt_ids=[], sampling_params={}, requests=requests)
-        except RayActorError as error:
-            raise WorkerDied(describe_death(error)) from None
-        except RayTaskError as error:
-            if is_death(error):
-                raise WorkerDied(f"The sampler died: {root_cause(error)}") from None
-            raise
-        return output.extra_fields[_COMPLETIONS]
+
+class ServerScorer:
+    """The reward model's servers, through verl's load balancer."""
+
+    def __init__(self, client: LLMServerClient) -> None:
+        self._client = client
+
+    async def score(self, ids: Sequence[int]) -> float:
+        (score,) = await _call(self._client, uuid.uuid4().hex, [list(ids)])
+        return score
+
+
+async def _call(client: LLMServerClient, request_id: str, requests: list[Any]) -> list[Any]:
+    try:
+        output = await client.generate(request_id, prompt_ids=[], sampling_params={}, requests=requests)
+    except RayActorError as error:
+        raise WorkerDied(describe_death(error)) from None
+    except RayTaskError as error:
+        if is_death(error):
+            raise WorkerDied(f"The sampler died: {root_cause(error)}") from None
+        raise
+    return output.extra_fields[_COMPLETIONS]

@@ -1,4 +1,4 @@
-"""verl's vLLM server, holding one adapter for each policy."""
+"""verl's vLLM server, holding one adapter for each policy, or a reward model."""
 
 import argparse
 import itertools
@@ -11,7 +11,7 @@ from typing import Any
 import ray
 from verl.utils.device import get_device_name
 from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, vLLMReplica
-from vllm import SamplingParams
+from vllm import PoolingParams, SamplingParams
 from vllm.inputs import TokensPrompt
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
@@ -106,12 +106,27 @@ class VllmServer(ServesRequests, RelaysWeights, vLLMHttpServer):
         return Completion(ids, logprobs, truncated=output.finish_reason == "length")
 
 
+class ScorerServer(VllmServer):
+    """vLLM sees from the model's class that it is to classify."""
+
+    async def complete(self, request: Any) -> Any:
+        params = PoolingParams(task="classify", use_activation=False)
+        results = self.engine.encode(TokensPrompt(prompt_token_ids=request), params, uuid.uuid4().hex)
+        return float([result async for result in results][-1].outputs.data.flatten()[-1])
+
+
 class VllmReplica(vLLMReplica):
+    server: type = VllmServer
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.server_class = ray.remote(VllmServer)
+        self.server_class = ray.remote(self.server)
         # Ray's actors are named by their replica's rank, which each model counts from 0.
         self.name_suffix = f"_{uuid.uuid4().hex[:8]}"
+
+
+class ScorerReplica(VllmReplica):
+    server = ScorerServer
 
 
 def _vllm_params(sampling: Sampling, seed: int) -> SamplingParams:

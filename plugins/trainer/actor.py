@@ -20,38 +20,39 @@ from verl_arena.training.samples import Sample, merge_equal
 
 
 class Actor:
-    """One model's worker group, for whichever of its policies is named."""
+    """One policy on its model's worker group, which other policies may share."""
 
-    def __init__(self, workers: Any, options: UpdateOptions, pull: float, timed: Timer) -> None:
+    def __init__(self, workers: Any, policy: str, options: UpdateOptions, pull: float, timed: Timer) -> None:
         """`pull` is the weight of the KL to uniform, for tokens that were drawn among legal ones."""
         self.options = options
         self._workers = workers
+        self._policy = policy
         self._pull = pull
         self._timed = timed
         self._has_passed = False
 
-    def annotate(self, policy: str, samples: Sequence[Sample]) -> Metrics:
+    def annotate(self, samples: Sequence[Sample]) -> Metrics:
         """Add the old and the reference log-probs, and the rollout correction, as far as the config needs them."""
         if self.options.splits_passes and any(sample.legal for sample in samples):
             raise ArenaError(NO_LEGAL_MOVES)
         metrics = {}
         if self.options.needs_old_log_probs:
-            metrics = self._add_old_log_probs(policy, samples) | self._correct_rollouts(samples)
+            metrics = self._add_old_log_probs(samples) | self._correct_rollouts(samples)
         if self.options.needs_reference:
             if not self._has_passed:
                 # FSDP2 takes the gradients' dtype from the weights that are trainable in its first pass, and the
                 # reference pass freezes them all. A bf16 update would then hand bf16 gradients to fp32 weights.
-                self._infer(policy, [samples[0]], None)
+                self._infer([samples[0]], None)
             with self._timed("ref"):
-                self._infer(policy, samples, "ref_log_prob", no_lora_adapter=True)
+                self._infer(samples, "ref_log_prob", no_lora_adapter=True)
         return metrics
 
-    def update(self, policy: str, samples: Sequence[Sample], lr: float) -> Metrics:
+    def update(self, samples: Sequence[Sample], lr: float) -> Metrics:
         """Take the optimizer steps of one training step, unless there is nothing to learn."""
         options = self.options
         if not (options.is_regularised or any(map(self._has_gradient, samples))):
             # One sample is enough to notice a sampler that has drifted.
-            gap = {} if options.needs_old_log_probs else self._add_old_log_probs(policy, samples[:1])
+            gap = {} if options.needs_old_log_probs else self._add_old_log_probs(samples[:1])
             return {"updated": 0.0} | {name: gap[name] for name in gap.keys() - {"entropy"}}
 
         # As many as a single-turn run would have, however many samples there are: a surplus one gets no step alone.
@@ -59,20 +60,20 @@ class Actor:
         bounds = [len(samples) * part // count for part in range(count + 1)]
         mini_batches = [samples[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
         with self._timed("update_actor"):
-            metrics = means([self._optimizer_step(policy, part, lr) for part in mini_batches * options.epochs])
+            metrics = means([self._optimizer_step(part, lr) for part in mini_batches * options.epochs])
         if GAP in metrics:
             metrics["logprob_gap"] = metrics.pop(GAP)
             metrics["logprob_gap_mean"] = metrics.pop(GAP_SUM) / metrics.pop(GAP_TOKENS)
         return metrics | {"updated": 1.0}
 
-    def _optimizer_step(self, policy: str, samples: Sequence[Sample], lr: float) -> Metrics:
+    def _optimizer_step(self, samples: Sequence[Sample], lr: float) -> Metrics:
         """Samples that are left out or merged still count in the loss's normalisers."""
         options = self.options
         flags = {
             ON_POLICY: not options.needs_old_log_probs,
             TOKENS: sum(sample.tokens for sample in samples),
             PULL: self._pull,
-            WEIGHT_LIMIT: options.weight_limit(samples[0].lag),
+            WEIGHT_LIMIT: options.weight_limit(max(sample.lag for sample in samples)),
             "calculate_entropy": options.needs_entropy,
             "global_batch_size": len(samples),
         }
@@ -82,7 +83,7 @@ class Actor:
                 # The ratio is 1, so nothing is clipped, and the loss is linear in the advantages.
                 samples = merge_equal(samples)
         rows = self._balanced(samples)
-        self._workers.select_policy(policy, lr)
+        self._workers.select_policy(self._policy, lr, options.loss)
         output = self._workers.update_actor(build_batch(rows, mini_batch_size=len(rows), **flags))
         return {name: float(value) for name, value in reduce_metrics(output["metrics"]).items()}
 
@@ -94,10 +95,10 @@ class Actor:
     def _has_gradient(self, sample: Sample) -> bool:
         return bool(sample.advantages.any() or (self._pull and sample.legal))
 
-    def _add_old_log_probs(self, policy: str, samples: Sequence[Sample]) -> Metrics:
+    def _add_old_log_probs(self, samples: Sequence[Sample]) -> Metrics:
         """Return the exact entropy of a token, and the log-probs' difference from the sampler's."""
         with self._timed("old_log_prob"):
-            output, batch = self._infer(policy, samples, "old_log_probs", calculate_entropy=True)
+            output, batch = self._infer(samples, "old_log_probs", calculate_entropy=True)
         entropy = no_padding_2_padding(output["entropy"], batch)[batch["response_mask"]].mean()
         differences = [(sample.extras["old_log_probs"] - sample.logprobs)[sample.mask] for sample in samples]
         gaps = np.abs(np.concatenate(differences))
@@ -111,11 +112,11 @@ class Actor:
             store_column(samples, name, data.batch[name])
         return metrics
 
-    def _infer(self, policy: str, samples: Sequence[Sample], name: str | None, **flags: bool) -> tuple[Any, Any]:
+    def _infer(self, samples: Sequence[Sample], name: str | None, **flags: bool) -> tuple[Any, Any]:
         """Store the samples' log-probs under `name`, and return the pass's whole output with its batch."""
         rows = self._balanced(samples)
         batch = build_batch(rows, compute_loss=False, **flags)
-        self._workers.select_policy(policy)
+        self._workers.select_policy(self._policy)
         output = self._workers.compute_log_prob(batch)
         self._has_passed = True
         if name:

@@ -7,19 +7,21 @@ from verl import DataProto
 from verl.trainer.ppo.core_algos import get_kl_controller
 from verl.trainer.ppo.ray_trainer import apply_kl_penalty, compute_advantage
 
-from verl_arena.plugins.advantages import GROUP_RELATIVE, sort_groups
+from verl_arena.plugins.advantages import GROUP_RELATIVE, registered_name
 from verl_arena.training.advantages import Estimate, Trajectories
+from verl_arena.training.groups import sort_groups
 
 
 def estimate_with_verl(algorithm: DictConfig, samples_a_problem: int, trajectories: Trajectories) -> Estimate:
-    """Take the KL penalty off the rewards if there is one, and run `algorithm.adv_estimator`."""
+    """Take the KL penalty off the rewards if there is one, and run the roles' estimator or the run's."""
+    name = registered_name(trajectories.estimator) if trajectories.estimator else algorithm.adv_estimator
     columns = {
         "token_level_scores": trajectories.rewards,
         "token_level_rewards": trajectories.rewards,
         "response_mask": trajectories.mask.astype(np.float32),
         **trajectories.extras,
     }
-    tensors = {name: torch.from_numpy(column) for name, column in columns.items()}
+    tensors = {key: torch.from_numpy(column) for key, column in columns.items()}
     data = DataProto.from_dict(tensors, {"uid": np.array(trajectories.groups, dtype=object)})
     metrics = {}
     if algorithm.use_kl_in_reward:
@@ -28,7 +30,7 @@ def estimate_with_verl(algorithm: DictConfig, samples_a_problem: int, trajectori
 
     data = compute_advantage(
         data,
-        algorithm.adv_estimator,
+        name,
         gamma=algorithm.gamma,
         lam=algorithm.lam,
         num_repeat=samples_a_problem,
@@ -36,7 +38,7 @@ def estimate_with_verl(algorithm: DictConfig, samples_a_problem: int, trajectori
         config=algorithm,
     )
     advantages = data.batch["advantages"].numpy()
-    if algorithm.adv_estimator in GROUP_RELATIVE:
+    if name in GROUP_RELATIVE:
         advantages[groups.rows_without_signal] = 0.0
     extras = {"returns": data.batch["returns"].numpy()} if "values" in columns else {}
-    return Estimate(advantages, extras, metrics | {"flat_groups": len(groups.flat), "lone_turns": len(groups.lone)})
+    return Estimate(advantages, extras, metrics, {"flat_groups": len(groups.flat), "lone_turns": len(groups.lone)})

@@ -1,5 +1,6 @@
 """The loop's `Learner` on verl: one model's FSDP workers, its critic and its samplers."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,22 +18,25 @@ class VerlLearner(ABC):
 
     def __init__(self, trainer: ModelTrainer, pull: float, timed: Timer) -> None:
         """`trainer` has been set up by verl."""
+        # Policies differ in neither of the two options that are read here.
         options = UpdateOptions.from_config(trainer.config)
         self.joins_turns = options.joins_turns
-        self.actor = Actor(trainer.actor_rollout_wg, options, pull, timed)
+        self.actor_of = functools.cache(
+            lambda policy: Actor(self._workers, policy, UpdateOptions.from_config(trainer.config, policy), pull, timed)
+        )
         self._critic = Critic(trainer.critic_wg, options.rows_multiple, timed) if trainer.use_critic else None
         self._trainer = trainer
         self._workers = trainer.actor_rollout_wg
         self._samplers = trainer.samplers
 
     def annotate(self, policy: str, samples: Sequence[Sample]) -> Metrics:
-        metrics = self.actor.annotate(policy, samples)
+        metrics = self.actor_of(policy).annotate(samples)
         if self._critic:
             self._critic.annotate(samples)
         return metrics
 
     def update_policy(self, policy: str, samples: Sequence[Sample], lr: float) -> Metrics:
-        metrics = self.actor.update(policy, samples, lr)
+        metrics = self.actor_of(policy).update(samples, lr)
         if metrics["updated"]:
             self._note_update(policy)
         if self._trainer.shares_devices:

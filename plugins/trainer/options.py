@@ -8,12 +8,13 @@ from typing import Any
 from omegaconf import DictConfig
 
 from verl_arena.models.attention import PACKED
+from verl_arena.plugins.policy_loss import loss_keys
 from verl_arena.plugins.sequence_parallel import actor_splits_passes
 
 
 @dataclass(frozen=True)
 class UpdateOptions:
-    """How a model's policies are updated. The loss itself is verl's, and is configured in the workers."""
+    """How a policy is updated. The loss itself is verl's."""
 
     mini_batches: int
     epochs: int
@@ -33,15 +34,19 @@ class UpdateOptions:
     """A prefix that a rank's rows share costs that rank one pass."""
     splits_passes: bool
     rollout_correction: Mapping[str, Any]
+    loss: Mapping[str, Any]
+    """The keys of verl's actor that the workers get with the policy."""
 
     @classmethod
-    def from_config(cls, config: DictConfig) -> "UpdateOptions":
+    def from_config(cls, config: DictConfig, policy: str | None = None) -> "UpdateOptions":
+        """Without a policy, they are the run's own."""
         actor = config.actor_rollout_ref.actor
+        loss = loss_keys(config, policy)
         correction = dict(config.algorithm.rollout_correction or {})
         weighs, rejects = correction.get("rollout_is"), correction.get("rollout_rs")
         kl_in_reward = config.algorithm.use_kl_in_reward
         mini_batches = config.data.train_batch_size // actor.ppo_mini_batch_size
-        is_regularised = actor.use_kl_loss or actor.entropy_coeff != 0
+        is_regularised = loss["use_kl_loss"] or loss["entropy_coeff"] != 0
         is_vanilla = actor.policy_loss.loss_mode == "vanilla"
         scales_by_longest = actor.loss_agg_mode == "seq-mean-token-sum-norm" and actor.loss_scale_factor is None
         is_by_token = is_vanilla and actor.loss_agg_mode == "token-mean" and weighs in (None, "token") and not rejects
@@ -52,14 +57,15 @@ class UpdateOptions:
             epochs=actor.ppo_epochs,
             rows_multiple=_rows_multiple(config),
             needs_old_log_probs=bool(mini_batches * actor.ppo_epochs > 1 or kl_in_reward or needs_correction),
-            needs_reference=actor.use_kl_loss or kl_in_reward,
-            needs_entropy=actor.calculate_entropy or actor.entropy_coeff != 0,
+            needs_reference=loss["use_kl_loss"] or kl_in_reward,
+            needs_entropy=actor.calculate_entropy or loss["entropy_coeff"] != 0,
             is_regularised=is_regularised,
             skips_samples=is_vanilla and not is_regularised and not scales_by_longest,
             joins_turns=is_by_token and (not config.critic.enable or config.critic.loss_agg_mode == "token-mean"),
             shares_prefixes=attention in PACKED and actor.use_dynamic_bsz,
             splits_passes=actor_splits_passes(config),
             rollout_correction=correction,
+            loss=loss,
         )
 
     def weight_limit(self, lag: int) -> float:

@@ -10,6 +10,7 @@ from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.device import get_device_name
 
 from verl_arena.plugins.placement import Placement
+from verl_arena.plugins.policy_loss import needs_reference
 from verl_arena.plugins.rollout.samplers import Samplers
 from verl_arena.plugins.workers.policy import AnyDeviceWorker, PolicyWorker
 from verl_arena.settings.seats import ModelInstance
@@ -43,7 +44,7 @@ class ModelTrainer(PPOTrainerSync):
         rollout.nnodes = nodes
         self.use_reference_policy, self.ref_in_actor = uses_reference, True
         self.ref_policy_wg = self.actor_rollout_wg
-        if uses_reference and not self.instance.rank:
+        if needs_reference(self.config, self.instance.ranks) and not self.instance.rank:
             self.actor_rollout_wg.keep_reference()
 
     def _load_checkpoint(self) -> None:

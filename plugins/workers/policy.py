@@ -3,8 +3,9 @@
 import functools
 import gc
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import ray
@@ -61,7 +62,8 @@ class PolicyWorker(ActorRolloutRefWorker):
     @on_all_ranks
     def init_model(self) -> None:
         super().init_model()
-        self.set_loss_fn(functools.partial(informed_loss, self.loss_fn))
+        self._verls_loss = self.loss_fn
+        self.set_loss_fn(functools.partial(informed_loss, self._verls_loss))
         if self.config.model.lora_rank:
             self.adapters = AdapterStore(self.actor.engine)
         else:
@@ -78,12 +80,19 @@ class PolicyWorker(ActorRolloutRefWorker):
         self.adapters.clear()
 
     @on_all_ranks
-    def select_policy(self, policy: str, lr: float = 0.0) -> None:
-        """Activate a policy, with the rate of its next update. verl's scheduler still ticks, and is overruled here."""
+    def select_policy(self, policy: str, lr: float = 0.0, loss: Mapping[str, Any] | None = None) -> None:
+        """Activate a policy, with the rate and the actor's keys of its next update.
+
+        verl's scheduler still ticks, and is overruled here.
+        """
         if not self.actor.full:
             self.adapters.select(policy)
         for group in self.actor.engine.optimizer.param_groups:
             group["lr"] = lr
+        if loss:
+            own = replace(self._verls_loss.keywords["config"], **loss)
+            self.set_loss_fn(functools.partial(informed_loss, functools.partial(self._verls_loss, config=own)))
+            self.actor.engine.optimizer_config.clip_grad = loss["grad_clip"]
 
     @on_all_ranks
     def gather_policy(self, with_optimizer: bool = False) -> PolicyState | None:

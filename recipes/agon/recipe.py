@@ -23,6 +23,7 @@ class Agon(Recipe):
 
     def check(self) -> None:
         settings = self.settings
+        settings.require_right_answers("Agon")
         if set(settings.roles) != {"drafter", "challenger"}:
             raise ArenaError(f"arena.roles: Agon has a drafter and a challenger, not {', '.join(settings.roles)}.")
         if self.exchange != ("summary" in template_fields(settings.roles["challenger"].prompt)):
@@ -47,7 +48,7 @@ class Agon(Recipe):
         if drafted.correct:
             stats["agon/regression_rate"] = not challenged.correct
         else:
-            stats["agon/conversion_rate"] = challenged.correct
+            stats["agon/conversion_rate"] = bool(challenged.correct)
             if answer is not None:
                 stats["agon/copy_rate"] = same_answer(answer, stated_answer(challenge.text))
 
@@ -65,10 +66,11 @@ class Agon(Recipe):
             rival = _pair(rival_play.episode)[0]
             a, b, against = await play.grade(draft), await play.grade(challenge), await rival_play.grade(rival)
             if a.score is not None:
-                draft.pay(**draft_reward(self.weights, a.correct, format_score(draft, a)))
+                draft.pay(**draft_reward(self.weights, bool(a.correct), format_score(draft, a)))
             if b.score is not None and against.score is not None:
                 shorter = len(challenge.ids) < len(rival.ids)
-                parts = challenge_reward(self.weights, against.correct, b.correct, format_score(challenge, b), shorter)
+                verdicts = bool(against.correct), bool(b.correct)
+                parts = challenge_reward(self.weights, *verdicts, format_score(challenge, b), shorter)
                 challenge.pay(**parts)
 
 

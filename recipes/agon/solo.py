@@ -12,9 +12,12 @@ class Solo(Recipe):
     correct: float = Weights.correct
     format: float = Weights.format
 
+    def check(self) -> None:
+        self.settings.require_right_answers("Agon's baseline")
+
     async def credit(self, plays: Sequence[Play]) -> None:
         weights = Weights(self.correct, self.format)
         for play in plays:
             turn, grade = play.episode.final, play.episode.grade
             if grade.score is not None:
-                turn.pay(**draft_reward(weights, grade.correct, format_score(turn, grade)))
+                turn.pay(**draft_reward(weights, bool(grade.correct), format_score(turn, grade)))

@@ -46,6 +46,7 @@ class Routing(Recipe):
         self._steps_done = 0
 
     def check(self) -> None:
+        self.settings.require_right_answers("The router")
         if not min(self.epsilon) > 0:
             raise ArenaError("arena.recipe.epsilon must be above 0, so that any candidate may get graded.")
         unknown = [role for role in self.specialties if role not in self.settings.arena.roles]
@@ -83,10 +84,15 @@ class Routing(Recipe):
             stats["routing/specialization"] = episode.final.role == specialist
         if episode.grade.score is None:
             return
+        if not 0 <= episode.grade.score <= 1:
+            raise ArenaError(
+                f"The router predicts a score from 0 to 1, and got {episode.grade.score:g}. Use a built-in reward of "
+                "ours, or declare your function's arena.reward.range."
+            )
         stats["routing/brier"] = (predicted_reward(choice.scores[choice.chosen]) - episode.grade.score) ** 2
         if not play.training:
             stats["routing/oracle_acc"] = any([(await play.grade(turn)).correct for turn in choice.candidates])
-            stats["routing/regret"] = stats["routing/oracle_acc"] - episode.grade.correct
+            stats["routing/regret"] = stats["routing/oracle_acc"] - bool(episode.grade.correct)
 
     def learners(self, step: int) -> set[str]:
         return super().learners(step) if step > self.router.warmup else set()

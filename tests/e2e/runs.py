@@ -19,7 +19,8 @@ from safetensors.torch import load_file
 
 ROOT = Path(__file__).parents[2]
 TOY = Path(__file__).parent / "toy"
-RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml"))
+RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml") if path.stem != "verl")
+"""Those that have scales. `verl` has only what its user gives it."""
 GAMES = ("kuhn", "openspiel", "textarena", "tictactoe")
 DEVICE_VARIABLE = "GPU_TESTS_DEVICE"
 """With `cpu`, the GPU tests run on the twin."""

@@ -11,6 +11,7 @@ import httpx
 import pytest
 import torch
 
+from tests import verl_jobs
 from tests.e2e import outside, unlike
 from tests.e2e.runs import (
     ROOT,
@@ -88,15 +89,23 @@ def test_two_models_learn_in_a_league_on_two_ranks_with_samplers_on_a_device_of_
     unlike.check_learning(tmp_path / "run", gap=1e-3)
 
 
-def test_a_program_with_native_calls_trains_both_its_agents(tmp_path):
+def test_a_program_with_native_calls_trains_both_its_agents_and_a_reward_model_scores_one(tmp_path):
+    scorer = verl_jobs.save_reward_model(tmp_path / "scorer", positions=2048)
     options = [
         *outside.overrides(outside.caller(tmp_path / "model", ["on_openai"]), tmp_path),
         *outside.running("on_openai"),
+        "reward.reward_model.enable=true",
+        f"reward.reward_model.model_path={scorer}",
+        "+arena.roles.checker.reward={name:reward_model}",
     ]
     start(
         tmp_path, "+recipe=outside", *options, "actor_rollout_ref.rollout.name=vllm", "trainer.total_training_steps=1"
     )
-    outside.check_step(tmp_path / "run", 1)
+    turns = [turn for episode in outside.check_step(tmp_path / "run", 1) for turn in episode["turns"]]
+    scored = [turn for turn in turns if turn["role"] == "checker" and not {"tool_calls", "continues"} & turn.keys()]
+    chats = [[*turn["messages"], {"role": "assistant", "content": turn["text"]}] for turn in scored]
+    found = [turn["notes"]["own_score"] for turn in scored]
+    assert found and found == pytest.approx(verl_jobs.plain_scores(scorer, chats), abs=1e-3)
 
 
 @pytest.fixture(scope="module")

@@ -72,7 +72,7 @@ class Hops(Scope):
         if play.training and (depth := re.fullmatch(r"\w{4}([1-4])", episode.grade.details.get("task", ""))):
             episode.stats["hops/depth_set"] = int(depth[1])
         elif not play.training:
-            episode.stats[f"hops/right_at_{play.problem.text[-1]}"] = episode.grade.correct
+            episode.stats[f"hops/right_at_{play.problem.text[-1]}"] = bool(episode.grade.correct)
 
     async def credit(self, plays: Sequence[Play]) -> None:
         if plays[0].problem.text in self._unseen:

@@ -66,7 +66,7 @@ class Placebo(Agon):
         for play in plays:
             challenge = play.episode.final
             failed = random.Random(play.seed("placebo")).choice(self._drafts_failed)
-            bonus = self.weights.conversion * (failed and play.episode.grade.correct)
+            bonus = self.weights.conversion * (failed and bool(play.episode.grade.correct))
             challenge.pay(**challenge.parts | {"conversion": bonus})
 
     def learn(self, step: int, episodes: Sequence[Episode]) -> dict[str, float]:

@@ -15,6 +15,7 @@ function outcome(grade) {
   if (grade.ending) return grade.ending;
   if (grade.outcomes) return winner(grade.outcomes);
   if (grade.score === null) return "unscored";
+  if (grade.correct === null) return "scored";
   return grade.correct ? "right" : "wrong";
 }
 

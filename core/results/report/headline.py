@@ -10,6 +10,7 @@ from verl_arena.results.measures import PASS_RATE, ByProblem
 
 _ROWS = (
     (r"val/acc", "the team's final answer"),
+    (r"val/score", "the score of the team's final answer"),
     (r"val/role/([^/]+)/acc", "the {}'s own answers"),
     (r"val/seating/([^/]+)/acc", "the team seated as {}"),
     (r"val/against/([^/]+)/([^/]+)/payoff", "payoff against {} as {}"),
@@ -25,7 +26,8 @@ def headline(rows: Sequence[Row], by_step: Mapping[int, ByProblem]) -> dict[str,
     table = []
     for pattern, label in _ROWS:
         for key in shown[-1]:
-            if match := re.fullmatch(pattern, key):
+            # The score is the headline only where no answer is right or wrong.
+            if (match := re.fullmatch(pattern, key)) and not (key == "val/score" and "val/acc" in shown[-1]):
                 cells = [_cell(key, row.get(key), by_step.get(row["step"], {})) for row in shown]
                 table.append([label.format(*match.groups()), *cells])
     head = ["Validation", *(f"step {row['step']}" for row in shown)]

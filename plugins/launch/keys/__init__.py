@@ -1,19 +1,19 @@
 """Every key of verl's config is honoured, harmless or refused. A test walks the config, so a new key must be added."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Literal
 
 from omegaconf import DictConfig, OmegaConf
 
-from verl_arena.errors import ArenaError
+from verl_arena.errors import Refusals
 from verl_arena.hydra_config.compose import verls_defaults
 from verl_arena.hydra_config.plain import flatten
 from verl_arena.plugins.launch.keys.harmless import HARMLESS
-from verl_arena.plugins.launch.keys.honoured import HONOURED
-from verl_arena.plugins.launch.keys.refused import FIXED, TIED
+from verl_arena.plugins.launch.keys.honoured import HONOURED, ONLY_WITH
+from verl_arena.plugins.launch.keys.refused import FIXED, OTHER_TRAINER, TIED, VERLS_TRAINERS, Fixed
 
 Kind = Literal["honoured", "harmless", "refused"]
-_VERLS_TRAINERS = ("sync", "colocate_async", "separate_async")
 _SET_BY_US = ("reward.num_workers",)
 
 
@@ -34,21 +34,28 @@ def refuse_keys(config: DictConfig) -> None:
     def counts(key: str) -> bool:
         return config.critic.enable or not key.startswith("critic.")
 
-    for key, (allowed, why) in FIXED.items():
-        if counts(key) and (value := OmegaConf.select(config, key)) not in allowed:
-            raise ArenaError(f"{key}={value} is not supported: {why}.")
-    for key, other in TIED.items():
-        value, wanted = OmegaConf.select(config, key), OmegaConf.select(config, other)
-        if counts(key) and value != wanted:
-            raise ArenaError(f"{key}={value} is not supported: it must equal {other}={wanted}, which is what counts.")
-    # Unresolved, since resolving ours imports the trainer.
-    if (mode := flatten(OmegaConf.to_container(config.trainer.v1))["trainer_mode"]) in _VERLS_TRAINERS:
-        raise ArenaError(f"trainer.v1.trainer_mode={mode} is not supported: verl's own trainers hold one policy.")
+    def refuse(key: str, value: object, rule: Fixed) -> None:
+        refusals.add(f"{key}={value} is not supported: {rule.why}. {rule.instead}.")
+
+    # Unresolved, since resolving ours imports the trainer. Another key that follows a refused one needs no mention.
+    written = flatten(OmegaConf.to_container(config))
+    with Refusals() as refusals:
+        wrong = {key: OmegaConf.select(config, key) for key in FIXED if counts(key)}
+        wrong = {key: value for key, value in wrong.items() if value not in FIXED[key].allowed}
+        for key in [key for key in wrong if "${" not in str(written.get(key, "${"))] or wrong:
+            refuse(key, wrong[key], FIXED[key])
+        for key, other in TIED.items():
+            value, wanted = OmegaConf.select(config, key), OmegaConf.select(config, other)
+            if counts(key) and value != wanted:
+                refuse(key, value, Fixed((), f"it must equal {other}={wanted}, which is what counts"))
+        if (mode := written["trainer.v1.trainer_mode"]) in VERLS_TRAINERS:
+            refuse("trainer.v1.trainer_mode", mode, OTHER_TRAINER)
 
 
 def notes_on_keys(config: DictConfig) -> Iterator[str]:
-    """A sentence for each key that the config sets in vain."""
+    """A sentence for each reason why the config sets keys in vain."""
     defaults = flatten(OmegaConf.to_container(verls_defaults()))
+    in_vain = defaultdict(list)
     for key, value in flatten(OmegaConf.to_container(config)).items():
         is_ours = key.startswith(("arena.", "hydra.")) or key in _SET_BY_US
         if is_ours or value == {} or (key, value) in defaults.items():
@@ -57,4 +64,10 @@ def notes_on_keys(config: DictConfig) -> Iterator[str]:
         if found is None:
             yield f"{key} is not a key that verl-arena knows, so it may have no effect"
         elif found[0] == "harmless":
-            yield f"{key} has no effect: {HARMLESS[found[1]]}"
+            in_vain[HARMLESS[found[1]]].append(key)
+        elif found[1] in ONLY_WITH and value is not None:
+            switch, needed = ONLY_WITH[found[1]]
+            if OmegaConf.select(config, switch) != needed:
+                in_vain[f"that needs {switch}={str(needed).lower()}"].append(key)
+    for reason, keys in in_vain.items():
+        yield f"{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect: {reason}"

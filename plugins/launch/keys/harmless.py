@@ -37,6 +37,14 @@ _BY_REASON = {
         return_raw_input_ids return_raw_chat return_full_prompt
         """,
     ),
+    "a problem that is too long is refused, or dropped by data.filter_overlong_prompts=true, and never cut": [
+        "data.truncation"
+    ],
+    "every episode is written to the run folder's episodes/": under("trainer", "rollout_data_dir validation_data_dir"),
+    f"the reward model is loaded like any frozen model, as {MODEL} and {ROLLOUT} say": [
+        "reward.reward_model.rollout.*",
+        *under("reward_model.model", "external_lib trust_remote_code"),
+    ],
     "prompts are text only": [
         *under("data", "image_key video_key audio_key image_patch_size"),
         *under("data", "return_multi_modal_inputs mm_processor_kwargs.*"),
@@ -76,14 +84,12 @@ _BY_REASON = {
     ],
     "it only tunes a feature that is off": [
         "distillation.*",
-        "reward_model.*",
+        *under("reward_model", "reward_loop_module_path reward_loop_class_name"),
         "skip.rollout_tq.*",
         "data.custom_cls.name",
-        "custom_reward_function.name",
         "trainer.v1.sampler.custom_sampler.name",
-        *under("sandbox_fusion", "max_concurrent memory_limit_mb"),
-        *under("reward", "reward_model.* reward_manager.module.*"),
-        *under("algorithm", "filter_groups.* pf_ppo.* kl_ctrl.horizon kl_ctrl.target_kl"),
+        "reward.reward_manager.module.*",
+        *under("algorithm", "pf_ppo.* kl_ctrl.horizon kl_ctrl.target_kl"),
         *under("algorithm", "rollout_correction.loss_type gdpo_reward_keys gdpo_reward_weights"),
         *under((ACTOR, ROLLOUT, *ENGINES), "qat.*"),
         *under((ROLLOUT, *MODELS), "mtp.*"),

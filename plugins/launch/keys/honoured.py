@@ -1,19 +1,22 @@
 """verl's keys that do here what they do in verl, by verl's code or by ours."""
 
+from verl_arena.hydra_config.moved_keys import MOVED
 from verl_arena.plugins.launch.keys.paths import ACTOR, ENGINES, MODEL, MODELS, OPTIMIZERS, ROLLOUT, under
 
 _DATA = under(
     "data",
     """
     train_files val_files train_max_samples val_max_samples max_prompt_length max_response_length train_batch_size
-    shuffle seed filter_overlong_prompts apply_chat_template_kwargs.*
+    shuffle seed filter_overlong_prompts prompt_key reward_fn_key apply_chat_template_kwargs.*
     """,
 )
-_REWARD = under("reward", "custom_reward_function.* sandbox_fusion.*")
+_REWARD = under("reward", "custom_reward_function.* sandbox_fusion.* reward_model.enable")
+_MOVED_SECTIONS = ("custom_reward_function", "sandbox_fusion", "reward_kwargs", "overlong_buffer", "rollout")
+_MOVED = [f"{key}.*" if key.endswith(_MOVED_SECTIONS) else key for key in MOVED]
 _ALGORITHM = under(
     "algorithm",
     """
-    gamma lam adv_estimator norm_adv_by_std_in_grpo use_kl_in_reward kl_penalty kl_ctrl.kl_coef
+    gamma lam adv_estimator norm_adv_by_std_in_grpo filter_groups.enable use_kl_in_reward kl_penalty kl_ctrl.kl_coef
     rollout_correction.rollout_is rollout_correction.rollout_is_threshold rollout_correction.rollout_is_batch_normalize
     rollout_correction.rollout_rs rollout_correction.rollout_rs_threshold
     """,
@@ -32,7 +35,7 @@ _MODELS = [
 _ACTOR = under(
     ACTOR,
     """
-    ppo_mini_batch_size ppo_micro_batch_size_per_gpu use_dynamic_bsz ppo_max_token_len_per_gpu ppo_epochs
+    ppo_mini_batch_size use_dynamic_bsz ppo_max_token_len_per_gpu ppo_epochs
     clip_ratio clip_ratio_low clip_ratio_high clip_ratio_c tau_pos tau_neg loss_agg_mode loss_scale_factor
     entropy_coeff calculate_entropy use_kl_loss kl_loss_coef kl_loss_type grad_clip ulysses_sequence_parallel_size
     entropy_from_logits_with_chunking entropy_from_logits_chunk_size entropy_checkpointing pad_to_length
@@ -71,7 +74,7 @@ _SAMPLING = under(
     n temperature top_k top_p seed dtype max_num_seqs gpu_memory_utilization free_cache_engine full_determinism
     val_kwargs.n val_kwargs.temperature val_kwargs.top_k val_kwargs.top_p val_kwargs.do_sample
     agent.num_workers router_config_path load_format tensor_model_parallel_size data_parallel_size
-    nnodes n_gpus_per_node log_prob_micro_batch_size_per_gpu log_prob_max_token_len_per_gpu
+    nnodes n_gpus_per_node log_prob_max_token_len_per_gpu
     """,
 )
 _VLLM = under(
@@ -97,7 +100,27 @@ _HANDED_ON = [
     *under("transfer_queue", "backend.* metrics.*"),
 ]
 
+_BY_SWITCH = {
+    ("algorithm.filter_groups.enable", True): [
+        *under("algorithm.filter_groups", "metric max_num_gen_batches max_inflight_gen_batches"),
+        "data.gen_batch_size",
+    ],
+    ("reward.reward_manager.name", "dapo"): ["reward.reward_kwargs.*"],
+    ("reward.reward_model.enable", True): under(
+        "reward.reward_model", "model_path enable_resource_pool rollout.max_model_len"
+    ),
+    ("reward.reward_model.enable_resource_pool", True): under("reward.reward_model", "n_gpus_per_node nnodes"),
+    (f"{ACTOR}.use_dynamic_bsz", False): [
+        f"{ACTOR}.ppo_micro_batch_size_per_gpu",
+        f"{ROLLOUT}.log_prob_micro_batch_size_per_gpu",
+    ],
+}
+ONLY_WITH = {key: switch for switch, keys in _BY_SWITCH.items() for key in keys}
+"""The key and the value without which each of these has no effect."""
+
 HONOURED = frozenset().union(
+    ONLY_WITH,
+    _MOVED,
     _DATA,
     _REWARD,
     _ALGORITHM,

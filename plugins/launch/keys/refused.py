@@ -1,106 +1,145 @@
 """verl's keys whose other values a run here cannot honour. They are refused by name, never ignored."""
 
 import itertools
-from typing import Any
+from typing import Any, NamedTuple
 
-from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
+from verl_arena.plugins.launch.keys.paths import ACTOR, ENGINES, MODEL, MODELS, ROLLOUT, under
+
+
+class Fixed(NamedTuple):
+    allowed: tuple[Any, ...]
+    why: str
+    """Why no other value works."""
+    instead: str = "Remove it"
+
 
 _OFF = (None, False)
 _WHOLE = tuple(map(list, itertools.permutations(("model", "optimizer", "extra"))))
-_LINEAR_ONLY = "adapters go on linear layers only"
-_ONE_TOKEN = "multi-token prediction has no adapters"
-_OWN_TOOLS = "tools go in arena.tools and arena.roles.NAME.tools, or in say(tools=[...])"
-_QUANTIZED = "the sampler and the trainer each load the base as it is"
+_TRAINED = (ACTOR, "critic")
+_WORKFLOW = "Write the turns as arena.workflow"
+_OWN_ADAPTER = "Set arena.policies.NAME.adapter"
 
-# key: (the values that work, why no other does)
-FIXED: dict[str, tuple[tuple[Any, ...], str]] = {
-    "trainer.use_v1": ((True,), "the trainer builds on verl's V1 trainer"),
-    "trainer.default_hdfs_dir": (_OFF, "checkpoints go to trainer.default_local_dir only"),
-    "trainer.rollout_data_dir": (_OFF, "every episode is already written to the run folder"),
-    "trainer.validation_data_dir": (_OFF, "every episode is already written to the run folder"),
-    "trainer.critic_warmup": ((0,), "the policies and the critic learn from the first step"),
-    "trainer.v1.sampler.custom_sampler.path": (_OFF, "a step trains on the episodes that it has just played"),
-    "trainer.v1.sampler.sync_refill_failed_groups": (_OFF, "a failed episode stops the run"),
-    "critic.strategy": (("fsdp2",), "the critic shares its processes with the policies"),
-    "critic.ppo_epochs": ((1,), "the critic is updated once a step"),
-    "critic.ppo_micro_batch_size": (_OFF, "use ppo_micro_batch_size_per_gpu"),
-    "critic.fsdp.forward_only": (_OFF, "the critic is trained"),
-    "critic.fsdp.qat.enable": (_OFF, _QUANTIZED),
-    "critic.model.mtp.enable": (_OFF, _ONE_TOKEN),
-    "critic.model.lora_adapter_path": (_OFF, "the critic starts from critic.model.path"),
-    "critic.model.target_parameters": (_OFF, _LINEAR_ONLY),
-    "critic.checkpoint.async_save": (_OFF, "a checkpoint counts only once it is whole"),
-    "distillation.enabled": (_OFF, "there is no teacher"),
-    "skip.rollout_tq.enable": (_OFF, "episodes are never read from a cache"),
-    "data.custom_cls.path": (_OFF, "problems are read by verl-arena's own reader"),
-    "data.gen_batch_size": (_OFF, "a step samples data.train_batch_size problems"),
-    "data.prompt_key": (("prompt",), "name the column in arena.data.columns.text"),
-    "data.reward_fn_key": (("data_source",), "name the column in arena.data.columns.source"),
-    "data.truncation": (("error",), "a problem is never cut; data.filter_overlong_prompts=true drops long ones"),
-    f"{ROLLOUT}.multi_turn.tool_config_path": (_OFF, _OWN_TOOLS),
-    f"{ROLLOUT}.multi_turn.function_tool_path": (_OFF, _OWN_TOOLS),
-    "data.tool_config_path": (_OFF, _OWN_TOOLS),
-    "data.function_tool_path": (_OFF, _OWN_TOOLS),
-    "algorithm.filter_groups.enable": (_OFF, "flat groups are not sampled again"),
-    "algorithm.kl_ctrl.type": (("fixed",), "the policies would share one controller"),
-    "algorithm.use_pf_ppo": (_OFF, "turns are not drawn again by their rewards"),
-    "algorithm.rollout_correction.bypass_mode": (_OFF, "the old log-probs are always the trainer's own"),
-    "reward.reward_model.enable": (_OFF, "call a served model from reward.custom_reward_function"),
-    "reward.reward_manager.source": (("register",), "rewards are plain functions: use reward.custom_reward_function"),
-    "reward.reward_manager.name": (("naive",), "rewards are plain functions: use reward.custom_reward_function"),
-    "custom_reward_function.path": (_OFF, "verl has moved this key to reward.custom_reward_function.path"),
-    "reward_model.enable": (_OFF, "call a served model from reward.custom_reward_function"),
-    "reward_model.reward_manager": ((None, "naive"), "rewards are plain functions: use reward.custom_reward_function"),
-    "sandbox_fusion.url": (_OFF, "verl has moved this key to reward.sandbox_fusion.url"),
-    "actor_rollout_ref.hybrid_engine": ((True,), f"to give the samplers GPUs of their own, set {ROLLOUT}.nnodes"),
-    f"{ACTOR}.strategy": (("fsdp2",), "policies are swapped as FSDP2 shards"),
-    f"{ACTOR}.shuffle": (_OFF, "mini-batches keep the problems' order, which data.shuffle already shuffles"),
-    f"{ACTOR}.ppo_micro_batch_size": (_OFF, "use ppo_micro_batch_size_per_gpu"),
-    f"{ACTOR}.use_prefix_grouper": (_OFF, "verl's V1 trainer does not use it"),
-    f"{ACTOR}.optim.optimizer_impl": (("torch.optim",), "optimizer state is saved as plain tensors"),
-    f"{ACTOR}.fsdp_config.model_dtype": (
-        ("fp32", "float32"),
-        "it would cast the weights, and updates round away",
+_BY_RULE: list[tuple[list[str], Fixed]] = [
+    # The trainer
+    (["trainer.use_v1"], Fixed((True,), "the trainer builds on verl's V1 trainer")),
+    (
+        ["actor_rollout_ref.hybrid_engine"],
+        Fixed((True,), "samplers are placed by their own keys", f"For GPUs of their own, set {ROLLOUT}.nnodes"),
     ),
-    f"{ACTOR}.checkpoint.async_save": (_OFF, "a checkpoint counts only once it is whole"),
-    f"{ACTOR}.checkpoint.save_contents": (_WHOLE, "a checkpoint holds all three; see `verl-arena export --merge`"),
-    f"{ACTOR}.checkpoint.load_contents": (_WHOLE, "for the weights alone, set arena.policies.NAME.adapter"),
-    f"{ACTOR}.fsdp_config.forward_only": (_OFF, "the policies are trained"),
-    f"{ACTOR}.fsdp_config.qat.enable": (_OFF, _QUANTIZED),
-    f"{ACTOR}.qat.enable": (_OFF, _QUANTIZED),
-    f"{MODEL}.mtp.enable": (_OFF, _ONE_TOKEN),
-    f"{MODEL}.target_parameters": (_OFF, _LINEAR_ONLY),
-    f"{MODEL}.lora.adapter_path": (_OFF, "each policy has its own: set arena.policies.NAME.adapter"),
-    f"{MODEL}.lora_adapter_path": (_OFF, "each policy has its own: set arena.policies.NAME.adapter"),
-    f"{MODEL}.lora.rank": ((0,), f"that key is Megatron's: set {MODEL}.lora_rank"),
-    f"{MODEL}.lora.merge": (_OFF, "several adapters cannot be merged into one base"),
-    f"{ROLLOUT}.name": (
-        ("vllm", "embedded", "arena_vllm", "arena_embedded"),
-        "no other engine holds several adapters",
+    (
+        under(_TRAINED, "strategy"),
+        Fixed(("fsdp2", "fsdp"), "policies are swapped as FSDP2 shards, in processes that the critic shares"),
     ),
-    f"{ROLLOUT}.multi_turn.enable": (_OFF, "the workflow decides the turns"),
-    f"{ROLLOUT}.agent.default_agent_loop": (("single_turn_agent",), "the workflow takes the agent loop's place"),
-    f"{ROLLOUT}.calculate_log_probs": ((True,), "the sampler's log-probs are checked against the trainer's"),
-    f"{ROLLOUT}.logprobs_mode": (("processed_logprobs",), "the trainer's log-probs come after temperature too"),
-    f"{ROLLOUT}.do_sample": ((True,), "greedy answers give a group nothing to compare"),
-    f"{ROLLOUT}.ignore_eos": (_OFF, "an answer ends at its end token"),
-    f"{ROLLOUT}.enable_rollout_routing_replay": (_OFF, "expert routes are not recorded"),
-    f"{ROLLOUT}.disaggregation.enabled": (_OFF, "one engine serves prefill and decode"),
-    f"{ROLLOUT}.checkpoint_engine.backend": (("naive",), "weights are sent through Ray"),
-    f"{ROLLOUT}.agent.agent_loop_config_path": (_OFF, "the workflow takes the agent loop's place"),
-    f"{ROLLOUT}.agent.agent_loop_manager_class": (
-        ("verl_arena.plugins.episodes.EpisodeManager",),
-        "the workflow takes the agent loop's place",
+    (["trainer.v1.sampler.custom_sampler.path"], Fixed(_OFF, "there is no replay buffer", "See Recipe.batch")),
+    (
+        ["trainer.v1.sampler.sync_refill_failed_groups"],
+        Fixed(_OFF, "a failed episode is left out alone", "algorithm.filter_groups replaces a problem that has none"),
     ),
-    f"{ROLLOUT}.pipeline_model_parallel_size": ((1,), "verl has it for no engine; use tensor_model_parallel_size"),
-    f"{ROLLOUT}.quantization": (_OFF, _QUANTIZED),
-    f"{ROLLOUT}.qat.enable": (_OFF, _QUANTIZED),
-    f"{ROLLOUT}.mtp.enable": (_OFF, _ONE_TOKEN),
-    f"{ROLLOUT}.repetition_penalty": ((None, 1), "the trainer's log-probs would not have it"),
-    f"{ROLLOUT}.trace.backend": (_OFF, "every episode is already written to the run folder"),
-}
+    (["skip.rollout_tq.enable"], Fixed(_OFF, "episodes are never read from a cache")),
+    (["distillation.enabled"], Fixed(_OFF, "there is no teacher")),
+    # Checkpoints
+    (
+        ["trainer.default_hdfs_dir"],
+        Fixed(_OFF, "a checkpoint is made whole by a rename", "Copy it from a trainer.checkpoint_callback_class"),
+    ),
+    (under(_TRAINED, "checkpoint.async_save"), Fixed(_OFF, "a checkpoint counts only once it is whole")),
+    (
+        [f"{ACTOR}.checkpoint.save_contents"],
+        Fixed(_WHOLE, "a checkpoint holds all three parts", "Remove it; `verl-arena export` writes a plain model"),
+    ),
+    (
+        [f"{ACTOR}.checkpoint.load_contents"],
+        Fixed(_WHOLE, "a resume is exact", "For the weights alone, set arena.policies.NAME.adapter or .model"),
+    ),
+    ([f"{ACTOR}.optim.optimizer_impl"], Fixed(("torch.optim",), "optimizer state is saved as plain tensors")),
+    # Data, rewards and tools
+    (["data.custom_cls.path"], Fixed(_OFF, "problems are text, not verl's tensors", "Write its rows to a file")),
+    (
+        ["reward.reward_manager.source"],
+        Fixed(("register",), "a manager needs verl's batches", "Put its scoring in reward.custom_reward_function"),
+    ),
+    (
+        ["reward.reward_manager.name"],
+        Fixed(("naive", "dapo"), "a manager needs verl's batches", "Put its scoring in reward.custom_reward_function"),
+    ),
+    (
+        under(("data", f"{ROLLOUT}.multi_turn"), "tool_config_path function_tool_path"),
+        Fixed(_OFF, "each role has its own tools", "List them in arena.tools and arena.roles.NAME.tools"),
+    ),
+    ([f"{ROLLOUT}.multi_turn.enable"], Fixed(_OFF, "the workflow decides the turns", _WORKFLOW)),
+    (
+        [f"{ROLLOUT}.agent.default_agent_loop"],
+        Fixed(("single_turn_agent",), "an agent loop knows one policy", _WORKFLOW),
+    ),
+    ([f"{ROLLOUT}.agent.agent_loop_config_path"], Fixed(_OFF, "an agent loop knows one policy", _WORKFLOW)),
+    (
+        [f"{ROLLOUT}.agent.agent_loop_manager_class"],
+        Fixed(("verl_arena.plugins.episodes.EpisodeManager",), "an agent loop knows one policy", _WORKFLOW),
+    ),
+    ([f"{ROLLOUT}.trace.backend"], Fixed(_OFF, "it traces verl's agent loop", "Read the run folder's episodes/")),
+    # The update
+    (
+        ["algorithm.kl_ctrl.type"],
+        Fixed(("fixed",), "the policies would share one controller", "Set arena.policies.NAME.actor.kl_loss_coef"),
+    ),
+    (["algorithm.use_pf_ppo"], Fixed(_OFF, "turns are not drawn again by their rewards")),
+    (
+        ["algorithm.rollout_correction.bypass_mode"],
+        Fixed(_OFF, "the old log-probs are the trainer's own, and cost no pass with one mini-batch"),
+    ),
+    ([f"{ACTOR}.shuffle"], Fixed(_OFF, "a group's rows stay together to share their prompt", "Use data.shuffle")),
+    ([f"{ACTOR}.use_prefix_grouper"], Fixed(_OFF, "verl's V1 trainer does not use it, and prefixes are shared anyway")),
+    (
+        under(_TRAINED, "ppo_micro_batch_size"),
+        Fixed(_OFF, "verl has deprecated it", "Use ppo_micro_batch_size_per_gpu"),
+    ),
+    (["trainer.critic_warmup"], Fixed((0,), "the policies and the critic learn from the first step")),
+    (["critic.ppo_epochs"], Fixed((1,), "the critic is updated once a step, on the turns of all policies")),
+    (under(ENGINES, "forward_only"), Fixed(_OFF, "that model is trained")),
+    (
+        [f"{ACTOR}.fsdp_config.model_dtype"],
+        Fixed(
+            ("fp32", "float32"), "it would cast the weights, and updates round away", "Remove it; passes are in bf16"
+        ),
+    ),
+    # Models and adapters
+    (
+        [*under((ACTOR, ROLLOUT, *ENGINES), "qat.enable"), f"{ROLLOUT}.quantization"],
+        Fixed(_OFF, "the sampler and the trainer each load the base as it is"),
+    ),
+    (under((ROLLOUT, *MODELS), "mtp.enable"), Fixed(_OFF, "multi-token prediction has no adapters")),
+    (under(MODELS, "target_parameters"), Fixed(_OFF, "adapters go on linear layers only", "Use target_modules")),
+    (under(MODEL, "lora.adapter_path lora_adapter_path"), Fixed(_OFF, "each policy has its own", _OWN_ADAPTER)),
+    (["critic.model.lora_adapter_path"], Fixed(_OFF, "the critic starts from one model", "Set critic.model.path")),
+    ([f"{MODEL}.lora.rank"], Fixed((0,), "that key is Megatron's", f"Set {MODEL}.lora_rank")),
+    ([f"{MODEL}.lora.merge"], Fixed(_OFF, "several adapters cannot be merged into one base")),
+    # Sampling
+    (
+        [f"{ROLLOUT}.name"],
+        Fixed(
+            ("vllm", "embedded", "arena_vllm", "arena_embedded"),
+            "we can send several adapters to no other engine",
+            "Use vllm",
+        ),
+    ),
+    ([f"{ROLLOUT}.calculate_log_probs"], Fixed((True,), "the sampler's log-probs are checked against the trainer's")),
+    (
+        [f"{ROLLOUT}.logprobs_mode"],
+        Fixed(("processed_logprobs",), "the trainer's log-probs come after temperature too"),
+    ),
+    ([f"{ROLLOUT}.do_sample"], Fixed((True,), "greedy answers give a group nothing to compare")),
+    ([f"{ROLLOUT}.ignore_eos"], Fixed(_OFF, "the next role reads an answer up to its end token")),
+    ([f"{ROLLOUT}.repetition_penalty"], Fixed((None, 1), "the trainer's log-probs would not have it")),
+    ([f"{ROLLOUT}.enable_rollout_routing_replay"], Fixed(_OFF, "expert routes are not recorded")),
+    ([f"{ROLLOUT}.disaggregation.enabled"], Fixed(_OFF, "one engine holds a model's adapters")),
+    ([f"{ROLLOUT}.checkpoint_engine.backend"], Fixed(("naive",), "verl's engines carry one set of weights")),
+    (
+        [f"{ROLLOUT}.pipeline_model_parallel_size"],
+        Fixed((1,), "verl has it for no engine", "Use tensor_model_parallel_size"),
+    ),
+]
+FIXED = {key: rule for keys, rule in _BY_RULE for key in keys}
 
-# key: the key that is read in its place, and that it must equal
 TIED = {
     f"{ROLLOUT}.prompt_length": "data.max_prompt_length",
     f"{ROLLOUT}.response_length": "data.max_response_length",
@@ -108,3 +147,18 @@ TIED = {
     # The critic is updated once a step.
     "critic.ppo_mini_batch_size": "data.train_batch_size",
 }
+"""The key that is read in each one's place, and that it must equal."""
+
+VERLS_TRAINERS = ("sync", "colocate_async", "separate_async")
+OTHER_TRAINER = Fixed(
+    (), "verl's own trainers hold one policy", "To sample during the update, set arena.off_policy_steps=1"
+)
+"""For those values of `trainer.v1.trainer_mode`."""
+
+ESTIMATORS = {
+    "remax": "a greedy baseline answer",
+    "gdpo": "several rewards a row",
+    "optimal_token_baseline": "per-token statistics",
+    "tir_optimal_token_baseline": "per-token statistics",
+}
+"""What each of these estimators needs, and no turn has."""

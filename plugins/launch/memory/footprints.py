@@ -10,6 +10,7 @@ from verl_arena.models.memory import FP32, ModelSize
 from verl_arena.plugins.launch.attention import precision_of
 from verl_arena.plugins.launch.keys.paths import MODEL
 from verl_arena.plugins.launch.models import lora_options, shape_of
+from verl_arena.plugins.policy_loss import needs_reference
 from verl_arena.settings.seats import ModelInstance
 
 GIB = 2**30
@@ -58,7 +59,7 @@ class Footprint:
         longest = config.data.max_prompt_length + config.data.max_response_length
         training = {}
         if instance.ranks:
-            has_reference = own.actor.use_kl_loss or config.algorithm.use_kl_in_reward
+            has_reference = needs_reference(config, instance.ranks)
             parts = own.model, own.actor, own.actor.fsdp_config
             training[instance.name] = _training(config, size, *parts, len(instance.ranks), has_reference)
         if instance.ranks and config.critic.enable:

@@ -20,6 +20,7 @@ from verl_arena.plugins.launch.forks import fork_workers_from, start_fork_server
 from verl_arena.plugins.launch.opening import open_run
 from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.results.console import printable
+from verl_arena.settings.arena import ActorSettings
 from verl_arena.settings.run import Settings
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.storage.study_folder import StudyFolder
@@ -40,6 +41,9 @@ _READ_BY_THE_TRAINER_ALONE = (
     "*.rollout.response_length",
     "*.rollout_n",
     "*.actor.ppo_mini_batch_size",
+    # A policy's update brings these along.
+    *(f"*.actor.{name}" for name in vars(ActorSettings())),
+    "*.optim.clip_grad",
     "*.optim.lr",
     "*.optim.lr_warmup_steps*",
     "*.optim.min_lr_ratio",
@@ -89,6 +93,8 @@ def open_job(
                 raise ArenaError(f"there are no validation problems to measure {study.metric} on.")
             if study.metric == "val/acc" and plan.arena.game:
                 raise ArenaError("a game has no val/acc. Give the study a `metric`, such as val/payoff.")
+            if study.metric == "val/acc" and not plan.arena.settings.has_right_answers:
+                raise ArenaError("a reward model gives no val/acc. Give the study the `metric` val/score.")
             workers = _workers_of(config)
             lock = open_run(plan, config, shipper)
     except ArenaError as error:

@@ -46,6 +46,7 @@ class VerlTwin(ArenaTrainer):
     def change_config(self, changes):
         for key, value in changes.items():
             OmegaConf.update(self.config, key, value)
-        self.learners["a"].actor.options = options = UpdateOptions.from_config(self.config)
-        self.use_reference_policy = options.needs_reference
+        actor = self.learners["a"].actor_of("a")
+        actor.options = UpdateOptions.from_config(self.config)
+        self.use_reference_policy = actor.options.needs_reference
         self.kl_ctrl_in_reward = get_kl_controller(self.config.algorithm.kl_ctrl)

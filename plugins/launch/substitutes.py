@@ -1,0 +1,27 @@
+"""Settings of verl's that a run replaces by what does the same here."""
+
+from collections.abc import Iterator
+
+from omegaconf import DictConfig, OmegaConf
+
+from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL
+from verl_arena.plugins.sequence_parallel import actor_splits_passes
+
+
+def substitute(config: DictConfig) -> Iterator[str]:
+    """Change the config in place, and yield a note for each change that a user could notice."""
+    model, optim = config.actor_rollout_ref.model, config.actor_rollout_ref.actor.optim
+    if model.use_fused_kernels and not actor_splits_passes(config):
+        model.use_fused_kernels = False
+        yield f"{MODEL}.use_fused_kernels has no effect: logits are always made in chunks, and only for the loss"
+    for key in (f"{ACTOR}.strategy", "critic.strategy"):
+        if OmegaConf.select(config, key) == "fsdp":
+            OmegaConf.update(config, key, "fsdp2")
+            yield f"{key}=fsdp runs on FSDP2, which computes the same"
+    if config.critic.enable and config.actor_rollout_ref.actor.ppo_mini_batch_size != config.data.train_batch_size:
+        yield "the critic takes one optimizer step a training step, where verl's takes one for each mini-batch"
+    if optim.warmup_style is not None:
+        optim.lr_scheduler_type = optim.warmup_style
+        optim.warmup_style = None
+    # verl would start them, and they would get no work.
+    config.reward.num_workers = 0
