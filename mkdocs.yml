@@ -14,6 +14,7 @@ validation: {omitted_files: warn, absolute_links: warn, unrecognized_links: warn
 nav:
   - README.md
   - Tutorial: docs/tutorial.md
+  - Coming from verl: docs/coming-from-verl.md
   - Concepts: docs/concepts.md
   - Results: docs/results.md
   - How to:
@@ -25,6 +26,7 @@ nav:
       - docs/rewards.md
       - docs/code-reward.md
       - docs/credit.md
+      - docs/roles.md
       - docs/recipes.md
       - docs/models.md
       - docs/warm-start.md
@@ -43,6 +45,7 @@ nav:
       - docs/reference/api.md
       - docs/reference/keys.md
       - docs/reference/metrics.md
+      - docs/reference/refused.md
       - docs/commands.md
       - docs/gateway.md
       - docs/configuration.md

@@ -1,7 +1,7 @@
 # What each metric of metrics.jsonl means, for the report and the manual. A * stands for a name; the first match counts.
 # A metric under val/ means the same as the one without, in validation.
 "train/acc": The share of episodes whose final answer is right.
-"train/score": The final answer's score, rescaled to between 0 and 1.
+"train/score": The final answer's score, rescaled to between 0 and 1 if its function has a range.
 "train/tokens": Tokens that all roles wrote in an episode.
 "seating/*/acc": The share of right final answers with the policies in this order of roles.
 "source/*/*": The same metrics, and the reward function's own, for one data source.
@@ -13,6 +13,8 @@
 "role/*/acc": The share of the role's own answers that are right, where they are graded.
 "role/*/reward": The mean reward of the role's turns, as the credit rule gave it.
 "role/*/reward/*": One named part of the role's reward.
+"role/*/own/*": The score that the role's own reward function gives its turns, or another number that it returns.
+"role/*/baseline": The role's moving baseline after the step, averaged over the data sources.
 "role/*/tokens": Tokens in one of the role's turns.
 "role/*/truncated": The share of the role's answers that ran into their token limit.
 "policy/*/reward": The mean reward of the policy's turns, in whichever roles it had.
@@ -48,6 +50,10 @@
 "count/diverged_replays": Replays in which the program did not ask again what it had asked, so that earlier turns could not be held fixed.
 "count/overlong_games": Episodes that were ended for passing arena.max_turns or the prompt limit. They get the lowest score, or arena.game.overlong if it is set, and are trained on.
 "count/uneven_rewards": Episodes in which one role's turns share a group and got different rewards.
+"count/gen_batches": With dynamic sampling, how often the step drew problems.
+"count/dropped_problems": Problems in which no role that learns had a signal. They count in the metrics, and are not trained on.
+"count/surplus_problems": Problems with a signal that came after the step was full. They count in the metrics, and are not trained on.
+"count/missing_problems": How many problems the step still lacked when it could draw no more.
 "count/*": How often this happened in the step. The run warns of each kind once.
 "timing_s/*": Seconds for the whole step, for sampling (gen), for the updates (update_actor) or for validation (testing).
 "perf/throughput": Prompt and answer tokens a second and rank, over the turns that may be trained on.

@@ -31,8 +31,6 @@ from verl_arena.plugins.resources import Needs
 from verl_arena.plugins.trainer.options import UpdateOptions
 from verl_arena.results.change import change_line
 from verl_arena.rollout.verl_sources import SOURCES, kind_of
-from verl_arena.samplers.embedded.scorer import EmbeddedScorer
-from verl_arena.settings.seats import SCORER
 from verl_arena.tools.main import main
 
 
@@ -267,10 +265,7 @@ def test_a_reward_model_is_placed_like_a_frozen_model_and_verl_starts_none(job):
 
 
 def scored_by_model(config, said):
-    settings = settings_of(config)
-    arena = scripted_arena(lambda *_: said, settings)
-    arena.grader.reward_model.scorer = EmbeddedScorer(settings.seat_table.instances[SCORER].model)
-    return arena
+    return scripted_arena(lambda *_: said, settings_of(config))
 
 
 def test_a_role_may_have_the_reward_model_while_a_function_grades_the_team(job, tmp_path):

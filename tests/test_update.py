@@ -46,6 +46,13 @@ OPTIONS = {
         f"{CORRECTION}.rollout_rs_threshold": "0.85_1.15",
     },
     "token weights": {f"{CORRECTION}.rollout_is": "token", f"{CORRECTION}.rollout_is_threshold": 1.05},
+    "a policy's own keys": {
+        f"{ACTOR}.ppo_epochs": 3,
+        "arena.policies.ours.actor": {
+            **{"use_kl_loss": True, "kl_loss_coef": 0.3, "kl_loss_type": "k2", "entropy_coeff": 0.1},
+            **{"clip_ratio_low": 0.01, "clip_ratio_high": 0.02, "clip_ratio_c": 1.01, "grad_clip": 0.01},
+        },
+    },
     # Both updates must meet the same critic.
     "ppo": {"algorithm.adv_estimator": "gae", "algorithm.lam": 0.9, "critic.optim.lr": 0.0},
     "a user's estimator": {"algorithm.adv_estimator": "plus_or_minus_three", "arena.imports": [f"{TOY}/estimator.py"]},

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from omegaconf import OmegaConf
 from verl import DataProto
 from verl.trainer.ppo.core_algos import get_kl_controller
 from verl.trainer.ppo.ray_trainer import apply_kl_penalty, compute_advantage
@@ -150,9 +151,17 @@ def run(config, adapter, turns):
         actor.add_policy(policy, PolicyState(adapter))
 
     lr = config.actor_rollout_ref.actor.optim.lr
-    actor.select_policy("verl", lr)
-    with stock_engine(actor.actor.engine):
-        result = {"verl_critic": verls_update(config, actor, critic, turns)}
+    verls, verls_config = actor, config
+    if own := config.arena.policies.get("ours"):
+        # verl's update then needs workers that were started with the policy's keys.
+        verls_config = OmegaConf.merge(config, {"actor_rollout_ref": {"actor": own.actor}})
+        verls = PolicyWorker(verls_config.actor_rollout_ref, "actor")
+        verls.init_model()
+        verls.add_policy("verl", PolicyState(adapter))
+    verls.select_policy("verl", lr)
+    with stock_engine(verls.actor.engine):
+        result = {"verl_critic": verls_update(verls_config, verls, critic, turns)}
+    result["verl"] = verls.gather_policy(with_optimizer=True).optimizer
     estimator = functools.partial(estimate_with_verl, config.algorithm, 1)
     result["metrics"] = learn_from(turns, "ours", lr, learner, estimator, lambda stage: nullcontext())
     result["critic"] = learner.finish_updates()
@@ -160,7 +169,7 @@ def run(config, adapter, turns):
     learn_from(turns, "flipped", lr, learner, flipped, lambda stage: nullcontext())
     if critic:
         result["critic_losses"] = [critics_losses(config, turns, seed) for seed in (1, 1, 2)]
-    return result | {policy: learner.policy_state(policy).optimizer for policy in ("verl", "ours", "flipped")}
+    return result | {policy: learner.policy_state(policy).optimizer for policy in ("ours", "flipped")}
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from verl_arena.errors import ArenaError
 from verl_arena.samplers.endpoint import EndpointSampler
 from verl_arena.samplers.router import Router
 from verl_arena.settings.instances import frozen_instances
-from verl_arena.settings.seats import SCORER
 from verl_arena.tools.targets import Target
 from verl_arena.utils.progress import doing
 from verl_arena.utils.variables import read_variable
@@ -37,10 +36,6 @@ async def sampling(arena: Arena, target: Target, args: argparse.Namespace) -> As
         arena.sampler = endpoint or embedded_sampler(
             arena, target, {name: target.weights(name) for name in policies}, bases
         )
-        if reward_model := arena.grader.reward_model:
-            from verl_arena.samplers.embedded.scorer import EmbeddedScorer
-
-            reward_model.scorer = EmbeddedScorer(settings.seat_table.instances[SCORER].model, *_device_and_dtype())
         yield
     finally:
         await arena.close()
@@ -51,7 +46,7 @@ async def sampling(arena: Arena, target: Target, args: argparse.Namespace) -> As
 @doing("loading the model")
 def embedded_sampler(arena: Arena, target: Target, weights: Mapping[str, Any], bases: Iterable[str]) -> Router:
     """Load the `bases`, and for each policy or snapshot in `weights` its adapter or the full model at its path."""
-    from verl_arena.samplers.embedded import EmbeddedSampler, device_memory
+    from verl_arena.samplers.embedded import EmbeddedSampler, device_memory, local_device
 
     settings, rollout = arena.settings, target.config.actor_rollout_ref.rollout
     full_models = {name: path for name, path in weights.items() if isinstance(path, str)}
@@ -61,7 +56,7 @@ def embedded_sampler(arena: Arena, target: Target, weights: Mapping[str, Any], b
         model = settings.model_of(name)
         models[name] = replace(model, path=path, tokenizer_path=model.tokenizer_path or model.path)
 
-    device, dtype = _device_and_dtype()
+    device, dtype = local_device()
     memory = (rollout.gpu_memory_utilization or 0.5) * device_memory(device) / max(1, len(models))
     # A game's requests are mostly for one token, and many are alike.
     rows = rollout.max_num_seqs if arena.game else min(64, rollout.max_num_seqs)
@@ -72,15 +67,6 @@ def embedded_sampler(arena: Arena, target: Target, weights: Mapping[str, Any], b
     for name, adapter in adapters.items():
         samplers[settings.base_of(name)].load_adapter(name, adapter)
     return Router(settings, samplers)
-
-
-def _device_and_dtype() -> tuple[str, str]:
-    """Return where models are loaded, and have that happen without transformers' own progress bar."""
-    import torch
-    from transformers.utils.logging import disable_progress_bar
-
-    disable_progress_bar()
-    return ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
 
 
 def _endpoint(arena: Arena, labels: Collection[str], args: argparse.Namespace) -> EndpointSampler:

@@ -17,15 +17,22 @@ from verl_arena.types.turn import Grade, Turn
 
 
 class RewardModel:
-    """It stands where a `RewardFunction` would. Set `scorer` before grading."""
+    """It stands where a `RewardFunction` would."""
 
     name = REWARD_MODEL
     span = 1.0
-    scorer: Scorer
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._instance = settings.seat_table.instances[SCORER]
+
+    @functools.cached_property
+    def scorer(self) -> Scorer:
+        """A training run sets its servers here. A command without Ray loads the model when it first grades."""
+        from verl_arena.samplers.embedded import local_device
+        from verl_arena.samplers.embedded.scorer import EmbeddedScorer
+
+        return EmbeddedScorer(self._instance.model, *local_device())
 
     @functools.cached_property
     def chat(self) -> Chat:

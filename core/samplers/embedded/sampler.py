@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 
 import psutil
 import torch
+from transformers.utils.logging import disable_progress_bar
 
 from verl_arena.errors import ArenaError
 from verl_arena.models.attention import avoid_cudnn_attention
@@ -31,6 +32,12 @@ _CACHE_SHARE = 0.9
 
 def device_memory(device: str) -> int:
     return psutil.virtual_memory().total if device == "cpu" else torch.cuda.get_device_properties(device).total_memory
+
+
+def local_device() -> tuple[str, str]:
+    """Return the device and the dtype for a command that loads models by itself, and hide transformers' own bar."""
+    disable_progress_bar()
+    return ("cuda", "bfloat16") if torch.cuda.is_available() else ("cpu", "float32")
 
 
 class EmbeddedSampler:

@@ -19,7 +19,7 @@ from verl_arena.settings.rewards import REWARD_MODEL_KEY
 class EmbeddedScorer:
     """It scores one conversation at a time, which needs no padding, so no other changes its score."""
 
-    def __init__(self, model: ModelSettings, device: str = "cpu", dtype: str = "float32") -> None:
+    def __init__(self, model: ModelSettings, device: str, dtype: str) -> None:
         """The weights are loaded on first use."""
         self._settings = model
         self._device = device
