@@ -14,7 +14,7 @@ from transformers import AutoTokenizer
 from verl.utils.reward_score import default_compute_score
 
 from tests import verl_jobs
-from tests.e2e.runs import RECIPES, TOY, write_problems
+from tests.e2e.runs import TOY, write_problems
 from tests.support import add_checkpoint, open_config, scripted_arena, train
 from tests.verl_config import plain
 from verl_arena import ArenaError, Problem
@@ -219,11 +219,7 @@ def test_a_rate_for_the_other_kind_of_training_gets_a_warning(job):
     assert "lr=1e-06 is a rate for full weights" in header(job("lora", f"{ACTOR}.optim.lr=1e-6"))
     (warning,) = warnings_of(job("grpo", "+arena.policies.a.lr=1e-4"))
     assert "arena.policies.a.lr=0.0001 is a rate for LoRA" in warning
-
-
-@pytest.mark.parametrize(("recipe", "scale"), [*((recipe, "paper") for recipe in RECIPES), ("scope", "full")])
-def test_no_shipped_recipe_gets_that_warning(recipe, scale):
-    assert warnings_of(compose([f"+recipe={recipe}", "hardware=cpu", f"scale={scale}"])) == []
+    assert warnings_of(compose(["+recipe=scope", "hardware=cpu", "scale=full"])) == []
 
 
 def test_a_policys_own_keys_decide_its_passes_and_its_loss(job):
@@ -247,6 +243,7 @@ def test_a_forks_header_names_its_parent_and_what_differs_from_it_at_that_step(j
         f"{ACTOR}.optim.lr was 3e-06 and is now 0.0001",
         "arena.roles.solver.loss_weight was null and is now 2",
     ]
+    assert "max_resp_len was null and is now 9" in header(job("lora", *fork, "+reward.reward_kwargs.max_resp_len=9"))
     assert "no setting differs" in header(job("lora", *fork))
     parent.run.config.unlink()
     assert "what differs is unknown" in header(job("lora", *fork))

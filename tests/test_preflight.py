@@ -14,8 +14,9 @@ from tests.support import add_checkpoint, open_config
 from verl_arena import ArenaError
 from verl_arena.credit.pipeline import Crediting
 from verl_arena.hydra_config.compose import compose
-from verl_arena.hydra_config.settings import settings_of
+from verl_arena.hydra_config.settings import loop_settings_of, settings_of
 from verl_arena.plugins.launch.hardware import configure_backends
+from verl_arena.plugins.launch.header import rate_warnings
 from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 from verl_arena.plugins.launch.keys.refused import FIXED, TIED
 from verl_arena.plugins.launch.memory import take_asked
@@ -54,6 +55,7 @@ def test_every_shipped_config_passes_our_checks_and_verls_at_an_equal_budget(rec
     settings = settings_of(config)
     refuse_verls_keys(config)
     refuse_unsupported(config, settings)
+    assert rate_warnings(settings, loop_settings_of(config, settings)) == []
     Crediting(settings, load_recipe(settings).credit)
     if recipe.startswith(("agon", "grpo")):
         assert config.actor_rollout_ref.rollout.n * len(settings.roles) == 16

@@ -66,6 +66,7 @@ _AS_IF_ABSENT = {
     "arena.workflow.replayable": None,
 }
 """Keys that release 0.1.0 lacks, each with the value that does what it did."""
+_NAMED_BY_THE_USER = re.compile(r"^arena\.|(reward|template)_kwargs\.")
 _SHIPPED = re.compile(r".*/inputs/\d+(/.*)?")
 """On a cluster, a user's files are named by their copies."""
 
@@ -91,7 +92,7 @@ def changes(saved: DictConfig, now: DictConfig) -> list[str]:
     for key in dict.fromkeys([*before, *after]):
         old, new = before.get(key), after.get(key)
         # A later verl may have other keys.
-        only_one_has_it = (key in before) != (key in after) and not (key.startswith("arena.") or "_kwargs." in key)
+        only_one_has_it = (key in before) != (key in after) and not _NAMED_BY_THE_USER.search(key)
         is_excused = only_one_has_it or _is_shipped(old) or (moved_base and key.endswith(("model.path", ".model")))
         # An earlier release saved the value itself.
         is_same = old == new or (not is_sealed(old) and old == revealed(new, key))

@@ -93,7 +93,8 @@ def _plan(config: DictConfig, elsewhere: bool) -> Plan:
             refuse_verls_keys(config)
         on_cluster = bool(cluster_address(config))
         run = resolve_run_folder(config)
-        kept_lines = keep_earlier_defaults(config, run)
+        with refusals.noted():
+            kept_lines = keep_earlier_defaults(config, run)
         make_paths_absolute(config)
         with refusals.noted():
             run.require_own(files_of(config).step_folders)

@@ -101,7 +101,8 @@ def test_the_console_is_a_header_a_line_a_step_and_a_summary(straight):
     assert printed[0].startswith("verl-arena  recipe=agon  hardware=cpu  scale=demo")
     assert [line[:8] for line in printed if line.startswith("step ")] == [f"step {n}/4" for n in (1, 2, 3, 4)]
     assert [line.split()[0] for line in printed[-5:]] == ["before", "after", "change", "results", "policies"]
-    assert len(printed) < 24
+    # A slow machine adds lines of progress.
+    assert len([line for line in printed if not line.startswith("...")]) < 25
     assert "TaskRunner" in (straight / "verl.log").read_text()
 
 

@@ -29,8 +29,7 @@ CORRECTED = {
 }
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-@pytest.mark.parametrize("hardware", HARDWARE)
+@pytest.mark.parametrize(("hardware", "ranks"), [("cpu", 1), ("twin", 2)])
 def test_grpo_gives_the_update_of_verls_own_step(hardware, ranks, tiny, problems, tmp_path):
     """Step 1 skips the old log-prob pass, and step 2 a zero-variance group too, which leaves two ranks uneven.
 

@@ -31,8 +31,10 @@ def classify(key: str) -> tuple[Kind, str] | None:
 
 
 def refuse_keys(config: DictConfig) -> None:
+    has_critic = config.critic.enable
+
     def counts(key: str) -> bool:
-        return config.critic.enable or not key.startswith("critic.")
+        return has_critic or not key.startswith("critic.")
 
     def refuse(key: str, value: object, rule: Fixed) -> None:
         refusals.add(f"{key}={value} is not supported: {rule.why}. {rule.instead}.")
