@@ -39,9 +39,6 @@ class Refusals:
     def __init__(self) -> None:
         self._reasons: list[str] = []
 
-    def __bool__(self) -> bool:
-        return bool(self._reasons)
-
     def add(self, reason: str) -> None:
         if reason not in self._reasons:
             self._reasons.append(reason)

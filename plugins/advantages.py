@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from verl.trainer.ppo.core_algos import register_adv_est
 
-from verl_arena.settings.arena import MOVING_BASELINE, PASS_THROUGH
+from verl_arena.settings.arena import PASS_THROUGH
 from verl_arena.training.groups import sort_groups
 
 GROUP_RELATIVE = ("arena_grpo", "grpo", "grpo_vectorized", "rloo", "rloo_vectorized", "opo", "gpg")
@@ -37,5 +37,5 @@ def pass_through(
 
 
 def registered_name(estimator: str) -> str:
-    """Return the name in verl's registry for a role's `advantage`. A moving baseline is taken off before that runs."""
-    return f"arena_{PASS_THROUGH}" if estimator in (PASS_THROUGH, MOVING_BASELINE) else estimator
+    """Return the name in verl's registry for a role's `advantage`."""
+    return f"arena_{PASS_THROUGH}" if estimator == PASS_THROUGH else estimator

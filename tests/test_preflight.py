@@ -124,6 +124,7 @@ def test_hardware_and_scale_follow_the_machine(gpus, overrides, expected, monkey
         ("data.train_files=null", "data.train_files is not set"),
         (f"{ACTOR}.ppo_mini_batch_size=3", "must be a multiple of"),
         (f"{ACTOR}.optim.lr_scheduler_type=steps", "lr_scheduler_type: 'steps' is not one of"),
+        (f"{ACTOR}.optim.lr_scheduler_type=null", "lr_scheduler_type: 'None' is not one of"),
         ("+arena.policies.a.schedule=steps", "arena.policies.a.schedule: 'steps' is not one of"),
         (
             f"{MODEL}.use_fused_kernels=true {ACTOR}.ulysses_sequence_parallel_size=2 "

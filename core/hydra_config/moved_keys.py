@@ -24,7 +24,6 @@ MOVED = {
 
 def follow_moved_keys(config: DictConfig) -> None:
     """Move each value that is set to its new key, as it was written."""
-    given = given_keys(config)
     sections = dict.fromkeys(old.partition(".")[0] for old in MOVED)
     written = flatten({name: OmegaConf.to_container(config[name]) for name in sections if name in config})
     for key, value in written.items():
@@ -32,7 +31,7 @@ def follow_moved_keys(config: DictConfig) -> None:
         if old is None or value is None:
             continue
         new = MOVED[old] + key.removeprefix(old)
-        if new in given and OmegaConf.select(config, new) != OmegaConf.select(config, key):
+        if new in given_keys(config) and OmegaConf.select(config, new) != OmegaConf.select(config, key):
             raise ArenaError(f"{key} is the old name of {new}, and the two are set to different values. Keep one.")
         OmegaConf.update(config, new, value, force_add=True)
         OmegaConf.update(config, key, None)

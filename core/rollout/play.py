@@ -355,10 +355,8 @@ class Play:
         episode = self.episode = self._new_episode(record.turns)
         episode.choices = record.choices
         if final is None:
-            episode.grade, episode.ending = (
-                Grade(0.0, False if self.settings.has_right_answers else None, details),
-                ending,
-            )
+            episode.grade = Grade(0.0, False if self.settings.has_right_answers else None, details)
+            episode.ending = ending
         elif isinstance(final, str):
             await self._grade_text(final)
         elif isinstance(final, Outcome):

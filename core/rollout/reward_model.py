@@ -6,7 +6,7 @@ from typing import Any
 
 from verl_arena.errors import ArenaError, EpisodeError
 from verl_arena.models.settings import load_tokenizer
-from verl_arena.settings.rewards import REWARD_MODEL, REWARD_MODEL_KEY
+from verl_arena.settings.rewards import REWARD_MODEL_KEY
 from verl_arena.settings.run import Settings
 from verl_arena.settings.seats import SCORER
 from verl_arena.text.chat import Chat
@@ -19,7 +19,6 @@ from verl_arena.types.turn import Grade, Turn
 class RewardModel:
     """It stands where a `RewardFunction` would."""
 
-    name = REWARD_MODEL
     span = 1.0
 
     def __init__(self, settings: Settings) -> None:

@@ -119,14 +119,13 @@ class Settings:
     @property
     def reward_model_is_default(self) -> bool:
         """Whether it grades the rows that `by_source` leaves. It does if it is on, and nothing names it."""
-        return bool(self.reward_model) and REWARD_MODEL not in self._named_rewards
+        own = [role.reward.built_in for role in self.roles.values() if role.reward]
+        return bool(self.reward_model) and REWARD_MODEL not in (*self._team_rewards, *own)
 
     @property
     def has_right_answers(self) -> bool:
         """False if the reward model may grade the team's answer. Its scores say nothing of right and wrong."""
-        reward = self.arena.reward
-        names = [reward.name, *map(_name_of, reward.by_source.values())]
-        return not (self.reward_model_is_default or REWARD_MODEL in names)
+        return not (self.reward_model_is_default or REWARD_MODEL in self._team_rewards)
 
     @property
     def needs_golds(self) -> bool:
@@ -134,9 +133,8 @@ class Settings:
         return bool(self.arena.reward.by_source) or self.has_right_answers
 
     @property
-    def _named_rewards(self) -> list[str | None]:
-        own = (role.reward.built_in for role in self.roles.values() if role.reward)
-        return [self.arena.reward.name, *map(_name_of, self.arena.reward.by_source.values()), *own]
+    def _team_rewards(self) -> list[str | None]:
+        return [self.arena.reward.name, *map(_name_of, self.arena.reward.by_source.values())]
 
     def require_right_answers(self, user: str) -> None:
         """Refuse a reward model for the team's answer. `user` names what cannot work with one."""

@@ -79,13 +79,14 @@ class DynamicSampling:
 
     def _with_signal(self, episodes: Sequence[Episode], learning: Collection[str]) -> list[str]:
         """Return the problems in which some role that learns has a signal, in their order."""
-        self._require_metric(episodes)
+        if self._options.metric:
+            _require_metric(self._options.metric, episodes)
         found = set()
         problem_ids: list[str] = []
         values: list[float] = []
         groups: list[Hashable] = []
         for episode in episodes:
-            paired = {turn for pair in episode.pairs for turn in (pair.chosen, pair.rejected)}
+            paired = episode.paired_turns
             counted = set()
             for turn in episode.training_turns():
                 if turn.policy not in learning or turn.reward is None or not turn.tokens:
@@ -108,14 +109,14 @@ class DynamicSampling:
             return reward
         return _figures(turn.grade or episode.grade).get(self._options.metric, reward)
 
-    def _require_metric(self, episodes: Sequence[Episode]) -> None:
-        metric = self._options.metric
-        known = dict.fromkeys(name for episode in episodes if not episode.ending for name in _figures(episode.grade))
-        if metric and known and metric not in known:
-            raise ArenaError(
-                f"algorithm.filter_groups.metric={metric} is no number that the reward function returns. "
-                f"Choose one of reward, {', '.join(known)}."
-            )
+
+def _require_metric(metric: str, episodes: Sequence[Episode]) -> None:
+    known = dict.fromkeys(name for episode in episodes if not episode.ending for name in _figures(episode.grade))
+    if known and metric not in known:
+        raise ArenaError(
+            f"algorithm.filter_groups.metric={metric} is no number that the reward function returns. "
+            f"Choose one of reward, {', '.join(known)}."
+        )
 
 
 def _figures(grade: Grade) -> dict[str, float]:

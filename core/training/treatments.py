@@ -24,7 +24,7 @@ class Treatments:
         """Return the treatment of each turn that these policies learn from, and move the baselines on."""
         treatments = {}
         for episode in episodes:
-            paired = {turn for pair in episode.pairs for turn in (pair.chosen, pair.rejected)}
+            paired = episode.paired_turns
             by_role = defaultdict(list)
             for turn in episode.training_turns():
                 if turn in paired:

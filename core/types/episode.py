@@ -110,13 +110,17 @@ class Episode:
             return self.outcomes
         return {turn.role: self.grade.score for turn in self.turns}
 
+    @property
+    def paired_turns(self) -> list[Turn]:
+        """Both sides of each of its preference pairs."""
+        return [turn for pair in self.pairs for turn in (pair.chosen, pair.rejected)]
+
     def training_turns(self) -> list[Turn]:
         """The turns that policies learn from, in an order that does not depend on timing."""
         if self.dropped:
             return []
         own = _by_conversation(sorted(self.turns, key=_rank))
-        paired = [turn for pair in self.pairs for turn in (pair.chosen, pair.rejected)]
-        return [turn for turn in (*own, *paired) if turn.trainable]
+        return [turn for turn in (*own, *self.paired_turns) if turn.trainable]
 
     def to_json(self) -> dict[str, Any]:
         """One line of a run folder's `episodes/` files."""

@@ -50,10 +50,10 @@ def learning_lines(settings: Settings, loop: LoopSettings) -> list[str]:
 
 
 def rate_warnings(settings: Settings, loop: LoopSettings) -> list[str]:
-    """Warn of a rate that suits the other kind of training. Adapters take about ten times that of full weights."""
+    """Warn of a rate that suits the other kind of training."""
     lines = []
     for name, policy in settings.policies.items():
-        rate = loop.schedule.peak if policy.lr is None else policy.lr
+        rate = loop.schedule.for_policy(policy, total=1).peak
         key = f"{ACTOR}.optim.lr" if policy.lr is None else f"arena.policies.{name}.lr"
         if settings.trains_all_weights(name) and rate >= _TOO_HIGH_FOR_ALL_WEIGHTS:
             lines.append(f"warning: {key}={rate:g} is a rate for LoRA, and all weights are trained. Try 1e-6")

@@ -56,16 +56,18 @@ def refuse_unsupported(config: DictConfig, settings: Settings) -> None:
         for key, name in _estimators(config, settings).items():
             with refusals.noted():
                 _check_estimator(config, settings, key, name)
-        names: dict[str, tuple[str | None, Collection[str]]] = {
+        names: dict[str, tuple[str, Collection[str]]] = {
             f"{ACTOR}.optim.lr_scheduler_type": (actor.optim.lr_scheduler_type, SCHEDULES),
             f"{ACTOR}.kl_loss_type": (actor.kl_loss_type, _KL_TYPES),
         }
         for name, policy in settings.policies.items():
-            names[f"arena.policies.{name}.schedule"] = (policy.schedule, SCHEDULES)
-            names[f"arena.policies.{name}.actor.kl_loss_type"] = (policy.actor.kl_loss_type, _KL_TYPES)
+            if policy.schedule:
+                names[f"arena.policies.{name}.schedule"] = (policy.schedule, SCHEDULES)
+            if policy.actor.kl_loss_type:
+                names[f"arena.policies.{name}.actor.kl_loss_type"] = (policy.actor.kl_loss_type, _KL_TYPES)
         for key, (given, known) in names.items():
             with refusals.noted():
-                require_known([given] if given else [], known, key)
+                require_known([str(given)], known, key)
         if not settings.policies:
             refusals.add("arena.roles seats only the frozen base, so there is nothing to train.")
         temperatures = {settings.sampling_for(role, training=True).temperature for role in settings.roles}

@@ -62,8 +62,7 @@ class PolicyWorker(ActorRolloutRefWorker):
     @on_all_ranks
     def init_model(self) -> None:
         super().init_model()
-        self._verls_loss = self.loss_fn
-        self.set_loss_fn(functools.partial(informed_loss, self._verls_loss))
+        self.set_loss_fn(functools.partial(informed_loss, self.loss_fn))
         if self.config.model.lora_rank:
             self.adapters = AdapterStore(self.actor.engine)
         else:
@@ -90,8 +89,8 @@ class PolicyWorker(ActorRolloutRefWorker):
         for group in self.actor.engine.optimizer.param_groups:
             group["lr"] = lr
         if loss:
-            own = replace(self._verls_loss.keywords["config"], **loss)
-            self.set_loss_fn(functools.partial(informed_loss, functools.partial(self._verls_loss, config=own)))
+            own = replace(self.loss_fn.keywords["config"], **loss)
+            self.set_loss_fn(functools.partial(informed_loss, functools.partial(self.loss_fn, config=own)))
             self.actor.engine.optimizer_config.clip_grad = loss["grad_clip"]
 
     @on_all_ranks
