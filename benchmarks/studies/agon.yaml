@@ -1,8 +1,9 @@
 claim: >-
-  On a task that is easier to check than to solve, Agon's bonus for correcting a draft beats the cooperative reward,
-  and a placebo bonus does not.
-# Predicted: the claim fails. Agon, the placebo and the cooperative reward are within 2 points. Fixed roles and the
-# self-cascade are up to 8 above them, and GRPO 10 to 25.
+  On a task that is easier to check than to solve, Agon beats GRPO at equal tokens, and its bonus for correcting a draft
+  beats the cooperative reward where a placebo bonus does not.
+# Predicted: Agon is 5 to 15 points above GRPO at a draft's limit, and 5 to 15 below GRPO at the limit of both turns, at
+# either budget. Agon, the placebo and the cooperative reward are within 2 points. The self-cascade and fixed roles are
+# up to 8 above them.
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
 tokens: 12000
 overrides:
@@ -16,13 +17,15 @@ arms:
   untrained:
     recipe: agon_fixed_roles
     overrides: [arena.recipe.hide=statement, actor_rollout_ref.actor.optim.lr=0, arena.token_budget=1]
-  GRPO:
+  GRPO, one turn's limit:
+    recipe: grpo_format
+  GRPO, both turns' limit:
     recipe: grpo_format
     # Room for as many tries as a draft and its challenge have together.
     overrides: [data.max_response_length=15]
   self-cascade:
     recipe: agon_self_cascade
-    overrides: [arena.recipe.hide=statement, actor_rollout_ref.actor.optim.lr=7e-3]
+    overrides: [arena.recipe.hide=statement]
   cooperative:
     recipe: agon_cooperative
     overrides: [arena.recipe.hide=statement]
@@ -35,3 +38,9 @@ arms:
   Agon:
     recipe: agon
     overrides: [arena.recipe.hide=statement]
+  GRPO, both turns' limit, 3x:
+    recipe: grpo_format
+    overrides: [data.max_response_length=15, arena.token_budget=36000]
+  Agon, 3x:
+    recipe: agon
+    overrides: [arena.recipe.hide=statement, arena.token_budget=36000]
