@@ -10,6 +10,8 @@ from verl_arena.training.groups import sort_groups
 
 GROUP_RELATIVE = ("arena_grpo", "grpo", "grpo_vectorized", "rloo", "rloo_vectorized", "opo", "gpg")
 """Estimators for which a zero-variance or singleton group means nothing to learn, whatever rounding makes of it."""
+STANDARDISING = ("arena_grpo", "grpo", "grpo_vectorized")
+"""Those that divide by a group's deviation, unless `algorithm.norm_adv_by_std_in_grpo` is off."""
 
 
 @register_adv_est("arena_grpo")

@@ -1,5 +1,8 @@
-claim: At equal tokens, playing each step while the one before trains learns as much as playing it afterwards.
-# Predicted: overlap costs 0 to 5 points with either rule, since each batch comes from a policy one update behind.
+claim: >-
+  At equal tokens and one rate, playing each step while the one before trains learns as much as playing it afterwards,
+  if stale turns are clipped against the sampler.
+# Predicted: with a shared reward, overlap is within 5 points either way. With blame, weights lose 5 to 12 points, and
+# the clip wins 2 to 6 of those back. The clip is the default unless it is lower than the weights, summed over both rules.
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
 tokens: 7000
 overrides:
@@ -7,16 +10,22 @@ overrides:
   - scale=study
   - trainer.val_before_train=false
   - data.train_max_samples=1000
+  - actor_rollout_ref.actor.optim.lr=4e-3
+# An overlapped arm has the rate of the arm that it is compared with.
 arms:
   shared:
     recipe: chain
-    overrides: [actor_rollout_ref.actor.optim.lr=4e-3]
-  shared overlapped:
+  shared, weighted:
     recipe: chain
-    overrides: [arena.off_policy_steps=1, actor_rollout_ref.actor.optim.lr=7e-3]
+    overrides: [arena.off_policy_steps=1, algorithm.rollout_correction.rollout_is=token]
+  shared, clipped:
+    recipe: chain
+    overrides: [arena.off_policy_steps=1]
   blame:
     recipe: blamed_chain
-    overrides: [actor_rollout_ref.actor.optim.lr=7e-3]
-  blame overlapped:
+  blame, weighted:
     recipe: blamed_chain
-    overrides: [arena.off_policy_steps=1, actor_rollout_ref.actor.optim.lr=7e-3]
+    overrides: [arena.off_policy_steps=1, algorithm.rollout_correction.rollout_is=token]
+  blame, clipped:
+    recipe: blamed_chain
+    overrides: [arena.off_policy_steps=1]

@@ -1,10 +1,11 @@
 claim: >-
-  When the router can read how sure a specialist is, doubly robust credit beats winner-take-all, which teaches
-  bluffing. Under a blind router the rules do not differ.
-# Predicted: doubly robust is 5 to 20 points above winner-take-all and 0 to 8 above shared. The blind arms are within 3.
+  When the router can read how sure a specialist is, doubly robust credit beats a shared reward and winner-take-all,
+  which teaches bluffing. Under a blind router the rules do not differ.
+# Predicted: doubly robust is 10 to 25 points above winner-take-all, and 0 to 8 above shared at either budget. The floor
+# under the deviation adds 0 to 10 points, in the worst seeds; it is the default unless it is lower. The blind arms are
+# within 5.
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
 tokens: 11400
-# Each of the three rules was best at this rate.
 overrides: [hardware=cpu, scale=study, trainer.val_before_train=false, actor_rollout_ref.actor.optim.lr=4e-3]
 arms:
   frozen agents:
@@ -16,15 +17,20 @@ arms:
   shared:
     recipe: cofi_routing
     overrides: [arena.credit.name=shared]
+  doubly robust, no floor:
+    recipe: cofi_routing
+    overrides: [arena.credit.std_floor=0]
   doubly robust:
     recipe: cofi_routing
-    overrides: [arena.credit.name=doubly_robust]
-  blind winner-take-all:
-    recipe: cofi_routing
-    overrides: [arena.credit.name=winner_take_all, arena.recipe.blind=true]
   blind shared:
     recipe: cofi_routing
     overrides: [arena.credit.name=shared, arena.recipe.blind=true]
   blind doubly robust:
     recipe: cofi_routing
-    overrides: [arena.credit.name=doubly_robust, arena.recipe.blind=true]
+    overrides: [arena.recipe.blind=true]
+  shared, 3x:
+    recipe: cofi_routing
+    overrides: [arena.credit.name=shared, arena.token_budget=34200]
+  doubly robust, 3x:
+    recipe: cofi_routing
+    overrides: [arena.token_budget=34200]

@@ -39,9 +39,9 @@ def grid_of(study: Study, arm: str, tuning: Result) -> dict[Decimal, float]:
     grid = {}
     for name, tried in tuning.items():
         tuned, _, rate = name.rpartition(" at ")
-        if tuned == arm and tried["settings"] == settings_of(tuning_of(study, [(arm, Decimal(rate))]), name):
-            if scores(tried).keys() == set(SPARE_SEEDS):
-                grid[Decimal(rate)] = fmean(scores(tried).values())
+        is_whole = tuned == arm and scores(tried).keys() == set(SPARE_SEEDS)
+        if is_whole and tried["settings"] == settings_of(tuning_of(study, [(arm, Decimal(rate))]), name):
+            grid[Decimal(rate)] = fmean(scores(tried).values())
     return dict(sorted(grid.items()))
 
 

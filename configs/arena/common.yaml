@@ -10,7 +10,15 @@ arena:
   prompts: {}
   tools: {}
   workflow: {path: null, name: null, command: null, replayable: null}
-  credit: {path: null, name: null, success_only: false, split: null, blame: null, max_generations: 4000, group_by: null}
+  credit:
+    path: null
+    name: null
+    success_only: false
+    split: null
+    blame: null
+    max_generations: 4000
+    group_by: null
+    std_floor: null
   recipe: {path: null, name: null}
   reward:
     name: math

@@ -17,7 +17,13 @@ arena:
     gates: true
     criteria: [3, 5]
     held_out: 64
-    challenger: {steps: 20, batch: "${data.train_batch_size}", attempts: 8, target: 0.5, passage_tokens: 256}
+    challenger:
+      steps: 20
+      batch: ${data.train_batch_size}
+      attempts: 8
+      target: 0.5
+      passage_tokens: 256
+      held_to_searches: true
     pool: {size: null, candidates: 4, attempts: 4, band: [0.2, 0.8], rounds: 20, keep: nearest}
     solver:
       steps: 20

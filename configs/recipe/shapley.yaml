@@ -12,8 +12,17 @@ arena:
     blame:
       only: false
       resamples: 4
-      judge: {role: judge, path: null, name: null, rollouts: 4}
-      repair_judge: {role: judge, path: null, name: null, rollouts: 4}
+      # A frozen base judges badly, so these functions stand in until you seat or name another judge.
+      judge:
+        role: judge
+        path: null
+        name: ${arena.for_bare_judge:verl_arena.recipes.shapley.has_wrong_answer}
+        rollouts: 4
+      repair_judge:
+        role: judge
+        path: null
+        name: ${arena.for_bare_judge:verl_arena.recipes.shapley.is_repair}
+        rollouts: 4
   roles:
     solver: {baseline: pass_on}
     judge: {judge: true}

@@ -34,10 +34,10 @@ async def find_first_error(count: int, has_error: Callable[[int], Awaitable[bool
 class Blame(Strict):
     """`arena.credit.blame`, which follows any rule."""
 
-    judge: Judge = Judge()
-    """Says whether the turns so far hold an error."""
-    repair_judge: Judge | None = Judge()
-    """None looks for no repairs."""
+    judge: Judge
+    """Says whether the turns so far hold an error. It has no default, since blame does harm with a poor judge."""
+    repair_judge: Judge | None = None
+    """Says whether the last turn repairs an error. Without one, no repairs are looked for."""
     resamples: NonNegative = 4
     """Tries at the other half of a pair."""
     only: bool = False

@@ -59,6 +59,9 @@ class Judge(Strict):
     rollouts: Count = 4
     """Continuations of a conversation."""
 
+    def __str__(self) -> str:
+        return self.name.rpartition(".")[2] if self.name else f"the role {self.role}" if self.role else "rollouts"
+
     def check(self, settings: Settings, key: str) -> None:
         if self.path or self.name:
             try:

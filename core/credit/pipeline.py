@@ -6,10 +6,13 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge
 
 from verl_arena.credit import doubly_robust, first_error, leave_one_out, message_split, shapley, shared, winner_take_all
 from verl_arena.credit.first_error import Blame
+from verl_arena.credit.judges import Judge
 from verl_arena.credit.message_split import Split
 from verl_arena.credit.payments import Payments
 from verl_arena.credit.shaping import mix_in_own_rewards, penalise_overlong_turns
@@ -42,6 +45,8 @@ _IMPLIED_STEPS = {"message_split": "split", "first_error": "blame"}
 _ON_PAYOFFS = ("shared", "leave_one_out")
 _NEED_RIGHT_ANSWERS = ("success_only", "split", "blame")
 _PAY_TURNS_APART = ("winner_take_all", "doubly_robust")
+_STD_FLOORS = {"doubly_robust": 0.25}
+"""An agent that is seldom chosen earns credits near 0, whose noise standardising would scale up to full size."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,8 @@ class Steps(Strict):
     """For one episode's replays and judges. Blame ends its search there, and any other rule stops the run."""
     group_by: Literal["role", "turn"] | None = None
     """`turn` compares a role's k-th turns. The default is `role`, unless a built-in rule or branching needs `turn`."""
+    std_floor: Annotated[float, Ge(0)] | None = None
+    """GRPO divides by a group's deviation plus this. The default is 0.25 for `doubly_robust`, and else 0."""
 
     def check_judges(self, settings: Settings) -> None:
         if self.split:
@@ -81,6 +88,7 @@ class Crediting:
             self._rule = load_async_function(spec, KEY)
         self._recipe_rule = None if self._rule else default_rule
         self._adds_payments = bool(name) or not (self._rule or default_rule)
+        _require_blames_judge(steps.get("blame"))
         self._steps = parse(Steps, steps, KEY)
         self._steps.check_judges(settings)
         for step in _NEED_RIGHT_ANSWERS:
@@ -112,7 +120,7 @@ class Crediting:
         if self._steps.split:
             parts.append("a judgement for each turn")
         if self._steps.blame:
-            parts.append("a search through each failure")
+            parts.append(f"a search through each failure, judged by {self._steps.blame.judge}")
         if not parts:
             return []
         return [
@@ -203,6 +211,22 @@ class Crediting:
             _record_credits(play)
         if self._steps.split:
             await self._steps.split.apply(play)
+
+
+def std_floor_of(settings: Settings) -> float:
+    """Return what GRPO adds to a group's deviation before it divides by it."""
+    spec = settings.arena.credit
+    given = spec.get("std_floor")
+    return _STD_FLOORS.get(_built_in_name(spec) or "", 0.0) if given is None else float(given)
+
+
+def _require_blames_judge(blame: Any) -> None:
+    if isinstance(blame, Mapping) and blame.keys() <= vars(Blame(Judge())).keys() and blame.get("judge") is None:
+        raise ArenaError(
+            f"Blame needs a judge that can be trusted, so name one in {KEY}.blame.judge: {{path: FILE, name: FUNCTION}}"
+            ", {role: NAME} for a model, or {rollouts: 4}. The frozen base and rollouts need no setup, and gained "
+            "nothing over a shared reward in our study."
+        )
 
 
 def _built_in_name(spec: Mapping[str, Any]) -> str | None:

@@ -7,7 +7,22 @@ from omegaconf import DictConfig, OmegaConf
 from verl_arena.hydra_config.overrides import given_keys
 from verl_arena.storage.run_folder import RunFolder
 
-CHANGED_DEFAULTS: dict[str, Any] = {"arena.files": None, "arena.credit.group_by": None, "arena.game.overlong": None}
+_BLAME = "arena.credit.blame"
+_HELD = "arena.recipe.challenger.held_to_searches"
+_WEIGHTS = "algorithm.rollout_correction.rollout_is"
+
+CHANGED_DEFAULTS: dict[str, Any] = {
+    "arena.files": None,
+    "arena.credit.group_by": None,
+    "arena.credit.std_floor": None,
+    f"{_BLAME}.judge": None,
+    f"{_BLAME}.repair_judge": None,
+    f"{_BLAME}.judge.name": "verl_arena.recipes.shapley.has_wrong_answer",
+    f"{_BLAME}.repair_judge.name": "verl_arena.recipes.shapley.is_repair",
+    "arena.game.overlong": None,
+    _HELD: True,
+    _WEIGHTS: None,
+}
 """Today's default of each key that once had another. `migrate` writes the earlier one."""
 
 
@@ -22,6 +37,15 @@ def migrate(saved: DictConfig, run: RunFolder) -> None:
         arena.game = {"overlong": 0, **(arena.get("game") or {})}
     else:
         arena.credit.group_by = "turn"
+    if arena.credit.get("name") == "doubly_robust":
+        arena.credit.std_floor = 0
+    if _blames(arena):
+        by_rollouts = {"judge": {"rollouts": 4}, "repair_judge": {"rollouts": 4}}
+        arena.credit.blame = {**by_rollouts, **(arena.credit.get("blame") or {})}
+    if {"challenger", "solver", "pool"} <= set(arena.recipe):
+        OmegaConf.update(saved, _HELD, False, force_add=True)
+    if arena.get("off_policy_steps") and not OmegaConf.select(saved, _WEIGHTS):
+        OmegaConf.update(saved, _WEIGHTS, "token", force_add=True)
 
 
 def keep_saved_values(config: DictConfig, saved: DictConfig) -> list[str]:
@@ -36,10 +60,15 @@ def keep_saved_values(config: DictConfig, saved: DictConfig) -> list[str]:
     kept = []
     for key, default in CHANGED_DEFAULTS.items():
         before, now = (OmegaConf.select(source, key, default=default) for source in (saved, config))
-        if key not in given and now == default != before:
+        applies = _blames(config.arena) or not key.startswith(_BLAME)
+        if applies and key not in given and now == default != before:
             OmegaConf.update(config, key, before, force_add=True)
             kept.append(f"{key}={before}")
     return kept
+
+
+def _blames(arena: DictConfig) -> bool:
+    return arena.credit.get("blame") is not None or arena.credit.get("name") == "first_error"
 
 
 def _was_game(arena: DictConfig, run: RunFolder) -> bool:

@@ -9,7 +9,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
-from omegaconf import Node, OmegaConf
+from omegaconf import DictConfig, Node, OmegaConf
 
 
 class ArenaSearchPath(SearchPathPlugin):
@@ -26,6 +26,7 @@ def register_with_hydra() -> None:
     OmegaConf.register_new_resolver("arena.scale", lambda hardware: "demo" if hardware == "cpu" else "paper")
     OmegaConf.register_new_resolver("arena.needs_critic", lambda estimator: estimator == "gae")
     OmegaConf.register_new_resolver("arena.if", lambda condition, value: value if condition else None)
+    OmegaConf.register_new_resolver("arena.for_bare_judge", _for_bare_judge)
     OmegaConf.register_new_resolver("arena.missed_sweep", _missed_sweep)
     OmegaConf.register_new_resolver("arena.env", _marker_for)
     # A forward pass must have room for the longest turn.
@@ -36,6 +37,12 @@ def _marker_for(name: str, *default: Any, _node_: Node) -> Any:
     from verl_arena.hydra_config.environment import marker_for
 
     return marker_for(name, default, str(_node_._key()))
+
+
+def _for_bare_judge(function: str, *, _parent_: DictConfig, _root_: DictConfig) -> str | None:
+    """Return the function if its judge would else be the role `judge`, with no model or prompt of its own."""
+    is_bare = _parent_.role == "judge" and not _parent_.get("prompt") and _root_.arena.roles.judge == {"judge": True}
+    return function if is_bare else None
 
 
 def _gpu_count() -> int:

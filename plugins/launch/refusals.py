@@ -73,6 +73,9 @@ def refuse_unsupported(config: DictConfig, settings: Settings) -> None:
         temperatures = {settings.sampling_for(role, training=True).temperature for role in settings.roles}
         if config.actor_rollout_ref.model.use_fused_kernels and len(temperatures) > 1:
             refusals.add(f"{MODEL}.use_fused_kernels=true needs one temperature for all roles.")
+        standardises = not set(_estimators(config, settings).values()).isdisjoint(advantages.STANDARDISING)
+        if settings.arena.credit.get("std_floor") and not (standardises and config.algorithm.norm_adv_by_std_in_grpo):
+            refusals.add("arena.credit.std_floor is added to a group's deviation, and this run divides by none.")
         correction = config.algorithm.rollout_correction or {}
         if settings.arena.off_policy_steps and not correction.get("rollout_is"):
             key = "algorithm.rollout_correction.rollout_is_threshold"

@@ -10,7 +10,7 @@ from verl.utils.metric import reduce_metrics
 from verl.workers.utils.padding import no_padding_2_padding
 
 from verl_arena.errors import ArenaError
-from verl_arena.plugins.names import GAP, GAP_SUM, GAP_TOKENS, ON_POLICY, PULL, TOKENS, WEIGHT_LIMIT
+from verl_arena.plugins.names import GAP, GAP_SUM, GAP_TOKENS, ON_POLICY, PULL, STALE, TOKENS, WEIGHT_LIMIT
 from verl_arena.plugins.sequence_parallel import NO_LEGAL_MOVES
 from verl_arena.plugins.trainer.batch import balanced, balanced_by_prefix, build_batch, store_column, store_output
 from verl_arena.plugins.trainer.options import UpdateOptions
@@ -69,17 +69,19 @@ class Actor:
     def _optimizer_step(self, samples: Sequence[Sample], lr: float) -> Metrics:
         """Samples that are left out or merged still count in the loss's normalisers."""
         options = self.options
+        lag = max(sample.lag for sample in samples)
         flags = {
             ON_POLICY: not options.needs_old_log_probs,
             TOKENS: sum(sample.tokens for sample in samples),
             PULL: self._pull,
-            WEIGHT_LIMIT: options.weight_limit(max(sample.lag for sample in samples)),
+            WEIGHT_LIMIT: options.weight_limit(lag),
+            STALE: options.clips_against_sampler(lag),
             "calculate_entropy": options.needs_entropy,
             "global_batch_size": len(samples),
         }
         if options.skips_samples:
             samples = list(filter(self._has_gradient, samples)) or samples[:1]
-            if not (options.needs_old_log_probs or flags[WEIGHT_LIMIT]):
+            if not (options.needs_old_log_probs or flags[WEIGHT_LIMIT] or flags[STALE]):
                 # The ratio is 1, so nothing is clipped, and the loss is linear in the advantages.
                 samples = merge_equal(samples)
         rows = self._balanced(samples)

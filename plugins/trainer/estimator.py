@@ -7,12 +7,14 @@ from verl import DataProto
 from verl.trainer.ppo.core_algos import get_kl_controller
 from verl.trainer.ppo.ray_trainer import apply_kl_penalty, compute_advantage
 
-from verl_arena.plugins.advantages import GROUP_RELATIVE, registered_name
+from verl_arena.plugins.advantages import GROUP_RELATIVE, STANDARDISING, registered_name
 from verl_arena.training.advantages import Estimate, Trajectories
 from verl_arena.training.groups import sort_groups
 
 
-def estimate_with_verl(algorithm: DictConfig, samples_a_problem: int, trajectories: Trajectories) -> Estimate:
+def estimate_with_verl(
+    algorithm: DictConfig, samples_a_problem: int, trajectories: Trajectories, std_floor: float = 0.0
+) -> Estimate:
     """Take the KL penalty off the rewards if there is one, and run the roles' estimator or the run's."""
     name = registered_name(trajectories.estimator) if trajectories.estimator else algorithm.adv_estimator
     columns = {
@@ -26,7 +28,8 @@ def estimate_with_verl(algorithm: DictConfig, samples_a_problem: int, trajectori
     metrics = {}
     if algorithm.use_kl_in_reward:
         data, metrics = apply_kl_penalty(data, get_kl_controller(algorithm.kl_ctrl), algorithm.kl_penalty)
-    groups = sort_groups(data.batch["token_level_rewards"].sum(-1).tolist(), trajectories.groups)
+    rewards = data.batch["token_level_rewards"].sum(-1)
+    groups = sort_groups(rewards.tolist(), trajectories.groups)
 
     data = compute_advantage(
         data,
@@ -40,5 +43,9 @@ def estimate_with_verl(algorithm: DictConfig, samples_a_problem: int, trajectori
     advantages = data.batch["advantages"].numpy()
     if name in GROUP_RELATIVE:
         advantages[groups.rows_without_signal] = 0.0
+    if std_floor and name in STANDARDISING and algorithm.norm_adv_by_std_in_grpo:
+        for rows in groups.varied:
+            deviation = float(rewards[rows].std())
+            advantages[rows] *= deviation / (deviation + std_floor)
     extras = {"returns": data.batch["returns"].numpy()} if "values" in columns else {}
     return Estimate(advantages, extras, metrics, {"flat_groups": len(groups.flat), "lone_turns": len(groups.lone)})

@@ -68,11 +68,15 @@ class UpdateOptions:
             loss=loss,
         )
 
+    def clips_against_sampler(self, lag: int) -> bool:
+        """Tell whether the sampler's log-probs serve as the old ones. With a step's own, the clip could never act."""
+        return bool(lag) and not (self.needs_old_log_probs or self.rollout_correction.get("rollout_is"))
+
     def weight_limit(self, lag: int) -> float:
         """Return the cap on the importance weights that the loss makes itself, or 0 if it is to make none."""
         is_asked_for = bool(self.rollout_correction.get("rollout_is"))
         is_done_by_verl = is_asked_for and self.needs_old_log_probs
-        if is_done_by_verl or not (is_asked_for or lag):
+        if is_done_by_verl or self.clips_against_sampler(lag) or not (is_asked_for or lag):
             return 0.0
         return float(self.rollout_correction.get("rollout_is_threshold", 2.0))
 

@@ -8,6 +8,7 @@ import ray
 from omegaconf import DictConfig, OmegaConf
 from verl.trainer.ppo.v1 import register_trainer
 
+from verl_arena.credit.pipeline import std_floor_of
 from verl_arena.hydra_config.compose import saved_config
 from verl_arena.hydra_config.settings import import_user_files, loop_settings_of, settings_of
 from verl_arena.plugins.episodes import EpisodeManager, start_workers
@@ -47,7 +48,9 @@ class ArenaTrainer(ModelTrainer):
         super().__init__(instance_config(config, self._instances[0]), self._instances[0])
         import_user_files(self.settings)
         self.monitor = VerlMonitor(self)
-        self.estimator = functools.partial(estimate_with_verl, config.algorithm, self.settings.samples)
+        self.estimator = functools.partial(
+            estimate_with_verl, config.algorithm, self.settings.samples, std_floor=std_floor_of(self.settings)
+        )
         # Started first, so that their imports overlap the loading of the model.
         self._episode_workers = start_workers(
             self.settings, self.run, config.actor_rollout_ref.rollout.agent.num_workers

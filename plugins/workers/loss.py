@@ -8,7 +8,17 @@ from tensordict import TensorDict
 from verl.utils import tensordict_utils as tu
 from verl.workers.utils.padding import no_padding_2_padding
 
-from verl_arena.plugins.names import GAP, GAP_SUM, GAP_TOKENS, KL_TO_UNIFORM, ON_POLICY, PULL, TOKENS, WEIGHT_LIMIT
+from verl_arena.plugins.names import (
+    GAP,
+    GAP_SUM,
+    GAP_TOKENS,
+    KL_TO_UNIFORM,
+    ON_POLICY,
+    PULL,
+    STALE,
+    TOKENS,
+    WEIGHT_LIMIT,
+)
 
 
 def informed_loss(
@@ -23,6 +33,8 @@ def informed_loss(
         gaps = (_log_ratio(data) * data["response_mask"]).abs()
         figures = torch.stack([gaps.max(), gaps.sum(), data["response_mask"].sum()])
         gap = dict(zip((GAP, GAP_SUM, GAP_TOKENS), figures.tolist(), strict=True))
+    if tu.get_non_tensor_data(data, STALE, False):
+        data["old_log_probs"] = data["rollout_log_probs"]
     if limit := tu.get_non_tensor_data(data, WEIGHT_LIMIT, None):
         # As verl's `rollout_is=token` would, but without a pass of its own for the old log-probs.
         data["rollout_is_weights"] = _log_ratio(data).exp().clamp(max=limit)

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from verl_arena import YES_OR_NO, Grade, Play, Turn, fill, last_block
+from verl_arena.recipes.scope import searches
 from verl_arena.recipes.scope.problems import HELD_OUT, task_problem
 from verl_arena.recipes.scope.rewards import difficulty, read_rubric, tent
 from verl_arena.recipes.scope.settings import Options
@@ -65,7 +66,7 @@ async def _vet(options: Options, play: Play, turn: Turn) -> dict[str, Any]:
         details |= {"entities": entities == "Yes", "grounded": grounded == "Yes"}
         if not (details["entities"] and details["grounded"]):
             return details | {"lost": GROUNDED if details["entities"] else ENTITIES}
-    retrieved = "\n".join(call.result for call in turn.calls if call.valid)
+    retrieved = searches.retrieved(turn, options)
     question = fill(prompts.rubric, {"task": task, "passage": passage, "retrieved": retrieved})
     written = await play.ask(_judge(play, "rubric_writer"), [retrieved, task], input=question)
     criteria = read_rubric(written.text, *options.criteria)

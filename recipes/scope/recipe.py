@@ -30,6 +30,7 @@ from verl_arena.recipes.scope.passages import Passages
 from verl_arena.recipes.scope.pool import FOLDER, Pool
 from verl_arena.recipes.scope.problems import HELD_OUT, PASSAGE, TASK, task_problem
 from verl_arena.recipes.scope.rewards import challenger_reward, format_score, solver_reward
+from verl_arena.recipes.scope.searches import counted, searches_due
 from verl_arena.recipes.scope.settings import Options
 from verl_arena.rollout_workers.retrieval import (
     DenseIndex,
@@ -39,7 +40,7 @@ from verl_arena.rollout_workers.retrieval import (
     existing_index,
     updated_index,
 )
-from verl_arena.rollout_workers.searching import search_then_answer
+from verl_arena.rollout_workers.searching import search_then_answer, search_tool
 
 JUDGES = ("gate", "rubric_writer", "grader")
 
@@ -89,11 +90,7 @@ class Scope(Options, Recipe):
 
     async def workflow(self, problem: Problem, team: Team) -> Turn:
         if problem.source in (PASSAGE, HELD_OUT):
-            passage = self.chat.cut(problem.text, self.challenger.passage_tokens)
-            offered = {"passage": passage, "kind": problem.extra["kind"], "searches": str(problem.extra["searches"])}
-            wanted = template_fields(self.settings.roles["challenger"].prompt) | {"passage"}
-            fields = {name: text for name, text in offered.items() if name in wanted}
-            return await search_then_answer(team.challenger, self._retrieve, **fields)
+            return await self._set_task(problem, team)
         template = "{task}" if problem.source == TASK or problem.answer is None else self.prompts.short_answer
         return await search_then_answer(team.solver, self._retrieve, fill(template, {"task": problem.text}))
 
@@ -113,9 +110,8 @@ class Scope(Options, Recipe):
                 turn.pay(format=0.0, difficulty=0.0)
             elif turn.role == "challenger":
                 gated = lost not in (judging.ENTITIES, judging.GROUNDED)
-                turn.pay(
-                    **challenger_reward(self.challenger, format_score(turn, "task"), gated, grade.details.get("g"))
-                )
+                form = format_score(turn, "task", searches_due(play.problem.extra["searches"], self, self.settings))
+                turn.pay(**challenger_reward(self.challenger, form, gated, grade.details.get("g")))
             elif grade.score is not None:
                 form = format_score(turn, "answer")
                 turn.pay(**solver_reward(self.solver, grade.score, answer_tokens(play), form, search_count(play)))
@@ -162,6 +158,20 @@ class Scope(Options, Recipe):
     def load(self, folder: Path) -> None:
         for progress in folder.glob("progress_*.json"):
             self._pool = Pool.read(folder, int(progress.stem.partition("_")[2]))
+
+    async def _set_task(self, problem: Problem, team: Team) -> Turn:
+        asked = problem.extra["searches"]
+        due, search = searches_due(asked, self, self.settings), search_tool(self._retrieve)
+        passage = self.chat.cut(problem.text, self.challenger.passage_tokens)
+        offered = {"passage": passage, "kind": problem.extra["kind"], "searches": str(due or asked)}
+        wanted = template_fields(self.settings.roles["challenger"].prompt) | {"passage"}
+        fields = {name: text for name, text in offered.items() if name in wanted}
+        return await team.challenger.say(tools=[counted(search, due, self, self._cut) if due else search], **fields)
+
+    def _cut(self, found: str, note: str) -> str:
+        """Leave room in a search's result for the note, and for tokens that differ where the two meet."""
+        room = self.settings.roles["challenger"].max_result_tokens - len(self.chat.encode_text(note)) - 2
+        return self.chat.cut(found, max(1, room))
 
     def _solver_step(self, step: int) -> int:
         """The step's number in its solver phase, from 1. It is 0 or less in a challenger phase."""

@@ -35,10 +35,13 @@ def length_factor(tokens: int, length: LengthSettings | None) -> float:
     return length.floor + (1 - length.floor) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def format_score(turn: Turn, tag: str) -> float:
-    """The mean of: the share of exchanges with reasoning, the share of valid searches, and a readable final block."""
+def format_score(turn: Turn, tag: str, due: int | None = None) -> float:
+    """The mean of: the share of exchanges with reasoning, the share of valid searches, and a readable final block.
+
+    The searches are a share of those that are `due`, or else of those that were tried.
+    """
     reasoned = fmean(CLOSE in exchange for exchange in turn.exchanges or [turn.text])
-    valid = fmean(call.valid for call in turn.calls) if turn.calls else 0.0
+    valid = sum(call.valid for call in turn.calls) / (due or len(turn.calls) or 1)
     return fmean([reasoned, valid, last_block(turn.text, tag) is not None])
 
 

@@ -20,6 +20,8 @@ class ChallengerSettings(Strict):
     """A passage is cut to this."""
     searches: tuple[float, ...] = (4, 3, 2)
     """How often it is asked for 1, 2, 3... searches, in proportion."""
+    held_to_searches: bool = True
+    """It is told how many remain, gets no more, and earns the share that it has made. Else it is only asked."""
     format_weight: float = 0.5
     """Of the format term in its reward."""
 
@@ -98,6 +100,10 @@ class Prompts(Strict):
     """What the solver is given for a question with a gold answer."""
     task_types: tuple[str, ...] = ("question",)
     """The kinds of task that the challenger is asked for."""
+    searches_left: str = "Searches still to make: {count}."
+    """Follows the result of each of the challenger's searches but the last."""
+    last_search: str = "No search is left. Now write the task."
+    """Follows the last."""
 
 
 @dataclass

@@ -16,6 +16,8 @@ LESSON_STEPS = 1500
 
 _LEAST_SKILL, _MOST_SKILL = 0.3, 1.0
 """How often a sum is taught right lies between these. Otherwise it is taught with its own wrong answer."""
+_ATTENTION = 0.7
+"""The share of a fallible judge's verdicts that are exact. For the others it tosses a coin."""
 
 
 def problem(rng: random.Random) -> tuple[str, str]:
@@ -26,10 +28,14 @@ def problem(rng: random.Random) -> tuple[str, str]:
 
 def lesson(question: str, gold: str, rng: random.Random) -> tuple[str, str]:
     asked = _sum_at(question, rng.randrange(6))
-    habits = random.Random(asked)
-    right = _result(asked)
-    wrong = habits.choice(string.digits.replace(right, ""))
-    return asked, right if rng.random() < habits.uniform(_LEAST_SKILL, _MOST_SKILL) else wrong
+    right, wrong, skill = _habit(asked)
+    return asked, right if rng.random() < skill else wrong
+
+
+def answers_to(asked: str) -> tuple[str, str]:
+    """The two answers that the model is taught, with the likelier one first."""
+    right, wrong, skill = _habit(asked)
+    return (right, wrong) if skill > 0.5 else (wrong, right)
 
 
 async def side_by_side(problem: Problem, team: Team, workers_a_job: int = 1) -> Turn:
@@ -58,19 +64,36 @@ async def total_right(data_source: str, solution_str: str, ground_truth: str, ex
     return float(solution_str == _result("+".join(ground_truth.split())))
 
 
+async def step_right(data_source: str, solution_str: str, ground_truth: str, extra_info: Any) -> float:
+    """What the exact judge knows, as one step's reward."""
+    return float(solution_str == _result(extra_info["messages"][-1]["content"]))
+
+
+async def fallible_step(data_source: str, solution_str: str, ground_truth: str, extra_info: Any) -> float:
+    """What the fallible judge knows, as one step's reward."""
+    luck = random.Random(repr((ground_truth, extra_info["role"], extra_info["messages"], solution_str)))
+    is_right = await step_right(data_source, solution_str, ground_truth, extra_info)
+    return is_right if luck.random() < _ATTENTION else float(luck.random() < 0.5)
+
+
 async def exact_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
     """Whether any step is wrong about the sum that it was asked."""
     return any(turn.text != _result(turn.messages[-1]["content"]) for turn in turns)
 
 
 async def fallible_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
-    """Exact 70% of the time, and otherwise it tosses a coin."""
     luck = _luck("attention", problem, turns)
-    return await (exact_judge if luck < 0.7 else random_judge)(problem, turns)
+    return await (exact_judge if luck < _ATTENTION else random_judge)(problem, turns)
 
 
 async def random_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
     return _luck("coin", problem, turns) < 0.5
+
+
+def _habit(asked: str) -> tuple[str, str, float]:
+    habits = random.Random(asked)
+    right = _result(asked)
+    return right, habits.choice(string.digits.replace(right, "")), habits.uniform(_LEAST_SKILL, _MOST_SKILL)
 
 
 def _luck(purpose: str, problem: Problem, turns: Sequence[Turn]) -> float:
