@@ -4,6 +4,4 @@ defaults: [chain, _self_]
 arena:
   credit:
     blame:
-      only: false
       judge: {path: tasks/sums.py, name: exact_judge}
-      repair_judge: null

@@ -32,12 +32,6 @@ def lesson(question: str, gold: str, rng: random.Random) -> tuple[str, str]:
     return asked, right if rng.random() < skill else wrong
 
 
-def answers_to(asked: str) -> tuple[str, str]:
-    """The two answers that the model is taught, with the likelier one first."""
-    right, wrong, skill = _habit(asked)
-    return (right, wrong) if skill > 0.5 else (wrong, right)
-
-
 async def side_by_side(problem: Problem, team: Team, workers_a_job: int = 1) -> Turn:
     """Code joins the answers: a line for each job, and on it what each of the job's workers said."""
     asked = [role.say(_sum_at(problem.text, place // workers_a_job)) for place, role in enumerate(team)]
@@ -84,6 +78,13 @@ async def exact_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
 async def fallible_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
     luck = _luck("attention", problem, turns)
     return await (exact_judge if luck < _ATTENTION else random_judge)(problem, turns)
+
+
+async def judge_by_habit(problem: Problem, turns: Sequence[Turn]) -> bool:
+    """The untrained model's knowledge, perfectly applied: it objects to any answer but the one it was taught most."""
+    habits = [_habit(turn.messages[-1]["content"]) for turn in turns]
+    likeliest = [right if skill > 0.5 else wrong for right, wrong, skill in habits]
+    return [turn.text for turn in turns] != likeliest
 
 
 async def random_judge(problem: Problem, turns: Sequence[Turn]) -> bool:
