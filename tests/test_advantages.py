@@ -9,7 +9,9 @@ import torch
 from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage, get_adv_estimator_fn
 from verl.utils.torch_functional import get_constant_schedule_with_warmup, get_cosine_schedule_with_warmup
 
+from tests.support import settings
 from verl_arena import Turn
+from verl_arena.credit.pipeline import std_floor_of
 from verl_arena.hydra_config.compose import compose
 from verl_arena.plugins.advantages import arena_grpo
 from verl_arena.plugins.trainer.estimator import estimate_with_verl
@@ -52,7 +54,7 @@ def verls_algorithm():
     return compose([]).algorithm
 
 
-def assigned(episodes, values=None, **algorithm):
+def assigned(episodes, values=None, std_floor=0.0, **algorithm):
     """Return turns and samples with their advantages, for episodes of one group that are given as (turns, reward)."""
     tokens = {"prompt_ids": [1], "ids": [2, 3, 4], "mask": [1, 0, 1], "logprobs": [-1.0, 0.0, -1.0]}
     turns = [
@@ -67,7 +69,7 @@ def assigned(episodes, values=None, **algorithm):
             sample.extras["values"] = np.full(3, values, dtype=np.float32)
     config = verls_algorithm().copy()
     config.merge_with({"adv_estimator": "arena_grpo", **algorithm})
-    assign_advantages(turns, samples, functools.partial(estimate_with_verl, config, len(episodes)))
+    assign_advantages(turns, samples, functools.partial(estimate_with_verl, config, len(episodes), std_floor=std_floor))
     return turns, samples
 
 
@@ -78,6 +80,32 @@ def test_an_episode_counts_once_in_its_group_however_often_its_role_spoke(estima
     expected = [size] * 9 + [-size] if size else [0.2] * 9 + [-1.8]
     assert [turn.advantage for turn in turns] == pytest.approx(expected)
     assert samples[-1].advantages.tolist() == pytest.approx([expected[-1], 0, expected[-1]])
+
+
+@pytest.mark.parametrize("estimator", ["arena_grpo", "grpo"])
+@pytest.mark.parametrize(("reward", "size"), [(1.0, 1 / (2**0.5 + 0.25)), (0.01, 0.01 / (0.01 * 2**0.5 + 0.25))])
+def test_a_floor_under_the_deviation_keeps_small_credits_small(estimator, reward, size):
+    turns, _ = assigned([(1, reward), (1, -reward)], std_floor=0.25, adv_estimator=estimator)
+    assert [turn.advantage for turn in turns] == pytest.approx([size, -size], rel=1e-3)
+
+
+@pytest.mark.parametrize("algorithm", [{"adv_estimator": "rloo"}, {"norm_adv_by_std_in_grpo": False}])
+def test_a_floor_changes_nothing_where_no_group_is_divided(algorithm):
+    floored, plain = (assigned([(1, 1.0), (1, 0.0)], std_floor=floor, **algorithm)[0] for floor in (0.25, 0.0))
+    assert [turn.advantage for turn in floored] == [turn.advantage for turn in plain]
+
+
+@pytest.mark.parametrize(
+    ("credit", "floor"),
+    [
+        ({"name": "doubly_robust"}, 0.25),
+        ({"name": "doubly_robust", "std_floor": 0}, 0),
+        ({"name": "shared"}, 0),
+        ({"std_floor": 0.5}, 0.5),
+    ],
+)
+def test_only_doubly_robust_credit_has_a_floor_by_default(credit, floor):
+    assert std_floor_of(settings(credit=credit)) == floor
 
 
 def test_a_kl_penalty_of_zero_leaves_the_advantages_as_they_are():

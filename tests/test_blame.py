@@ -7,7 +7,11 @@ import pytest
 
 from tests.support import json_server, scripted_arena, settings, train
 from tests.test_replay import RIGHT, WRONG, chain
-from verl_arena import ArenaError
+from verl_arena import ArenaError, Problem, Turn
+from verl_arena.credit.pipeline import Crediting
+from verl_arena.hydra_config.compose import compose
+from verl_arena.hydra_config.settings import settings_of
+from verl_arena.recipes import shapley
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.text.verdicts import read_verdict
 
@@ -47,6 +51,7 @@ def clumsy(policy, prompt, seed):
 
 
 BY_FUNCTIONS = {"judge": function("has_error"), "repair_judge": function("is_repair")}
+BY_ROLLOUTS = {"name": "first_error", "blame": {"judge": {"rollouts": 4}, "repair_judge": {"rollouts": 4}}}
 
 
 def test_the_first_error_is_paired_with_a_resample_that_passes(tmp_path):
@@ -92,13 +97,13 @@ def test_without_a_resample_that_passes_there_is_no_pair():
     assert (episode.turns[0].notes, episode.pairs, episode.cost["generations"]) == ({"first_error": True}, [], 4 + 3)
 
 
-def test_rollouts_are_the_judge_when_none_is_named():
+def test_rollouts_blame_the_message_after_which_nothing_succeeds():
     def doomed(policy, prompt, seed):
         if policy == "b":
             return random.Random(seed).choice(["slip", "sound", "sound"])
         return WRONG if "slip" in prompt else RIGHT
 
-    failures = [e for e in train(arena_of(doomed, {"name": "first_error"}), samples=20) if not e.grade.correct]
+    failures = [e for e in train(arena_of(doomed, BY_ROLLOUTS), samples=20) if not e.grade.correct]
     assert len(failures) > 3 and all(episode.stats["blame/role/b"] for episode in failures)
     assert {pair.chosen.text for episode in failures for pair in episode.pairs} == {"sound"}
 
@@ -155,6 +160,41 @@ def test_a_judge_on_an_endpoint_gets_a_second_try_and_an_unreadable_one_blames_n
 
 
 @pytest.mark.parametrize(
+    ("overrides", "judge"),
+    [
+        ([], "has_wrong_answer"),
+        (["arena.credit.blame.judge.role=null"], "rollouts"),
+        (["arena.credit.blame.judge.name=null"], "the role judge"),
+        (["+arena.roles.judge.endpoint={url:'http://127.0.0.1:9/v1',model:big}"], "the role judge"),
+        ([f"arena.credit.blame.judge.path={__file__}", "arena.credit.blame.judge.name=has_error"], "has_error"),
+    ],
+)
+def test_the_shapley_recipe_judges_by_the_gold_until_another_judge_is_named(overrides, judge):
+    crediting = Crediting(settings_of(compose(["+recipe=shapley", "hardware=cpu", *overrides])))
+    assert f"judged by {judge};" in crediting.cost_lines(1)[0]
+
+
+@pytest.mark.parametrize(
+    ("texts", "has_error", "repairs"),
+    [
+        (["Add 3 and 4.", "#### 7"], False, False),
+        (["#### 8", "Look again.", "#### 7.0"], True, True),
+        (["#### 8", "#### 7", "#### 7"], True, False),
+        (["#### 7", "#### 8"], True, False),
+        (["#### 8", "No idea."], True, False),
+    ],
+)
+def test_the_shapley_recipes_judges(texts, has_error, repairs):
+    problem, turns = Problem("3 + 4?", "7"), [Turn("solver", text) for text in texts]
+    assert (shapley.has_wrong_answer(problem, turns), shapley.is_repair(problem, turns)) == (has_error, repairs)
+
+
+def test_the_shapley_recipes_judges_ask_for_others_where_the_gold_is_no_short_answer():
+    with pytest.raises(ArenaError, match="Name your own in arena.credit.blame.judge"):
+        shapley.has_wrong_answer(Problem("Write f.", {"tests": []}), [Turn("solver", "#### 8")])
+
+
+@pytest.mark.parametrize(
     ("text", "verdict"),
     [("No.", "No"), ("<think>no</think> yes", "Yes"), ("Nothing is wrong", None), ("Hm.\nVerdict: NO", "No")]
     + [("Either yes or no", None), ("<think>Yes", None), ("There is no doubt.", None), ("No errors, so Yes", None)],
@@ -169,6 +209,8 @@ def test_reading_a_verdict(text, verdict):
         ({"name": "shapley", "permutations": 1}, "arena.credit.permutations: Input should be greater"),
         ({"name": "shapley", "permutation": 9}, "Did you mean 'permutations'"),
         ({"blame": {"judge": {"role": "a"}}}, "arena.credit.blame.judge.role: arena.roles.a needs `judge: true`"),
+        ({"name": "first_error"}, "Blame needs a judge.*arena.credit.blame.judge"),
+        ({"blame": {"only": True}}, "Blame needs a judge"),
         ({"blame": {"jugde": {}}}, "arena.credit.blame.jugde: unknown key"),
         ({"split": {"judge": function("function")}}, r"a function of \(problem, turns\)"),
         ({"split": {"k": -1}}, "arena.credit.split.k"),

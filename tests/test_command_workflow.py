@@ -129,7 +129,7 @@ async def replaying(play):
     ("arena", "named"),
     [
         ({"credit": {"name": "shapley"}}, "arena.credit.name=shapley"),
-        ({"credit": {"name": "first_error"}}, "arena.credit.blame.judge"),
+        ({"credit": {"blame": {"judge": {"rollouts": 4}}}}, "arena.credit.blame.judge"),
         ({"branching": "best"}, "arena.branching"),
         ({"credit": {"name": "tests.test_command_workflow.replaying"}}, "A credit rule's replay"),
     ],

@@ -71,7 +71,7 @@ def talker(answer, **credit):
 
 
 def test_blame_ends_its_search_at_the_limit_and_says_so_first():
-    arena = talker(8, name="first_error")
+    arena = talker(8, blame={"judge": {"rollouts": 4}, "repair_judge": {"rollouts": 4}})
     assert "at most 4,000 generations an episode, 32,000 a step" in arena.crediting.cost_lines(8)[0]
     (episode,) = train(arena)
     assert episode.cost["generations"] == len(arena.sampler.calls) == 100 + 4000

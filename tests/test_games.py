@@ -248,7 +248,7 @@ def test_no_seats_prompt_holds_anothers_private_text_in_replays_either(roles, ba
     [
         ({"roles": {**ROLES, "second": {"policy": "b", "baseline": "pass_on"}}}, "second.baseline=pass_on"),
         ({"credit": {"name": "shapley"}}, "name=shapley needs one score"),
-        ({"credit": {"name": "first_error"}}, "name=first_error"),
+        ({"credit": {"name": "first_error", "blame": {"judge": {"rollouts": 4}}}}, "name=first_error"),
         ({"credit": {"success_only": True}}, "credit.success_only"),
         ({"branching": "best"}, "arena.branching"),
         ({"credit": {"group_by": "turn"}, "game": {"baseline": "state"}}, "group_by and arena.game.baseline"),

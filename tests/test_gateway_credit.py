@@ -46,7 +46,7 @@ def test_blame_holds_the_right_request_fixed_when_requests_come_in_another_order
         is_first_try = len(arena.sampler.calls) <= 2
         return "fine" if "good" in prompt else f"\\boxed{{{8 if is_first_try else 7}}}"
 
-    arena = arena_for(workflow, script, credit={"name": "first_error", "blame": {"repair_judge": None}})
+    arena = arena_for(workflow, script, credit={"name": "first_error", "blame": {"judge": {"rollouts": 4}}})
     episode = play_one(arena)
     (pair,) = episode.pairs
     assert (pair.rejected.text, pair.chosen.text) == ("\\boxed{8}", "\\boxed{7}")
@@ -59,7 +59,7 @@ def test_a_replay_that_asks_something_else_is_counted():
     async def workflow(problem, team):
         return (await ask(team, "solver", user(f"It is {next(clock)} o'clock.")))["content"]
 
-    episode = play_one(arena_for(workflow, lambda *_: "\\boxed{8}", credit={"name": "first_error"}))
+    episode = play_one(arena_for(workflow, lambda *_: "\\boxed{8}", credit={"blame": {"judge": {"rollouts": 4}}}))
     assert episode.cost["diverged_replays"] == 4
 
 

@@ -127,3 +127,23 @@ def test_a_kept_value_outlasts_a_second_resume(agon, tiny):
 
     assert again.arena.settings.arena.credit["group_by"] == "turn"
     assert again.changes == []
+
+
+@pytest.mark.parametrize(
+    ("overrides", "kept"),
+    [
+        (["arena.credit.name=first_error"], {"judge": {"rollouts": 4}, "repair_judge": {"rollouts": 4}}),
+        ([], None),
+    ],
+)
+def test_an_earlier_run_that_blamed_by_default_keeps_its_rollouts_while_it_blames(agon, tiny, overrides, kept):
+    plan = open_config(compose(agon))
+    add_checkpoint(plan, tiny, 2)
+    saved = OmegaConf.load(plan.run.config)
+    saved.arena.credit.name = "first_error"
+    OmegaConf.save(saved, plan.run.config)
+    as_saved_earlier(plan.run)
+
+    resumed = prepare(compose([*agon, *overrides]))
+
+    assert resumed.arena.settings.arena.credit["blame"] == kept

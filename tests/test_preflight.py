@@ -154,6 +154,7 @@ def test_hardware_and_scale_follow_the_machine(gpus, overrides, expected, monkey
         ("+arena.policies.base.lr=1", "that name is taken by the frozen model"),
         ("arena.recipe.name=pathlib.Path", "is not a subclass of verl_arena.Recipe"),
         ("arena.credit.name=os.getcwd", "must be defined with `async def`"),
+        ("arena.credit.std_floor=-1", "arena.credit.std_floor"),
         ("arena.credit.blame={judge:{role:drafter}}", "needs `judge: true`"),
         ("arena.credit.blame={judge:{name:os.getcwd}}", "must be a function of (problem, turns)"),
         ("+arena.reward.options.maths={}", "arena.reward.options: 'maths' is not one of math, code"),

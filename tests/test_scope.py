@@ -130,7 +130,51 @@ def test_the_solver_never_sees_the_passage_or_the_rubric_and_no_judge_an_adapter
     assert [passage in prompt for prompt in prompts["base"][:3]] == [False, True, True]
     assert episode.training_turns() == [episode.final]
     g = episode.grade.details["g"]
-    assert 0 < g < 1 and episode.final.parts == {"format": 0.5, "difficulty": tent(g)}
+    form = (2 + 1 / episode.problem.extra["searches"]) / 3
+    assert 0 < g < 1 and episode.final.parts == pytest.approx({"format": 0.5 * form, "difficulty": tent(g)})
+
+
+def after_searching(scope, tmp_path, made, *overrides):
+    """Return the arena and the episode of a challenger that is asked for two searches, and makes so many."""
+
+    def script(policy, prompt, seed):
+        if policy == "challenger" and prompt.rpartition("<|assistant|>")[2].count("</search>") < made:
+            return "<think>.</think><search>town</search>"
+        return "<think>.</think><task>About Town?</task>" if policy == "challenger" else Cast()(policy, prompt, seed)
+
+    arena = scope(script, "+arena.recipe.challenger.searches=[0,1]", *overrides)
+    return arena, challenge(arena, tmp_path)
+
+
+@pytest.mark.parametrize(("made", "share"), [(0, 0), (1, 0.5), (2, 1), (3, 1)])
+def test_the_challenger_earns_the_share_of_its_searches_that_it_made_and_gets_no_more(scope, tmp_path, made, share):
+    arena, episode = after_searching(scope, tmp_path, made)
+    notes = [
+        "Searches still to make: 1.",
+        "No search is left. Now write the task.",
+        "error: No search is left. Now write the task.",
+    ]
+    assert [call.result.splitlines()[-1] for call in episode.final.calls] == notes[:made]
+    assert episode.final.parts["format"] == pytest.approx(0.5 * (2 + share) / 3)
+    (rubric,) = (call["prompt"] for call in arena.sampler.calls if "List 3 to 5" in call["prompt"])
+    assert not any(note in rubric for note in notes)
+
+
+def test_a_long_result_is_cut_before_the_note_and_not_through_it(scope, tmp_path):
+    _, episode = after_searching(scope, tmp_path, 1, "arena.roles.challenger.max_result_tokens=40")
+    (call,) = episode.final.calls
+    assert len(call.result) <= 40 and call.result.endswith("\nSearches still to make: 1.")
+
+
+def test_a_challenger_is_held_to_no_more_searches_than_it_has_calls(scope, tmp_path):
+    _, episode = after_searching(scope, tmp_path, 1, "arena.roles.challenger.max_calls=1")
+    assert episode.final.parts["format"] == 0.5 and "with 1 search" in episode.final.messages[-1]["content"]
+
+
+def test_a_challenger_that_is_not_held_hears_no_count(scope, tmp_path):
+    _, episode = after_searching(scope, tmp_path, 3, "arena.recipe.challenger.held_to_searches=false")
+    assert all(call.valid and "earch" not in call.result for call in episode.final.calls)
+    assert (len(episode.final.calls), episode.final.parts["format"]) == (3, 0.5)
 
 
 @pytest.mark.parametrize(

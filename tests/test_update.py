@@ -46,6 +46,7 @@ OPTIONS = {
         f"{CORRECTION}.rollout_rs_threshold": "0.85_1.15",
     },
     "token weights": {f"{CORRECTION}.rollout_is": "token", f"{CORRECTION}.rollout_is_threshold": 1.05},
+    "stale turns": {"arena.off_policy_steps": 1, f"{ACTOR}.clip_ratio_low": 0.05, f"{ACTOR}.clip_ratio_high": 0.05},
     "a policy's own keys": {
         f"{ACTOR}.ppo_epochs": 3,
         "arena.policies.ours.actor": {
@@ -153,5 +154,6 @@ def test_the_options_that_are_compared_have_an_effect_on_this_batch(result_of):
     assert 0 < result_of("rollout correction")["metrics"]["rollout_corr/rollout_rs_masked_fraction"] < 0.5
     assert result_of("reinforce++")["metrics"]["reward_kl_penalty"] != 0
     assert result_of("mini-batches and epochs")["metrics"]["pg_clipfrac"] > 0
+    assert result_of("stale turns")["metrics"]["pg_clipfrac"] > 0
     assert result_of("scope")["metrics"]["kl_loss"] > 0
     assert result_of("agon")["metrics"]["flat_groups"] == 1

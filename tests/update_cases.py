@@ -84,6 +84,9 @@ def verls_update(config, actor, critic, turns):
     for name, is_reference in {"old_log_probs": False, "ref_log_prob": True}.items():
         output = actor.compute_log_prob(flagged(compute_loss=False, no_lora_adapter=is_reference))
         batch[name] = response_from_nested(output["log_probs"], mask)
+    if config.arena.off_policy_steps:
+        # As in verl's bypass mode.
+        batch["old_log_probs"] = batch["rollout_log_probs"]
     if critic:
         batch["values"] = response_from_nested(critic.infer_batch(flagged(compute_loss=False))["values"], mask)
 
@@ -141,6 +144,7 @@ def critics_losses(config, turns, seed):
 def run(config, adapter, turns):
     for path in config.arena.imports:
         load_module(path, "arena.imports")
+    turns = [replace(turn, lag=config.arena.off_policy_steps) for turn in turns]
     actor = PolicyWorker(config.actor_rollout_ref, "actor")
     actor.init_model()
     critic = critic_of(config) if config.critic.enable else None

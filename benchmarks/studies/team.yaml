@@ -32,16 +32,16 @@ arms:
     overrides: [arena.credit.name=leave_one_out]
   paired shared:
     recipe: paired_workers
-    overrides: [arena.token_budget=3000]
+    overrides: [arena.token_budget=3000, actor_rollout_ref.actor.optim.lr=4e-3]
   paired leave-one-out:
     recipe: paired_workers
-    overrides: [arena.token_budget=3000, arena.credit.name=leave_one_out]
+    overrides: [arena.token_budget=3000, arena.credit.name=leave_one_out, actor_rollout_ref.actor.optim.lr=4e-3]
   paired Shapley:
     recipe: paired_workers
-    overrides: [arena.token_budget=3000, arena.credit.name=shapley]
+    overrides: [arena.token_budget=3000, arena.credit.name=shapley, actor_rollout_ref.actor.optim.lr=4e-3]
   shared, 3x:
     recipe: workers
-    overrides: [arena.token_budget=18000]
+    overrides: [arena.token_budget=18000, actor_rollout_ref.actor.optim.lr=4e-3]
   leave-one-out, 3x:
     recipe: workers
-    overrides: [arena.token_budget=18000, arena.credit.name=leave_one_out]
+    overrides: [arena.token_budget=18000, arena.credit.name=leave_one_out, actor_rollout_ref.actor.optim.lr=4e-3]

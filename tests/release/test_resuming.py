@@ -56,7 +56,15 @@ def test_stored_runs_resume_and_repeat_their_last_steps(names, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "key", "saved"), [("revise", "arena.credit.group_by", "turn"), ("league", "arena.game.overlong", 0)]
+    ("name", "key", "saved"),
+    [
+        ("revise", "arena.credit.group_by", "turn"),
+        ("league", "arena.game.overlong", 0),
+        ("routing", "arena.credit.std_floor", 0),
+        ("overlap", "algorithm.rollout_correction.rollout_is", "token"),
+        ("scope", "arena.recipe.challenger.held_to_searches", False),
+        ("shapley", "arena.credit.blame.repair_judge.name", None),
+    ],
 )
 def test_a_stored_run_keeps_a_default_that_has_changed_and_a_new_start_does_not(name, key, saved, tmp_path):
     root = stored.unpack(RUNS[name], tmp_path)
