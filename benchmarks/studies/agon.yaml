@@ -19,6 +19,9 @@ arms:
     overrides: [arena.recipe.hide=statement, actor_rollout_ref.actor.optim.lr=0, arena.token_budget=1]
   GRPO, one turn's limit:
     recipe: grpo_format
+    overrides: [actor_rollout_ref.actor.optim.lr=8e-3]
+  GRPO, one turn's limit, Agon's rate:
+    recipe: grpo_format
   GRPO, both turns' limit:
     recipe: grpo_format
     # Room for as many tries as a draft and its challenge have together.
