@@ -23,9 +23,13 @@ arms:
     overrides: [arena.off_policy_steps=1]
   blame:
     recipe: blamed_chain
+    overrides: [actor_rollout_ref.actor.optim.lr=8e-3]
   blame, weighted:
     recipe: blamed_chain
-    overrides: [arena.off_policy_steps=1, algorithm.rollout_correction.rollout_is=token]
+    overrides:
+      - arena.off_policy_steps=1
+      - algorithm.rollout_correction.rollout_is=token
+      - actor_rollout_ref.actor.optim.lr=8e-3
   blame, clipped:
     recipe: blamed_chain
-    overrides: [arena.off_policy_steps=1]
+    overrides: [arena.off_policy_steps=1, actor_rollout_ref.actor.optim.lr=8e-3]
