@@ -48,7 +48,7 @@ arms:
     overrides: [arena.credit.blame.judge.name=random_judge, actor_rollout_ref.actor.optim.lr=8e-3]
   shared, 5x:
     recipe: chain
-    overrides: [arena.token_budget=35000]
+    overrides: [arena.token_budget=35000, actor_rollout_ref.actor.optim.lr=2e-3]
   step reward, 5x:
     recipe: rewarded_chain
     overrides: [arena.token_budget=35000]
