@@ -18,6 +18,9 @@ arms:
     overrides: [actor_rollout_ref.actor.optim.lr=0, arena.token_budget=1]
   shared:
     recipe: chain
+  shared, blame's rate:
+    recipe: chain
+    overrides: [actor_rollout_ref.actor.optim.lr=8e-3]
   step reward:
     recipe: rewarded_chain
     overrides: [actor_rollout_ref.actor.optim.lr=8e-3]
@@ -29,6 +32,9 @@ arms:
     overrides: [actor_rollout_ref.actor.optim.lr=8e-3]
   fallible step reward:
     recipe: rewarded_chain
+    overrides: [arena.roles.s1.reward.name=fallible_step]
+  fallible step reward, blame's rate:
+    recipe: rewarded_chain
     overrides: [arena.roles.s1.reward.name=fallible_step, actor_rollout_ref.actor.optim.lr=8e-3]
   fallible blame:
     recipe: blamed_chain
@@ -39,10 +45,14 @@ arms:
     overrides: ["arena.credit.blame={judge:{rollouts:4}}", data.train_batch_size=4]
   blame by the base:
     recipe: chain
-    overrides: ["arena.credit.blame={judge:{role:judge}}", +arena.roles.judge.judge=true, data.max_prompt_length=320]
+    overrides:
+      - "arena.credit.blame={judge:{role:judge}}"
+      - +arena.roles.judge.judge=true
+      - data.max_prompt_length=320
+      - actor_rollout_ref.actor.optim.lr=8e-3
   blame by the base's habits:
     recipe: blamed_chain
-    overrides: [arena.credit.blame.judge.name=judge_by_habit]
+    overrides: [arena.credit.blame.judge.name=judge_by_habit, actor_rollout_ref.actor.optim.lr=8e-3]
   random blame:
     recipe: blamed_chain
     overrides: [arena.credit.blame.judge.name=random_judge, actor_rollout_ref.actor.optim.lr=8e-3]

@@ -11,6 +11,9 @@ from verl_arena.models.attention import PACKED
 from verl_arena.plugins.policy_loss import loss_keys
 from verl_arena.plugins.sequence_parallel import actor_splits_passes
 
+_CAP = 2.0
+"""verl's default `rollout_is_threshold`."""
+
 
 @dataclass(frozen=True)
 class UpdateOptions:
@@ -70,7 +73,9 @@ class UpdateOptions:
 
     def clips_against_sampler(self, lag: int) -> bool:
         """Tell whether the sampler's log-probs serve as the old ones. With a step's own, the clip could never act."""
-        return bool(lag) and not (self.needs_old_log_probs or self.rollout_correction.get("rollout_is"))
+        correction = self.rollout_correction
+        asks_for_weights = correction.get("rollout_is") or correction.get("rollout_is_threshold", _CAP) != _CAP
+        return bool(lag) and not (self.needs_old_log_probs or asks_for_weights)
 
     def weight_limit(self, lag: int) -> float:
         """Return the cap on the importance weights that the loss makes itself, or 0 if it is to make none."""
@@ -78,12 +83,12 @@ class UpdateOptions:
         is_done_by_verl = is_asked_for and self.needs_old_log_probs
         if is_done_by_verl or self.clips_against_sampler(lag) or not (is_asked_for or lag):
             return 0.0
-        return float(self.rollout_correction.get("rollout_is_threshold", 2.0))
+        return float(self.rollout_correction.get("rollout_is_threshold", _CAP))
 
 
 def _caps_token_weights(correction: Mapping[str, Any]) -> bool:
     """Tell whether each weight is one token's ratio up to a cap, which needs nothing from the rest of the batch."""
-    is_a_cap = isinstance(correction.get("rollout_is_threshold", 2.0), int | float)
+    is_a_cap = isinstance(correction.get("rollout_is_threshold", _CAP), int | float)
     return correction["rollout_is"] == "token" and is_a_cap and not correction.get("rollout_is_batch_normalize")
 
 

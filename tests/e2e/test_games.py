@@ -18,6 +18,7 @@ OFF_POLICY = ["duel", "arena.off_policy_steps=1"]
 OVERLAPPED = {
     "overlap": OFF_POLICY,
     "overlap-weighted": [*OFF_POLICY, "algorithm.rollout_correction.rollout_is=token"],
+    "overlap-capped": [*OFF_POLICY, "algorithm.rollout_correction.rollout_is_threshold=1"],
 }
 
 
@@ -39,10 +40,12 @@ def test_joined_rows_and_single_turns_give_one_gradient(runs):
 
 
 def test_stale_turns_have_their_ratio_against_the_sampler_unless_weights_are_asked_for(runs):
-    clipped, weighted = (steps(runs[arm]) for arm in OVERLAPPED)
+    clipped, weighted, _ = (steps(runs[arm]) for arm in OVERLAPPED)
     assert [row["policy/a/lag"] for row in clipped] == [0, 1, 1, 1] and "timing_s/old_log_prob" not in clipped[1]
     assert [row["policy/a/ppo_kl"] != 0 for row in clipped] == [False, True, True, True]
     assert not any(row["policy/a/ppo_kl"] for row in weighted)
+    _, verls, capped = (tensors(runs[arm], 2, "a") for arm in OVERLAPPED)
+    assert relative_difference(verls, capped, "/exp_avg") > 0.01
 
 
 def test_a_conversation_is_one_row(runs):

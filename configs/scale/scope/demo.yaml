@@ -35,9 +35,9 @@ arena:
       max_result_tokens: 64
       examples:
         - - "Oxcliff\nOxcliff is a port that sells fish."
-          - "<search>Oxcliff</search>\n<result>\n[Oxcliff] Oxcliff is a port.\n</result>\n<task>What does Oxcliff sell?</task>"
+          - "<search>Oxcliff</search>\n<result>\n[Oxcliff] Oxcliff is a port.\nNo search is left. Now write the task.\n</result>\n<task>What does Oxcliff sell?</task>"
         - - "Ada Pell\nAda Pell wrote a book in 1901."
-          - "<search>Ada Pell</search>\n<result>\n[Ada Pell] She wrote a book.\n</result>\n<task>When did Ada Pell write a book?</task>"
+          - "<search>Ada Pell</search>\n<result>\n[Ada Pell] She wrote a book.\nNo search is left. Now write the task.\n</result>\n<task>When did Ada Pell write a book?</task>"
     solver:
       system: Search, then answer.
       tool_prompt: ""

@@ -15,7 +15,7 @@ actor_rollout_ref:
 arena:
   recipe:
     iterations: 1
-    challenger: {steps: 2, attempts: 4}
+    challenger: {steps: 2, attempts: 4, held_to_searches: false}  # the model is taught no such count
     solver: {steps: 2, batch: 4}
     retrieval: {top_k: 1}
     prompts:
