@@ -43,7 +43,7 @@ arms:
     overrides: [arena.recipe.hide=statement]
   GRPO, both turns' limit, 3x:
     recipe: grpo_format
-    overrides: [data.max_response_length=15, arena.token_budget=36000]
+    overrides: [data.max_response_length=15, arena.token_budget=36000, actor_rollout_ref.actor.optim.lr=2e-3]
   Agon, 3x:
     recipe: agon
     overrides: [arena.recipe.hide=statement, arena.token_budget=36000]

@@ -27,9 +27,8 @@ def counted(search: Search, due: int, options: Options, leave_room: Callable[[st
             raise ValueError(options.prompts.last_search)
         found = await search(query)
         left -= 1
-        note = fill(options.prompts.searches_left, {"count": str(left)}) if left else options.prompts.last_search
-        note = " ".join(note.split())
-        return f"{leave_room(found, note)}\n{note}"
+        note = _note(left, options)
+        return leave_room(found, note) + note
 
     return search_and_count
 
@@ -37,6 +36,11 @@ def counted(search: Search, due: int, options: Options, leave_room: Callable[[st
 def retrieved(turn: Turn, options: Options) -> str:
     """Return what the challenger's searches found, without the notes."""
     results = [call.result for call in turn.calls if call.valid]
-    if options.challenger.held_to_searches:
-        results = [result.rpartition("\n")[0] or result for result in results]
+    for left in range(len(options.challenger.searches)):
+        results = [result.removesuffix(_note(left, options)) for result in results]
     return "\n".join(results)
+
+
+def _note(left: int, options: Options) -> str:
+    text = fill(options.prompts.searches_left, {"count": str(left)}) if left else options.prompts.last_search
+    return text and f"\n{text}"

@@ -15,10 +15,12 @@ actor_rollout_ref:
 arena:
   recipe:
     iterations: 1
-    challenger: {steps: 2, attempts: 4, held_to_searches: false}  # the model is taught no such count
+    challenger: {steps: 2, attempts: 4}
     solver: {steps: 2, batch: 4}
     retrieval: {top_k: 1}
     prompts:
+      searches_left: ""
+      last_search: ""
       entities: "E{task}"
       grounded: "G{passage}|{task}"
       rubric: "R{passage}|{task}"
