@@ -4,46 +4,88 @@ import asyncio
 import json
 import random
 import re
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
-from benchmarks.studies import demo, page, svamp, teaching
-from benchmarks.studies.__main__ import HERE, SPARE_SEED, demo_of, tuning_of
-from benchmarks.studies.record import RESULTS
+from benchmarks.studies import demo, page, svamp, teaching, tuning
+from benchmarks.studies.__main__ import HERE, demo_of
+from benchmarks.studies.record import read_result, scores, settings_of
+from benchmarks.studies.shown import CHOICES, SHOWN
 from benchmarks.studies.tasks import hops, routing, search, sums
 from verl_arena import Problem, read_problems
 from verl_arena.hydra_config.compose import compose
-from verl_arena.hydra_config.study_file import read_study
+from verl_arena.hydra_config.study_file import ArmSettings, Study, read_study
 from verl_arena.tools.testing import rehearse
 
 STUDIES = {path.stem: read_study(path) for path in HERE.glob("*.yaml")}
 DIGITS = Problem("3 4 1 9 2 8", "3 4 1 9 2 8", id="p")
 
 
-def test_the_page_has_the_tables_of_the_result_files():
-    text = page.PAGE.read_text()
-    assert page.filled(text) == text, "run python -m benchmarks.studies.page"
-    assert all(f"<!-- {name}: generated -->" in text for name in page.SHOWN)
+@pytest.mark.parametrize("path", page.pages(), ids=lambda path: path.name)
+def test_a_page_has_the_tables_of_the_result_files(path):
+    assert page.filled(path) == path.read_text(), "run python -m benchmarks.studies.page"
 
 
-@pytest.mark.parametrize("name", page.SHOWN)
-def test_a_result_is_that_of_its_studys_file(name):
-    study, result = STUDIES[name], json.loads((RESULTS / f"{name}.json").read_text())
-    assert (result["claim"], result["metric"]) == (study.claim, study.metric)
-    assert result["seeds"] == {arm: list(study.seeds) for arm in study.arms}
+@pytest.mark.parametrize("name", STUDIES)
+def test_a_result_is_that_of_its_studys_file_and_has_a_page(name):
+    study, result = STUDIES[name], read_result(name)
+    assert result and f"<!-- {name}: generated -->" in (page.FOLDER / f"{name}.md").read_text()
+    for arm, own in result.items():
+        assert (own["settings"], scores(own).keys()) == (settings_of(study, arm), set(study.seeds)), arm
+    gaps = [*SHOWN[name].gaps, *(gap for row in CHOICES if row.study == name for gap in (row.gap, row.longer) if gap)]
+    assert {arm for gap in gaps for arm in gap} <= study.arms.keys()
 
 
-def test_rates_are_tuned_on_a_seed_and_on_problems_that_no_study_uses():
-    assert all(SPARE_SEED not in study.seeds for study in STUDIES.values())
-    tuning = tuning_of(STUDIES["routing"], ["shared"], ["1e-3", "2e-3"])
-    overrides = tuning.overrides_of("shared at 2e-3", *tuning.seeds)
-    assert [item for item in overrides if "optim.lr" in item][-1].endswith("=2e-3")
-    assert any(item.endswith("/tuning.jsonl") for item in overrides)
+@pytest.mark.parametrize("name", [name for name in STUDIES if read_result(f"{name}-tuning")])
+def test_a_tuned_arm_has_its_best_rate_and_that_is_not_at_an_edge(name):
+    study, tried = STUDIES[name], read_result(f"{name}-tuning")
+    for arm in {trial.rpartition(" at ")[0] for trial in tried}:
+        assert tuning.rates_to_try(study, arm, tried) == [], arm
+        assert tuning.best_rate(study, tuning.grid_of(study, arm, tried)) == tuning.rate_of(study, arm), arm
+
+
+def test_rates_are_tuned_on_seeds_and_on_problems_that_no_study_uses():
+    assert all(set(tuning.SPARE_SEEDS).isdisjoint(study.seeds) for study in STUDIES.values())
+    trials = tuning.tuning_of(STUDIES["routing"], [("shared", Decimal("0.016"))])
+    config = compose(trials.overrides_of("shared at 1.6e-2", trials.seeds[0]), HERE)
+    assert (config.actor_rollout_ref.actor.optim.lr, Path(config.data.val_files).name) == (0.016, "tuning.jsonl")
+
+
+def test_the_search_for_a_rate_widens_towards_the_best_and_trusts_only_whole_trials_of_the_same_settings():
+    study = Study({"a": ArmSettings("grpo", (f"{tuning.RATE}=2e-3",))}, (1,))
+
+    def tried(by_rate, seeds=tuning.SPARE_SEEDS, study=study):
+        trials = tuning.tuning_of(study, [("a", Decimal(rate)) for rate in by_rate])
+        runs = [{str(seed): {"score": score} for seed in seeds} for score in by_rate.values()]
+        return {
+            arm: {"settings": settings_of(trials, arm), "runs": own} for arm, own in zip(trials.arms, runs, strict=True)
+        }
+
+    def next_rates(result):
+        return list(map(tuning.spelled, tuning.rates_to_try(study, "a", result)))
+
+    rising = {"1e-3": 0.1, "2e-3": 0.2, "4e-3": 0.3}
+    assert next_rates(tried(rising)) == ["8e-3"]
+    assert next_rates(tried(rising | {"8e-3": 0.2})) == []
+    assert next_rates(tried(rising, seeds=[101])) == ["1e-3", "2e-3", "4e-3"]
+    assert next_rates(tried(rising, study=replace(study, tokens=5))) == ["1e-3", "2e-3", "4e-3"]
+
+
+def test_a_gap_is_paired_by_seed():
+    def arm(*pairs):
+        return {"runs": {seed: {"score": score} for seed, score in pairs}}
+
+    result = {"a": arm(("1", 0.5), ("2", 0.9), ("3", 0.0)), "b": arm(("2", 0.8), ("1", 0.4))}
+    gap = page.gap_of(result, ("a", "b"))
+    assert (gap.low, gap.high) == pytest.approx((0.1, 0.1))
 
 
 def test_each_demo_of_the_makefile_is_an_arm_that_is_scored_before_and_after():
     demos = dict(re.findall(r"^demo-(\w+): ARM = (.*)$", (HERE.parents[1] / "Makefile").read_text(), re.MULTILINE))
-    assert demos.keys() == STUDIES.keys() - {"agon", "svamp", "league", "overlap"}
+    assert demos.keys() == STUDIES.keys() - {"agon", "league", "overlap"}
     for name, arm in demos.items():
         assert compose(demo_of(name, STUDIES[name], arm), HERE).trainer.val_before_train
 
@@ -90,6 +132,19 @@ def test_the_exact_judge_blames_the_step_that_slipped():
     assert played("blamed_chain", []).grade.correct
     episode = played("blamed_chain", ["8+9"])
     assert [turn.role for turn in episode.turns if turn.notes.get("first_error")] == ["s3"]
+
+
+def test_a_step_reward_pays_each_step_for_its_own_sum_whatever_came_before():
+    assert [turn.reward for turn in played("rewarded_chain", ["8+9"]).turns] == [1, 1, 0, 1, 1]
+
+
+def test_the_fallible_step_reward_is_right_as_often_as_the_fallible_judge():
+    asked = {"role": "s1", "messages": [{"role": "user", "content": "3+4"}]}
+
+    async def paid(answer):
+        return sum([await sums.fallible_step("", answer, str(n), asked) for n in range(2000)]) / 2000
+
+    assert [asyncio.run(paid(answer)) for answer in "78"] == pytest.approx([0.85, 0.15], abs=0.03)
 
 
 def test_the_fallible_judge_is_right_85_times_in_100_and_the_random_one_half():

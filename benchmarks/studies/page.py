@@ -37,14 +37,22 @@ def study_of(name: str) -> Study:
     return read_study(Path(__file__).with_name(f"{name}.yaml"))
 
 
-def gap_of(result: Result, gap: Gap) -> Estimate:
+def gap_of(result: Result, gap: Gap) -> Estimate | None:
+    """Return None until both arms have run."""
+    if not result.keys() >= set(gap):
+        return None
     first, second = (scores(result[arm]) for arm in gap)
     return mean_of([round(first[seed] - second[seed], 9) for seed in first if seed in second], (-1, 1))
 
 
 def draw_all() -> None:
     for name, shown in SHOWN.items():
-        _draw(name, {arm: arm for arm in study_of(name).arms}, f"{shown.score} ({shown.unit})", name)
+        _draw(
+            name,
+            {arm: arm for arm in study_of(name).arms if arm in read_result(name)},
+            f"{shown.score} ({shown.unit})",
+            name,
+        )
     _draw("blame", HEADLINE, "Chains with the right total (%)", "headline")
 
 
@@ -59,15 +67,17 @@ def _chooser(page: Path) -> str:
     for choice in CHOICES:
         result = read_result(choice.study)
         link = os.path.relpath(FOLDER / f"{choice.study}.md", page.parent)
-        gains = [_with_interval(gap_of(result, gap), "+.1f") if gap else "" for gap in (choice.gap, choice.longer)]
-        rows.append([choice.have, f"**{choice.use}**", f"[{choice.compared}]({link})", *gains])
+        gaps = [gap and gap_of(result, gap) for gap in (choice.gap, choice.longer)]
+        gains = [_with_interval(gap, "+.1f") if gap else "" for gap in gaps]
+        rows.append([choice.have, choice.use and f"**{choice.use}**", f"[{choice.compared}]({link})", *gains])
     return _table(["You have", "Use", "What was compared", "Gain, points", "With a longer budget"], rows)
 
 
 def _study(name: str) -> str:
     study, result, shown = study_of(name), read_result(name), SHOWN[name]
+    done = [arm for arm in study.arms if arm in result]
     arms = []
-    for arm in study.arms:
+    for arm in done:
         runs = list(result[arm]["runs"].values())
         own = [_percent(fmean(run[key] for run in runs)) if key in runs[0] else "" for key in shown.figures.values()]
         costs = [f"{fmean(run[key] for run in runs):,.0f}" for key in ("steps", "tokens")]
@@ -75,10 +85,10 @@ def _study(name: str) -> str:
         rate = tuning.rate_of(study, arm)
         arms.append([arm, score, *own, tuning.spelled(rate) if rate else "", *costs])
     found = {gap: gap_of(result, gap) for gap in shown.gaps}
-    gaps = [[" minus ".join(gap), _with_interval(own, "+.1f"), _verdict(own)] for gap, own in found.items()]
+    gaps = [[" minus ".join(gap), _with_interval(own, "+.1f"), _verdict(own)] for gap, own in found.items() if own]
     headings = [f"{shown.score}, {shown.unit}", *(f"{heading}, %" for heading in shown.figures)]
-    minutes = sum(run["seconds"] for arm in study.arms for run in result[arm]["runs"].values()) / 60
-    machines = " and ".join(dict.fromkeys(result[arm]["machine"] for arm in study.arms))
+    minutes = sum(run["seconds"] for arm in done for run in result[arm]["runs"].values()) / 60
+    machines = " and ".join(dict.fromkeys(result[arm]["machine"] for arm in done))
     parts = [
         f"**Claim.** {study.claim}",
         f"![Each arm's scores in the {name} study]({name}.png)",
@@ -87,7 +97,7 @@ def _study(name: str) -> str:
         _tuning(study, read_result(f"{name}-tuning")),
         f"`make testbed STUDY={name}` ran {len(study.seeds)} seeds in {minutes:.0f} minutes on {machines}.",
     ]
-    return "\n\n".join(parts)
+    return "\n\n".join(filter(None, parts))
 
 
 def _verdict(gap: Estimate) -> str:
@@ -102,7 +112,7 @@ def _tuning(study: Study, result: Result) -> str:
     grids = {arm: grid for arm in study.arms if (grid := tuning.grid_of(study, arm, result))}
     rates = sorted({rate for grid in grids.values() for rate in grid})
     rows = [[arm, *(_percent(grid.get(rate)) for rate in rates)] for arm, grid in grids.items()]
-    return _table(["On the spare seeds, at the rate", *map(tuning.spelled, rates)], rows)
+    return _table(["On the spare seeds, at the rate", *map(tuning.spelled, rates)], rows) if rows else ""
 
 
 def _demo() -> str:

@@ -17,16 +17,15 @@ from verl_arena.storage.run_folder import RunFolder
 pytestmark = [pytest.mark.e2e, pytest.mark.learning]
 
 STUDIES = ROOT / "benchmarks/studies"
-SAFE_AND_SHORT = ("actor_rollout_ref.actor.optim.lr=2e-3", "data.train_max_samples=600", "data.val_max_samples=600")
-"""At the routing study's own rate, a seed now and then collapses."""
+SHORT = ("data.train_max_samples=600", "data.val_max_samples=600")
 
 
-def figures(name, task, arms, seeds, folder):
+def figures(name, task, arms, seeds, folder, *more):
     """Each arm's figures at its end, averaged over the seeds."""
     teaching.build(task, folder / teaching.FOLDER)
     study = read_study(STUDIES / f"{name}.yaml")
     short = replace(study, arms={arm: study.arms[arm] for arm in arms}, seeds=seeds)
-    short = replace(short, overrides=(*short.overrides, *SAFE_AND_SHORT))
+    short = replace(short, overrides=(*short.overrides, *SHORT, *more))
     (folder / "short.yaml").write_text(json.dumps(asdict(short)))
     command = [Path(sys.executable).with_name("verl-arena"), "study", "short.yaml", "--config-dir", STUDIES]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=1200)
@@ -43,5 +42,6 @@ def test_doubly_robust_credit_beats_frozen_agents_behind_the_same_router(tmp_pat
 
 
 def test_the_pairs_of_blame_alone_teach_a_chain(tmp_path):
-    untrained, blamed = figures("blame", "sums", ["untrained", "blame only"], (1,), tmp_path)
+    alone = "arena.credit.blame={only:true,judge:{path:tasks/sums.py,name:exact_judge}}"
+    untrained, blamed = figures("blame", "sums", ["untrained", "blame"], (1,), tmp_path, f"++{alone}")
     assert blamed["val/acc"] > untrained["val/acc"] + 0.12

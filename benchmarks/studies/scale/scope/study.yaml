@@ -11,7 +11,7 @@ arena:
     corpus: build/studies/hops/corpus.jsonl
     criteria: [1, 1]
     held_out: 0
-    challenger: {steps: 2, attempts: 4}
+    challenger: {steps: 2, attempts: 4, held_to_searches: false}
     pool: {size: 12, candidates: 1, rounds: 6, keep: first}
     solver: {steps: 3, batch: 12}
     retrieval: {top_k: 1}

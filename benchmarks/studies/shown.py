@@ -1,0 +1,192 @@
+"""Which of the studies' figures the pages show."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+Gap = tuple[str, str]
+"""The first arm minus the second."""
+
+
+@dataclass(frozen=True)
+class Shown:
+    score: str
+    gaps: Sequence[Gap]
+    figures: Mapping[str, str] = field(default_factory=dict)
+    """Further shares of a run's record, by heading."""
+    unit: str = "%"
+    """Of 100 times the score."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A row of the table that a reader chooses a method from."""
+
+    have: str
+    use: str
+    compared: str
+    study: str
+    gap: Gap
+    longer: Gap | None = None
+
+
+def _over(baseline: str, *arms: str) -> list[Gap]:
+    return [(arm, baseline) for arm in arms]
+
+
+_GRPO = "GRPO, both turns' limit"
+
+SHOWN = {
+    "blame": Shown(
+        "Right",
+        [
+            *_over("shared", "step reward", "blame"),
+            *_over("shared, blame's rate", "step reward", "blame"),
+            *_over("step reward", "blame", "AT-GRPO"),
+            *_over("shared", "fallible step reward", "fallible blame"),
+            ("fallible blame", "fallible step reward"),
+            ("fallible blame", "fallible step reward, blame's rate"),
+            *_over("shared", "blame by rollouts", "blame by the base", "blame by the base's habits", "random blame"),
+            *_over("shared, 5x", "step reward, 5x", "blame, 5x"),
+            ("blame, 5x", "step reward, 5x"),
+        ],
+    ),
+    "team": Shown(
+        "Jobs done",
+        [
+            *_over("shared", "leave-one-out", "at full cost"),
+            ("leave-one-out, 3x", "shared, 3x"),
+            ("alone leave-one-out", "alone shared"),
+            ("paired Shapley", "paired shared"),
+            ("paired Shapley", "paired leave-one-out"),
+        ],
+    ),
+    "routing": Shown(
+        "Right",
+        [
+            *_over("frozen agents", "winner-take-all", "shared", "doubly robust"),
+            ("doubly robust", "winner-take-all"),
+            ("doubly robust", "winner-take-all, their rate"),
+            ("doubly robust", "shared"),
+            ("doubly robust, 3x", "shared, 3x"),
+            ("doubly robust", "doubly robust, no floor"),
+            ("doubly robust, high rate", "doubly robust, no floor, high rate"),
+            ("blind doubly robust", "blind shared"),
+        ],
+        {"Bluffing": "routing/bluffing", "Some agent right": "routing/oracle_acc"},
+    ),
+    "agon": Shown(
+        "Right",
+        [
+            ("Agon", "GRPO, one turn's limit"),
+            ("Agon", "GRPO, one turn's limit, Agon's rate"),
+            ("Agon", _GRPO),
+            ("Agon, 3x", f"{_GRPO}, 3x"),
+            ("Agon", "self-cascade"),
+            ("Agon", "fixed roles"),
+            *_over("cooperative", "Agon", "placebo"),
+        ],
+    ),
+    "scope": Shown(
+        "Exact match",
+        [
+            *(("SCOPE", arm) for arm in ("untrained", "frozen, 3 iterations", "frozen challenger", "uniform tasks")),
+            ("shuffled verdicts", "untrained"),
+            ("one depth SCOPE", "one depth frozen"),
+        ],
+        {"At 1 hop": "hops/right_at_1", "At 4 hops": "hops/right_at_4"},
+    ),
+    "league": Shown(
+        "Exploitability",
+        [
+            *_over("self-play", "present self", "league", "hard league", "self-play without pull"),
+            ("league", "self-play without pull"),
+            ("league without pull", "self-play without pull"),
+        ],
+        unit="chips in 100 hands",
+    ),
+    "overlap": Shown(
+        "Right",
+        [
+            gap
+            for rule in ("shared", "blame")
+            for gap in (
+                *_over(rule, f"{rule}, weighted", f"{rule}, clipped"),
+                (f"{rule}, clipped", f"{rule}, weighted"),
+            )
+        ],
+    ),
+}
+
+CHOICES = [
+    Choice(
+        "a checker for each step",
+        "a reward for each step",
+        "it, against a shared reward",
+        "blame",
+        ("step reward", "shared"),
+        ("step reward, 5x", "shared, 5x"),
+    ),
+    Choice("", "", "blame, against it", "blame", ("blame", "step reward"), ("blame, 5x", "step reward, 5x")),
+    Choice(
+        "a judge that is 85% right",
+        "its verdict as each step's reward",
+        "it, against a shared reward",
+        "blame",
+        ("fallible step reward", "shared"),
+    ),
+    Choice(
+        "a score at the end, and roles in a chain",
+        "a shared reward",
+        "blame by rollouts, against it",
+        "blame",
+        ("blame by rollouts", "shared"),
+    ),
+    Choice(
+        "a score at the end, and roles side by side",
+        "leave-one-out",
+        "it, against a shared reward",
+        "team",
+        ("leave-one-out", "shared"),
+        ("leave-one-out, 3x", "shared, 3x"),
+    ),
+    Choice(
+        "a score at the end, and a router",
+        "doubly robust or shared",
+        "the first, against the second",
+        "routing",
+        ("doubly robust", "shared"),
+        ("doubly robust, 3x", "shared, 3x"),
+    ),
+    Choice(
+        "a score at the end, and no team yet",
+        "GRPO",
+        "Agon, against it",
+        "agon",
+        ("Agon", _GRPO),
+        ("Agon, 3x", f"{_GRPO}, 3x"),
+    ),
+    Choice(
+        "documents, and no tasks",
+        "SCOPE with a frozen challenger",
+        "a challenger that learns, against it",
+        "scope",
+        ("SCOPE", "frozen challenger"),
+    ),
+    Choice(
+        "a game",
+        "self-play",
+        "a league, against it, in chips saved",
+        "league",
+        ("self-play without pull", "league"),
+    ),
+]
+
+HEADLINE = {
+    "shared": "shared reward",
+    "blame": "blame",
+    "step reward": "a reward for each step",
+    "shared, 5x": "shared reward, 5x tokens",
+    "blame, 5x": "blame, 5x tokens",
+    "step reward, 5x": "a reward for each step, 5x tokens",
+}
+"""The arms of the blame study that the README's picture has, with their titles."""
