@@ -16,7 +16,16 @@ nav:
   - Tutorial: docs/tutorial.md
   - Coming from verl: docs/coming-from-verl.md
   - Concepts: docs/concepts.md
-  - Results: docs/results.md
+  - Results:
+      - docs/results.md
+      - docs/results/blame.md
+      - docs/results/team.md
+      - docs/results/routing.md
+      - docs/results/agon.md
+      - docs/results/scope.md
+      - docs/results/league.md
+      - docs/results/overlap.md
+      - docs/results/demos.md
   - How to:
       - docs/programs.md
       - docs/workflows.md

@@ -189,7 +189,7 @@ def test_a_challenger_that_is_not_held_hears_no_count(scope, tmp_path):
     ],
 )
 def test_the_challengers_reward_at_each_filter(scope, tmp_path, cast, lost, reward, tried):
-    arena = scope(cast)
+    arena = scope(cast, "+arena.recipe.challenger.searches=[1]")
     episode = challenge(arena, tmp_path)
     assert (episode.grade.details.get("lost"), episode.final.reward) == (lost, reward)
     assert any(call["policy"] == "solver" for call in arena.sampler.calls) == tried

@@ -47,12 +47,8 @@ def gap_of(result: Result, gap: Gap) -> Estimate | None:
 
 def draw_all() -> None:
     for name, shown in SHOWN.items():
-        _draw(
-            name,
-            {arm: arm for arm in study_of(name).arms if arm in read_result(name)},
-            f"{shown.score} ({shown.unit})",
-            name,
-        )
+        done = {arm: arm for arm in study_of(name).arms if arm in read_result(name)}
+        _draw(name, done, f"{shown.score} ({shown.unit})", name)
     _draw("blame", HEADLINE, "Chains with the right total (%)", "headline")
 
 

@@ -107,12 +107,10 @@ SHOWN = {
     "overlap": Shown(
         "Right",
         [
-            gap
-            for rule in ("shared", "blame")
-            for gap in (
-                *_over(rule, f"{rule}, weighted", f"{rule}, clipped"),
-                (f"{rule}, clipped", f"{rule}, weighted"),
-            )
+            *_over("shared", "shared, weighted", "shared, clipped"),
+            *_over("blame", "blame, weighted", "blame, clipped"),
+            ("shared, clipped", "shared, weighted"),
+            ("blame, clipped", "blame, weighted"),
         ],
     ),
 }
