@@ -22,6 +22,7 @@ nav:
       - docs/results/team.md
       - docs/results/routing.md
       - docs/results/agon.md
+      - docs/results/svamp.md
       - docs/results/scope.md
       - docs/results/league.md
       - docs/results/overlap.md

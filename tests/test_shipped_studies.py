@@ -85,7 +85,7 @@ def test_a_gap_is_paired_by_seed():
 
 def test_each_demo_of_the_makefile_is_an_arm_that_is_scored_before_and_after():
     demos = dict(re.findall(r"^demo-(\w+): ARM = (.*)$", (HERE.parents[1] / "Makefile").read_text(), re.MULTILINE))
-    assert demos.keys() == STUDIES.keys() - {"agon", "league", "overlap"}
+    assert demos.keys() == STUDIES.keys() - {"agon", "svamp", "league", "overlap"}
     for name, arm in demos.items():
         assert compose(demo_of(name, STUDIES[name], arm), HERE).trainer.val_before_train
 

@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     credit = target.config.arena.credit
     credit.name = credit.name or "shapley"
     # Pairs are for training, so no resamples are drawn.
-    by_rollouts = {} if credit.get("blame") else {"judge": {}, "repair_judge": {}}
+    by_rollouts = {} if credit.get("blame") else {"judge": {"rollouts": 4}, "repair_judge": {"rollouts": 4}}
     blame = None if args.no_blame or not target.settings.has_right_answers else {"resamples": 0, **by_rollouts}
     OmegaConf.update(credit, "blame", blame, merge=bool(credit.get("blame")), force_add=True)
     # A copy parses the changed config anew.

@@ -85,13 +85,14 @@ def _study(name: str) -> str:
     headings = [f"{shown.score}, {shown.unit}", *(f"{heading}, %" for heading in shown.figures)]
     minutes = sum(run["seconds"] for arm in done for run in result[arm]["runs"].values()) / 60
     machines = " and ".join(dict.fromkeys(result[arm]["machine"] for arm in done))
+    command = shown.command or f"make testbed STUDY={name}"
     parts = [
         f"**Claim.** {study.claim}",
         f"![Each arm's scores in the {name} study]({name}.png)",
         _table(["Arm", *headings, "Rate", "Steps", "Tokens"], arms),
         _table(["Gap", "Points" if shown.unit == "%" else shown.unit.capitalize(), "Verdict"], gaps),
         _tuning(study, read_result(f"{name}-tuning")),
-        f"`make testbed STUDY={name}` ran {len(study.seeds)} seeds in {minutes:.0f} minutes on {machines}.",
+        f"`{command}` ran {len(study.seeds)} seeds in {minutes:.0f} minutes on {machines}.",
     ]
     return "\n\n".join(filter(None, parts))
 

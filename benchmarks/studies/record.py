@@ -19,7 +19,7 @@ from verl_arena.utils.files import replace_text
 
 RESULTS = Path(__file__).parents[1] / "results"
 PROBLEMS = "data.val_files"
-FIGURES = ("val/routing/bluffing", "val/routing/oracle_acc", "val/hops/", "val/app/", "val/cost/tokens")
+FIGURES = ("val/routing/bluffing", "val/routing/oracle_acc", "val/hops/")
 """The beginnings of the names of the metrics that are kept beside the score."""
 
 _DIGITS = 4

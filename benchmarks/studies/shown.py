@@ -15,6 +15,7 @@ class Shown:
     """Further shares of a run's record, by heading."""
     unit: str = "%"
     """Of 100 times the score."""
+    command: str | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ SHOWN = {
             ("fallible blame", "fallible step reward"),
             ("fallible blame", "fallible step reward, blame's rate"),
             *_over("shared", "blame by rollouts", "blame by the base", "blame by the base's habits", "random blame"),
+            *_over("shared, blame's rate", "blame by the base", "blame by the base's habits", "random blame"),
             *_over("shared, 5x", "step reward, 5x", "blame, 5x"),
             ("blame, 5x", "step reward, 5x"),
         ],
@@ -85,6 +87,9 @@ SHOWN = {
             ("Agon", "fixed roles"),
             *_over("cooperative", "Agon", "placebo"),
         ],
+    ),
+    "svamp": Shown(
+        "Right", [*_over("untrained", "GRPO", "Agon"), ("Agon", "GRPO")], command="make svamp DATA=SVAMP.json"
     ),
     "scope": Shown(
         "Exact match",
