@@ -66,8 +66,11 @@ def test_stored_runs_resume_and_repeat_their_last_steps(names, tmp_path):
         ("shapley", "arena.credit.blame.repair_judge.name", None),
     ],
 )
-def test_a_stored_run_keeps_a_default_that_has_changed_and_a_new_start_does_not(name, key, saved, tmp_path):
+def test_a_stored_run_keeps_a_default_that_has_changed_and_a_new_start_does_not(
+    name, key, saved, tmp_path, monkeypatch
+):
     root = stored.unpack(RUNS[name], tmp_path)
+    monkeypatch.chdir(root / name)
     keep_first_checkpoint(root / name / "run")
     resumed = stored.config(RUNS[name], root, name)
     restarted = stored.config(RUNS[name], root, name, "trainer.resume_mode=disable")
