@@ -66,7 +66,7 @@ def _chooser(page: Path) -> str:
         gaps = [gap and gap_of(result, gap) for gap in (choice.gap, choice.longer)]
         gains = [_with_interval(gap, "+.1f") if gap else "" for gap in gaps]
         rows.append([choice.have, choice.use and f"**{choice.use}**", f"[{choice.compared}]({link})", *gains])
-    return _table(["You have", "Use", "What was compared", "Gain, points", "With a longer budget"], rows)
+    return _table(["You have", "Use", "Measured", "Gain, points", "With a longer budget"], rows)
 
 
 def _study(name: str) -> str:

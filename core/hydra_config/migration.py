@@ -17,8 +17,6 @@ CHANGED_DEFAULTS: dict[str, Any] = {
     "arena.credit.std_floor": None,
     f"{_BLAME}.judge": None,
     f"{_BLAME}.repair_judge": None,
-    f"{_BLAME}.judge.name": "verl_arena.recipes.shapley.has_wrong_answer",
-    f"{_BLAME}.repair_judge.name": "verl_arena.recipes.shapley.is_repair",
     "arena.game.overlong": None,
     _HELD: True,
     _WEIGHTS: None,
@@ -58,13 +56,23 @@ def keep_saved_values(config: DictConfig, saved: DictConfig) -> list[str]:
         return []
     given = given_keys(config)
     kept = []
-    for key, default in CHANGED_DEFAULTS.items():
+    for key, default in (CHANGED_DEFAULTS | _stand_in_judges(config)).items():
         before, now = (OmegaConf.select(source, key, default=default) for source in (saved, config))
         applies = _blames(config.arena) or not key.startswith(_BLAME)
         if applies and key not in given and now == default != before:
             OmegaConf.update(config, key, before, force_add=True)
             kept.append(f"{key}={before}")
     return kept
+
+
+def _stand_in_judges(config: DictConfig) -> dict[str, Any]:
+    """Return the functions that a recipe puts in the place of the frozen base, by key. Earlier releases had none."""
+    judges = {key: OmegaConf.select(config, key) for key in (f"{_BLAME}.judge", f"{_BLAME}.repair_judge")}
+    return {
+        f"{key}.name": judge.name
+        for key, judge in judges.items()
+        if isinstance(judge, DictConfig) and OmegaConf.is_interpolation(judge, "name")
+    }
 
 
 def _blames(arena: DictConfig) -> bool:

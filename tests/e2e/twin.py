@@ -81,6 +81,7 @@ def on_facts(recipe, testbed):
         "arena.recipe.prompts.grounded='G{passage}|{task}'",
         "arena.recipe.prompts.rubric='R{passage}|{task}'",
         "arena.recipe.prompts.criterion='{answer}|{criterion}'",
+        "++arena.recipe.prompts={searches_left:'',last_search:''}",
         "++arena.roles.challenger={prompt:'{passage}',tool_prompt:''}",
         "++arena.roles.solver={prompt:'{input}',tool_prompt:''}",
     ]
