@@ -60,7 +60,9 @@ class Judge(Strict):
     """Continuations of a conversation."""
 
     def __str__(self) -> str:
-        return self.name.rpartition(".")[2] if self.name else f"the role {self.role}" if self.role else "rollouts"
+        if self.name:
+            return self.name.rpartition(".")[2]
+        return f"the role {self.role}" if self.role else "rollouts"
 
     def check(self, settings: Settings, key: str) -> None:
         if self.path or self.name:
