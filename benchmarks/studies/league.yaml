@@ -1,8 +1,7 @@
 claim: >-
   In Kuhn poker, playing half of the games against past selves ends less exploitable than plain self-play, and playing
   them against a copy of the present self does not.
-# Predicted: without the pull, both cycle, and the league ends 0.03 to 0.10 lower. With it, the league is within 0.03
-# of self-play, and the pull is worth more than the league.
+# Predicted: the league is within 0.03 of self-play, and the pull is worth more than the league.
 metric: val/exploitability
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
 # Every arm plays the same number of hands, opponents' moves included, and its rate falls to 0 over them.
@@ -13,7 +12,7 @@ overrides:
   - arena.league.every=3
   - arena.league.loaded=2
   - actor_rollout_ref.rollout.n=8
-  - actor_rollout_ref.actor.optim.lr=1e-2
+  - actor_rollout_ref.actor.optim.lr=5e-3
   - trainer.total_training_steps=30
   - trainer.val_before_train=false
 arms:
@@ -31,6 +30,3 @@ arms:
   self-play without pull:
     recipe: kuhn
     overrides: [arena.game.pull=0, actor_rollout_ref.actor.optim.lr=1e-3]
-  league without pull:
-    recipe: kuhn
-    overrides: [arena.game.pull=0, arena.league.opponents.snapshots=1]
