@@ -101,5 +101,5 @@ endef
 
 .venv-gpu/.ready: setup.cfg constraints/vllm.txt
 	@command -v nvidia-smi >/dev/null || { echo "make test-gpu needs an NVIDIA GPU: nvidia-smi is not on PATH."; exit 1; }
-	$(call install,.venv-gpu,vllm,-e '.[gpu]' pytest)
+	$(call install,.venv-gpu,vllm,-e '.[gpu,openspiel,textarena]' pytest)
 	touch $@

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.e2e.runs import DEVICE_VARIABLE
 from verl_arena import ArenaError
 from verl_arena.plugins.startup import collect_less_often
 from verl_arena.reward_fns.code import check
@@ -12,6 +13,10 @@ from verl_arena.utils import secrets
 
 def pytest_configure():
     collect_less_often()
+    if os.environ.get(DEVICE_VARIABLE) != "cuda":
+        # Commands take a GPU if they see one, and the tests expect fp32's results. No device has this id, and
+        # unlike an empty list it lets a Ray node of the cluster tests count one.
+        os.environ["CUDA_VISIBLE_DEVICES"] = "999"
 
 
 def pytest_collection_finish():

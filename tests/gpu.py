@@ -21,10 +21,11 @@ import torch
 from tests.e2e.runs import DEVICE_VARIABLE, ROOT, end_tree
 
 GPU_SECONDS = 8 * 60 - 10
+PYTEST = ("pytest", "-v", "-rs", "-p", "no:cacheprovider")
 
 
 def cases(chosen):
-    return ["pytest", "-m", "gpu", "tests/e2e/test_gpu.py", "-k", chosen, "-v", "-rs", "-p", "no:cacheprovider"]
+    return [*PYTEST, "-m", "gpu", "tests/e2e/test_gpu.py", "-k", chosen]
 
 
 def parts(device):
@@ -38,6 +39,7 @@ def parts(device):
         "losses": [cases(f"embedded and (kl_loss or ppo or offloaded-) and {on_one}")],
         "models": [cases(f"two_models and embedded and {on_one}")],
         "resuming": [cases("through_a_resume")],
+        "recipes": [[*PYTEST, "-m", "twin", "tests/e2e/test_twin.py", "-k", "takes_a_step"]],
         "two-gpus": [cases("two_gpus and not vllm and not two_models and not ulysses")],
         "two-gpus-more": [cases("two_gpus and not vllm and (two_models or ulysses)")],
         "vllm": [cases(f"vllm and (resident or two_models) and {on_one}")],

@@ -40,7 +40,7 @@ def test_both_runs_are_sound_and_do_the_same_work(tiny, tmp_path, flash):
 def test_every_gpu_case_is_in_exactly_one_part(pytestconfig):
     collect = [sys.executable, "-m", "pytest", "-m", "gpu", "tests/e2e/test_gpu.py", "--collect-only", "-q"]
     names = re.findall(r"::(test_.*)", subprocess.check_output(collect, cwd=pytestconfig.rootpath, text=True))
-    commands = [command for part in parts("cuda").values() for command in part if "-k" in command]
+    commands = [command for part in parts("cuda").values() for command in part if "gpu" in command]
     choices = [Expression.compile(command[command.index("-k") + 1]) for command in commands]
     counts = {name: sum(choice.evaluate(name.__contains__) for choice in choices) for name in names}
     assert len(names) > 40

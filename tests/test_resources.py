@@ -6,7 +6,7 @@ from verl_arena import ArenaError
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.settings import settings_of
 from verl_arena.plugins import resources
-from verl_arena.plugins.launch.hardware import configure_backends
+from verl_arena.plugins.launch.hardware import configure_backends, listing_logical_gpus
 from verl_arena.plugins.resources import Needs, Pool, wait_until_none
 
 TWO_BY_EIGHT = Needs([Pool(nodes=2, gpus_a_node=8)], queue_cpus=2)
@@ -53,6 +53,16 @@ def test_several_nodes_join_a_cluster_and_never_start_a_ray_of_their_own():
 def test_the_variable_for_amd_that_slurm_sets_does_not_reach_verls_workers(monkeypatch):
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "0,1")
     assert ray_init("trainer.n_gpus_per_node=2").runtime_env.env_vars.ROCR_VISIBLE_DEVICES == ""
+
+
+@pytest.mark.parametrize(("hidden", "listed"), [("", "1000,1001"), ("3", "3,1000,1001"), (None, None)])
+def test_ray_counts_the_ranks_of_a_cpu_run_and_hidden_gpus_stay_hidden(monkeypatch, hidden, listed):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if hidden is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", hidden)
+    config = compose(["+recipe=agon", "hardware=cpu", "trainer.n_gpus_per_node=2"])
+    configure_backends(config, settings_of(config))
+    assert listing_logical_gpus(config).get("CUDA_VISIBLE_DEVICES") == listed
 
 
 def test_what_a_cluster_lacks_is_named():

@@ -23,12 +23,14 @@ LABELS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="for both runs")
     parser.add_argument("--model", help="by default, random weights of Qwen3-0.6B's shape")
     parser.add_argument("--gpus", type=int, default=1)
     parser.add_argument("--sampler", choices=["vllm", "embedded"], default="vllm")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda", help="a CPU does a token amount of work")
+    parser.add_argument("--folder", type=Path, default=Path("build/bench-gpu"))
     args = parser.parse_args()
-    folder = Path("build/bench-gpu").absolute()
+    folder = args.folder.absolute()
     on_gpu = args.device == "cuda"
     model = args.model or str(save_random_model(folder / "model", QWEN3_06B if on_gpu else SMALL))
     sizes = {"steps": 3 if args.sampler == "embedded" else 5} if on_gpu else {"problems": 2, "tokens": 8, "steps": 2}
@@ -45,7 +47,7 @@ def main() -> None:
     figures = {}
     for index, (name, overrides) in enumerate(runs.items()):
         log = folder / f"run-{index}.log"
-        figures[name] = asdict(measure(overrides, log, busiest_gpu_gib if on_gpu else float))
+        figures[name] = asdict(measure([*overrides, *args.overrides], log, busiest_gpu_gib if on_gpu else float))
         (folder / "figures.json").write_text(json.dumps(figures, indent=2))
         for key, label in LABELS.items():
             print(f"measured: {name}: {label}: {figures[name][key]:,.1f}", flush=True)

@@ -62,7 +62,7 @@ class Work:
             f"{MODEL}.path={self.model}",
             f"{MODEL}.lora_rank=16",
             f"{MODEL}.lora_alpha=32",
-            f"{ACTOR}.optim.lr=1e-6",
+            f"{ACTOR}.optim.lr=1e-5",
             f"{ACTOR}.ppo_mini_batch_size={self.problems}",
             f"data.train_files={self.folder / 'problems.parquet'}",
             f"data.val_files={self.folder / 'problems.parquet'}",

@@ -15,6 +15,7 @@ import ray
 import torch
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
+from ray._private.utils import get_visible_accelerator_ids
 from verl.plugin.platform.platform_manager import set_platform
 from verl.utils.logging_utils import set_basic_config
 
@@ -75,6 +76,8 @@ def _prepare_server() -> None:
 
 def _prepare_worker() -> None:
     torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"].partition(",")[0]))
+    # Ray read CUDA_VISIBLE_DEVICES when it was imported, and the run may have added to it since.
+    ray._private.worker.global_worker.original_visible_accelerator_ids = get_visible_accelerator_ids()
     # Python reseeds its own generator in a fork, and these two do not.
     numpy.random.seed()
     torch.seed()

@@ -19,6 +19,8 @@ _SPARE_CPUS = 4
 """For Ray tasks that a user's own code starts."""
 _CPU_SETUP = "verl_arena.plugins.cpu.spinning.set_up_worker"
 _GPU_SETUP = "verl_arena.plugins.startup.collect_less_often"
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_NO_DEVICE = 1000
 
 
 def check_hardware(config: DictConfig, detected: bool) -> None:
@@ -81,6 +83,18 @@ def cluster_address(config: DictConfig) -> str | None:
     if not address and config.trainer.nnodes > 1:
         return "auto"
     return None if address in (None, "", "local") else address
+
+
+def listing_logical_gpus(config: DictConfig) -> dict[str, str]:
+    """Return what lets a CPU run's own Ray count a GPU for each rank, where the user has hidden the real ones.
+
+    Ray refuses to count more than the variable lists. CUDA reads it up to the first id that names no device.
+    """
+    wanted, listed = config.ray_kwargs.ray_init.get("num_gpus"), os.environ.get(_VISIBLE)
+    if config.trainer.device != "cpu" or not wanted or listed is None:
+        return {}
+    absent = (str(_NO_DEVICE + rank) for rank in range(wanted))
+    return {_VISIBLE: ",".join([*filter(None, [listed]), *absent])}
 
 
 def _size_own_ray(config: DictConfig, needs: Needs) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext
 
 from omegaconf import DictConfig
 
-from verl_arena.plugins.launch.hardware import cluster_address
+from verl_arena.plugins.launch.hardware import cluster_address, listing_logical_gpus
 from verl_arena.plugins.launch.loopback import on_this_machine
 from verl_arena.plugins.launch.variables import take_sealed_variables
 from verl_arena.plugins.resources import Needs, wait_for_cluster
@@ -21,7 +21,7 @@ def ray_session(
 ) -> Iterator[None]:
     """Prepare this process for verl to start Ray, or to join a cluster, within the block."""
     address = cluster_address(config)
-    variables = take_sealed_variables(config, on_cluster=bool(address))
+    variables = take_sealed_variables(config, on_cluster=bool(address)) | listing_logical_gpus(config)
     with with_variables(variables), nullcontext() if address else on_this_machine():
         if address:
             wait_for_cluster(Needs.of(config, settings), address, say)

@@ -23,7 +23,7 @@ RECIPES = sorted(path.stem for path in (ROOT / "configs/recipe").glob("*.yaml") 
 """Those that have scales. `verl` has only what its user gives it."""
 GAMES = ("kuhn", "openspiel", "textarena", "tictactoe")
 DEVICE_VARIABLE = "GPU_TESTS_DEVICE"
-"""With `cpu`, the GPU tests run on the twin."""
+"""With `cpu`, the GPU tests run on the twin. Only with `cuda` does any test see a GPU."""
 SECRETS = {"JUDGE_PASS": "correct-horse", "JUDGE_TOKEN": "tok-3f9a1c77"}
 WITH_SECRETS = [
     "reward.custom_reward_function.name=coin_with_keys",

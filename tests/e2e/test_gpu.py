@@ -121,7 +121,7 @@ def same_samples(tiny, problems):
 
 @pytest.fixture(scope="module", autouse=True)
 def gpu():
-    assert ON_CPU or torch.cuda.is_available(), "these tests need a GPU"
+    assert ON_CPU or torch.cuda.is_available(), "these tests need a GPU, and `python -m tests.gpu` to start them"
 
 
 @pytest.fixture(scope="module", params=cases(on_both_samplers(SETTINGS) | TENSOR_PARALLEL))
@@ -206,5 +206,8 @@ def check_same_gradients(expected, run):
 
 @pytest.mark.parametrize("own", cases(on_both_samplers(PLACES)))
 def test_two_models_learn_one_of_them_with_all_weights(tiny, tmp_path, own):
-    start(tmp_path, *unlike.overrides(tiny, tmp_path), *HARDWARE, SMALL_CACHE, f"{ACTOR}.use_kl_loss=true", *own)
-    unlike.check_learning(tmp_path / "run", gap=2 * BF16_TOLERANCE)
+    options = [*HARDWARE, SMALL_CACHE, f"{ACTOR}.use_kl_loss=true", "trainer.save_freq=1"]
+    start(tmp_path, *unlike.overrides(tiny, tmp_path), *options, *own)
+    unlike.check_updates(tmp_path / "run")
+    # A GPU's runs differ at one seed. Policy a starts near 0.15, and has ended anywhere from 0.46 to 0.98.
+    unlike.check_learning(tmp_path / "run", gap=2 * BF16_TOLERANCE, least=0.35, gain=0.2)

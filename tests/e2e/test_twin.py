@@ -1,6 +1,10 @@
-"""The GPU's settings on a CPU: bf16, packed sequences, gradient checkpointing, dynamic batches and two ranks."""
+"""The GPU's settings on a CPU: bf16, packed sequences, gradient checkpointing, dynamic batches and two ranks.
+
+`tests.gpu` also takes each recipe's step on a GPU.
+"""
 
 import functools
+import importlib.util
 import json
 import os
 
@@ -10,7 +14,7 @@ from omegaconf import OmegaConf
 from benchmarks import testbed
 from benchmarks.tiny_model import save_tiny_model
 from tests.e2e import twin, unlike
-from tests.e2e.runs import GAMES, RECIPES, finish, launch, probed, start, steps, tensors
+from tests.e2e.runs import DEVICE_VARIABLE, GAMES, RECIPES, finish, launch, probed, start, steps, tensors
 from tests.release import stored
 from tests.support import open_config
 from verl_arena.hydra_config.compose import compose
@@ -24,7 +28,10 @@ FAMILIES = {
     "kuhn": GAMES,
 }
 """The recipe that verl is started with, and the beginnings of the names of all that share its model and its start."""
-SAMPLERS = dict.fromkeys(FAMILIES, "embedded") | {"agon": os.environ.get("TWIN_SAMPLER", "vllm")}
+ON_A_GPU = os.environ.get(DEVICE_VARIABLE) == "cuda"
+HARDWARE = ["hardware=gpu", "trainer.n_gpus_per_node=1"] if ON_A_GPU else ["hardware=twin"]
+BEST_SAMPLER = "vllm" if importlib.util.find_spec("vllm") else "embedded"
+SAMPLERS = dict.fromkeys(FAMILIES, "embedded") | {"agon": os.environ.get("TWIN_SAMPLER", BEST_SAMPLER)}
 """Both run in bf16. Two vLLM servers double the time that a start takes, so at most one start has them."""
 BF16_GAP = 0.5
 """The most that the sampler's and the trainer's log-probs may differ by, with what top-p adds."""
@@ -59,7 +66,7 @@ def run_of(tiny, problems, tmp_path_factory):
             own = twin.on_facts(recipe, facts())
         else:
             own = twin.on_problems(recipe, tiny, problems, home)
-        return [*own, "hardware=twin", f"actor_rollout_ref.rollout.name={SAMPLERS[leader_of(recipe)]}"]
+        return [*own, *HARDWARE, f"actor_rollout_ref.rollout.name={SAMPLERS[leader_of(recipe)]}"]
 
     @functools.cache
     def train(leader):
