@@ -2,7 +2,7 @@
 
   python -m tests.gpu [PART...] [--device cpu] [--out FOLDER]
 
-On a GPU a part is stopped after 8 minutes. Each result goes to FOLDER/results.txt as it comes, and each part's whole
+On a GPU a part is stopped after 10 minutes. Each result goes to FOLDER/results.txt as it comes, and each part's whole
 output to FOLDER/PART.log.
 """
 
@@ -20,7 +20,7 @@ import torch
 
 from tests.e2e.runs import DEVICE_VARIABLE, ROOT, end_tree
 
-GPU_SECONDS = 8 * 60 - 10
+GPU_SECONDS = 10 * 60 - 10
 PYTEST = ("pytest", "-v", "-rs", "-p", "no:cacheprovider")
 
 

@@ -44,6 +44,8 @@ class KVStore:
             self._length = min(roomy_length, self._capacity // slots)
         for layer, tensors in self._layers.items():
             self._layers[layer] = tuple(map(self._resized, tensors))
+            # The smaller tensors' blocks fit nothing later, and torch would keep them from the GPU's other processes.
+            torch.cuda.empty_cache()
 
     def copy(self, source: int, target: int, length: int) -> None:
         for tensors in self._layers.values():
