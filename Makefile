@@ -6,7 +6,7 @@ WORKERS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest
 BY_FILE := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-training test-update test-study test-games test-models test-services test-programs test-verl_jobs test-tutorial test-learning test-recipes test-faults test-cluster test-memory test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed svamp bench
+.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-training test-update test-study test-games test-models test-services test-programs test-verl_jobs test-tutorial test-learning test-recipes test-faults test-cluster test-memory test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed app svamp bench
 
 setup: .venv/.ready
 
@@ -73,8 +73,8 @@ docs: .venv/.ready
 testbed: .venv/.ready
 	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m benchmarks.studies $(STUDY)
 
-svamp: .venv/.ready
-	$(LOCAL) .venv/bin/python -m benchmarks.studies svamp --data "$(DATA)"
+app svamp: .venv/.ready
+	$(LOCAL) .venv/bin/python -m benchmarks.studies $@ --data "$(DATA)"
 
 bench: .venv/.ready .venv-trl/.ready .venv-vllm/.ready
 	$(LOCAL) .venv/bin/python -m benchmarks.speed .venv-trl/bin/python .venv-vllm/bin/python $(PARTS)

@@ -4,7 +4,7 @@
     python -m benchmarks.studies routing --arms shared --seeds 1 2
     python -m benchmarks.studies routing --tune shared "doubly robust"
     python -m benchmarks.studies routing --demo "doubly robust"
-    python -m benchmarks.studies svamp --data SVAMP.json
+    python -m benchmarks.studies app --data SVAMP.json
 
 The same command goes on where it stopped, except for a demo.
 """
@@ -87,10 +87,10 @@ def main() -> None:
     instead.add_argument("--tune", nargs="+", default=[], metavar="ARM", help="find these arms' best rates instead")
     instead.add_argument("--demo", metavar="ARM", help="train this arm once instead")
     parser.add_argument("--seeds", nargs="+", type=int, metavar="SEED", help="run only these seeds")
-    parser.add_argument("--data", type=Path, metavar="FILE", help="for svamp: the data set")
+    parser.add_argument("--data", type=Path, metavar="FILE", help="for app and svamp: the data set")
     args = parser.parse_args()
-    if bool(args.data) != (args.name == svamp.NAME):
-        parser.error("svamp needs --data FILE, and no other study takes it")
+    if bool(args.data) != (args.name in svamp.STUDIES):
+        parser.error("app and svamp need --data FILE, and no other study takes it")
     if args.seeds and (args.tune or args.demo):
         parser.error("--tune and --demo have seeds of their own")
     if args.data:

@@ -80,6 +80,7 @@ def _figures(run: RunFolder, metric: str) -> dict[str, float] | None:
         return None
     seconds = sum(row.get(f"timing_s/{part}", 0) for row in rows for part in ("step", "testing"))
     own = {name.removeprefix("val/"): value for name, value in last.items() if name.startswith(FIGURES)}
+    own["answer_tokens"] = last["val/tokens"]
     return {"score": last[metric], "steps": last["step"], "tokens": tokens_spent(rows), "seconds": round(seconds)} | own
 
 

@@ -1,4 +1,4 @@
-"""The splits of the study on SVAMP (Patel et al., 2021; MIT licence), whose file is not part of this repository."""
+"""The splits of the studies on SVAMP (Patel et al., 2021; MIT licence), whose file is not part of this repository."""
 
 from pathlib import Path
 
@@ -7,11 +7,11 @@ from verl_arena import read_problems, write_lines
 from verl_arena.data import hold_out
 from verl_arena.settings.arena import Columns
 
-NAME = "svamp"
+STUDIES = ("app", "svamp")
 TEST, TUNING = 300, 100
 
 
-def split(file: Path, folder: Path = FOLDER / NAME) -> None:
+def split(file: Path, folder: Path = FOLDER / "svamp") -> None:
     rest, test = hold_out(read_problems(str(file), Columns(text=["Body", "Question"])), TEST, seed=0)
     train, tuning = hold_out(rest, TUNING, seed=0)
     folder.mkdir(parents=True, exist_ok=True)

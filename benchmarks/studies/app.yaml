@@ -1,0 +1,26 @@
+claim: >-
+  On SVAMP, training lifts a pretrained model with a calculator, and a solver with a checker ends above one agent at
+  equal tokens, most of all when each role is paid for its own answer.
+# Predicted: training adds 5 to 15 points, and the rest of the claim fails. The three trained arms are within 5 points
+# of each other, with the shared reward last. The untrained team is within 2 of the untrained agent.
+seeds: [1, 2, 3]
+tokens: 40000
+overrides:
+  - hardware=cpu
+  - scale=study
+  - trainer.val_before_train=false
+  - actor_rollout_ref.actor.optim.lr=3e-5
+arms:
+  untrained agent:
+    recipe: one_agent
+    overrides: &untrained [actor_rollout_ref.actor.optim.lr=0, arena.token_budget=1, data.train_batch_size=1]
+  untrained team:
+    recipe: two_agents
+    overrides: *untrained
+  one agent:
+    recipe: one_agent
+  team, shared:
+    recipe: two_agents
+  team, own answers:
+    recipe: two_agents
+    overrides: ["arena.credit={path:tasks/calculator.py,name:own_answer}"]
