@@ -1,4 +1,4 @@
-"""Run `make demo` on three seeds, and keep what each gained in benchmarks/results/demo.json.
+"""Run `make demo` on four seeds, and keep what each gained in benchmarks/results/demo.json.
 
 python -m benchmarks.studies.demo
 """
@@ -20,7 +20,8 @@ from verl_arena.results.metrics import means
 from verl_arena.storage.run_folder import RunFolder
 
 DEMO = ("+recipe=agon", "hardware=cpu", "scale=quick", "trainer.resume_mode=disable")
-SEEDS = (1, 2, 3)
+SEEDS = (42, 1, 2, 3)
+"""The first is the default."""
 RUNS = Path("runs/studies/demo")
 
 Episodes = Sequence[Mapping[str, Any]]
@@ -52,7 +53,8 @@ def measure(seed: int) -> dict[str, Any]:
     # Each policy has had both seats in the last two steps.
     last = means(run.read_metrics()[-2:])
     entropy = min(last[f"policy/{policy}/entropy"] for policy in "ab")
-    return gain_of(before, after) | {"entropy": entropy, "seconds": seconds}
+    seatings = [run.read_metrics()[-1][f"val/seating/{seating}/acc"] for seating in ("a-b", "b-a")]
+    return gain_of(before, after) | {"seatings": seatings, "entropy": entropy, "seconds": seconds}
 
 
 if __name__ == "__main__":

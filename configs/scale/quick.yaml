@@ -5,7 +5,7 @@ defaults: [demo, _self_]
 data:
   train_files: preset:differences/train
   train_batch_size: 8
-  val_max_samples: -1
+  val_max_samples: 50
   max_response_length: 24
 
 actor_rollout_ref:
@@ -16,4 +16,5 @@ actor_rollout_ref:
     n: 4
 
 trainer:
-  total_training_steps: 4
+  total_training_steps: 6
+  max_actor_ckpt_to_keep: 3
