@@ -18,6 +18,7 @@ CHANGED_DEFAULTS: dict[str, Any] = {
     f"{_BLAME}.judge": None,
     f"{_BLAME}.repair_judge": None,
     "arena.game.overlong": None,
+    "arena.recipe.gates": True,
     _HELD: True,
     _WEIGHTS: None,
 }

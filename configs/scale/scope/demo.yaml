@@ -1,5 +1,5 @@
 # @package _global_
-# A 135M model ignores an instruction about format, but follows an example. It judges badly, so the filters are loose.
+# A 135M model ignores an instruction about format, but follows an example. It writes poor rubrics, so the band is wide.
 data:
   train_files: preset:facts
   max_prompt_length: 1024
@@ -13,10 +13,9 @@ actor_rollout_ref:
 arena:
   recipe:
     iterations: 1
-    gates: false
     criteria: [1, 3]
     held_out: 4
-    challenger: {steps: 1, attempts: 2, passage_tokens: 96}
+    challenger: {steps: 1, batch: 4, attempts: 2, passage_tokens: 96}
     pool: {candidates: 2, attempts: 2, band: [0, 1], rounds: 6}
     solver: {steps: 2, batch: 2}
     retrieval: {top_k: 1}
