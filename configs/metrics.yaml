@@ -10,7 +10,7 @@
 "train/against/*/payoff": The mean payoff against this opponent, over all seats.
 "train/against/*/*/payoff": The mean payoff in one seat, against this opponent.
 "train/against/*/*/win": The share of games won in one seat, against this opponent.
-"role/*/acc": The share of the role's own answers that are right, where they are graded.
+"role/*/acc": The share of the role's own answers that are right, where they are graded. It is left out if a workflow returned only some of them as they stood.
 "role/*/reward": The mean reward of the role's turns, as the credit rule gave it.
 "role/*/reward/*": One named part of the role's reward.
 "role/*/own/*": The score that the role's own reward function gives its turns, or another number that it returns.

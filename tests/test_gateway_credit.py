@@ -8,6 +8,8 @@ import pytest
 from tests.gateway import ROLES, arena_for, ask, play, play_one, user
 from tests.support import PROBLEM
 from verl_arena import ArenaError
+from verl_arena.results.console import step_line
+from verl_arena.results.metrics import training_metrics
 
 TEAM = {name: {"policy": name} for name in ("idler", "solver", "reporter")}
 
@@ -32,6 +34,18 @@ def test_a_useless_agent_earns_exactly_nothing_since_its_teammates_keep_their_se
     for episode in episodes:
         earned = share * episode.grade.score
         assert {turn.role: turn.reward for turn in episode.turns} == {"idler": 0, "solver": earned, "reporter": earned}
+
+
+def test_a_role_is_not_scored_on_only_those_answers_that_the_program_leaves_as_they_are():
+    async def rewording(problem, team):
+        said = (await ask(team, "solver", user(problem.text)))["content"]
+        return f"So: {said}" if "7" in said else said
+
+    episodes = play(arena_for(rewording, lucky, roles={"solver": TEAM["solver"]}), samples=8)
+    right = sum("7" in episode.turns[0].text for episode in episodes) / 8
+    row = training_metrics(episodes) | {"step": 1, "timing_s/step": 1}
+    assert 0 < row["train/acc"] == right < 1 and "role/solver/acc" not in row
+    assert f"right: {right:.0%}" in step_line(row, 1)
 
 
 def test_blame_holds_the_right_request_fixed_when_requests_come_in_another_order():

@@ -23,6 +23,8 @@ def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
         parts.append(", ".join(chosen))
     elif right:
         parts.append("right: " + ", ".join(right))
+    elif "train/acc" in row:
+        parts.append(f"right: {row['train/acc']:.0%}")
     if dropped := row.get("count/dropped_problems"):
         parts.append(f"{dropped:.0f} problem{'s' * (dropped != 1)} dropped")
     if row.get("cost/tokens", 0) > row.get("train/tokens", 0):

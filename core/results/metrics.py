@@ -82,8 +82,24 @@ def _batch_metrics(rolled_out: Sequence[Episode], split: str) -> dict[str, float
             values += _detail_metrics(episode, split)
         if is_self_play:
             values += ((f"{split}/payoff", payoff) for payoff in episode.outcomes.values())
+    partial = {
+        f"{_PREFIX[split]}role/{role}/{name}" for role in _graded_at_times(episodes) for name in ("score", "acc")
+    }
+    kept = [(key, value) for key, value in values if key not in partial]
     counts = _counts(episodes) | {"failed_episodes": len(rolled_out) - len(episodes)}
-    return means_by_key(values) | dict(_prefixed(f"{_PREFIX[split]}count/", counts))
+    return means_by_key(kept) | dict(_prefixed(f"{_PREFIX[split]}count/", counts))
+
+
+def _graded_at_times(episodes: Sequence[Episode]) -> set[str]:
+    """Return the roles that have no grade where the workflow made the answer itself.
+
+    Their other grades are of the answers that it passed on as they stood, which are no fair sample.
+    """
+    roles = set[str]()
+    for episode in episodes:
+        if not episode.final.role:
+            roles |= {turn.role for turn in episode.turns} - {turn.role for turn in episode.turns if turn.grade}
+    return roles
 
 
 def _detail_metrics(episode: Episode, split: str) -> Keyed:
