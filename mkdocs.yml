@@ -23,6 +23,7 @@ nav:
       - docs/results/routing.md
       - docs/results/agon.md
       - docs/results/svamp.md
+      - docs/results/app.md
       - docs/results/scope.md
       - docs/results/league.md
       - docs/results/overlap.md

@@ -14,7 +14,7 @@ from benchmarks.studies import demo, page, svamp, teaching, tuning
 from benchmarks.studies.__main__ import HERE, demo_of
 from benchmarks.studies.record import read_result, scores, settings_of
 from benchmarks.studies.shown import CHOICES, SHOWN
-from benchmarks.studies.tasks import hops, routing, search, sums
+from benchmarks.studies.tasks import calculator, hops, routing, search, sums
 from verl_arena import Problem, read_problems
 from verl_arena.hydra_config.compose import compose
 from verl_arena.hydra_config.study_file import ArmSettings, Study, read_study
@@ -34,7 +34,9 @@ def test_a_result_is_that_of_its_studys_file_and_has_a_page(name):
     study, result = STUDIES[name], read_result(name)
     assert result and f"<!-- {name}: generated -->" in (page.FOLDER / f"{name}.md").read_text()
     for arm, own in result.items():
-        assert (own["settings"], scores(own).keys()) == (settings_of(study, arm), set(study.seeds)), arm
+        assert own["settings"] == settings_of(study, arm) and scores(own).keys() <= set(study.seeds), arm
+        # That study takes hours, and is recorded as it goes. Its page says which arms lack seeds.
+        assert name == "app" or len(own["runs"]) == len(study.seeds), arm
     gaps = [*SHOWN[name].gaps, *(gap for row in CHOICES if row.study == name for gap in (row.gap, row.longer) if gap)]
     assert {arm for gap in gaps for arm in gap} <= study.arms.keys()
 
@@ -85,7 +87,7 @@ def test_a_gap_is_paired_by_seed():
 
 def test_each_demo_of_the_makefile_is_an_arm_that_is_scored_before_and_after():
     demos = dict(re.findall(r"^demo-(\w+): ARM = (.*)$", (HERE.parents[1] / "Makefile").read_text(), re.MULTILINE))
-    assert demos.keys() == STUDIES.keys() - {"agon", "svamp", "league", "overlap"}
+    assert demos.keys() == STUDIES.keys() - {"agon", "app", "svamp", "league", "overlap"}
     for name, arm in demos.items():
         assert compose(demo_of(name, STUDIES[name], arm), HERE).trainer.val_before_train
 
@@ -104,6 +106,35 @@ def test_svamp_is_split_three_ways_and_keeps_each_problems_question_and_gold(tmp
     assert list(map(len, splits)) == [300, 100, 50]
     golds = {problem.text: problem.answer for split in splits for problem in split}
     assert golds == {f"There are {n}.\nHow many?": n for n in range(450)}
+
+
+def calling(expression):
+    return {"tool_calls": [{"function": {"arguments": json.dumps({"expression": expression})}}]}
+
+
+@pytest.mark.parametrize(
+    ("message", "is_right"),
+    [
+        (calling("(900 + 1500) / 2"), True),
+        (calling("1200 + 1"), False),
+        (calling("len('x') * 1200"), False),
+        (calling("1200 / 0"), False),
+        ({"content": "Of 30 boxes, that makes 1,200."}, True),
+        ({"content": None}, False),
+    ],
+)
+def test_an_agents_answer_is_its_calculators_result_or_else_its_last_number(message, is_right):
+    assert calculator.is_right(calculator.worked(message), 1200.0) == is_right
+
+
+@pytest.mark.parametrize(("arm", "rewards"), [("team, shared", [0, 0]), ("team, own answers", [1, 0])])
+def test_a_checker_that_spoils_the_solvers_sum_costs_the_solver_only_a_shared_reward(arm, rewards):
+    def script(policy, prompt, seed):
+        return "<calculate>3 * 4</calculate>" if "try: 3 + 4 = 7" in prompt else "<calculate>3 + 4</calculate>"
+
+    own = STUDIES["app"].arms[arm]
+    episode = rehearse(own.recipe, Problem("3 and 4?", 7.0), script, HERE, ["scale=study", *own.overrides])
+    assert [turn.reward for turn in episode.turns] == rewards
 
 
 def played(recipe, slips, *overrides):

@@ -38,11 +38,12 @@ def study_of(name: str) -> Study:
 
 
 def gap_of(result: Result, gap: Gap) -> Estimate | None:
-    """Return None until both arms have run."""
+    """Return None until both arms have run on two seeds."""
     if not result.keys() >= set(gap):
         return None
     first, second = (scores(result[arm]) for arm in gap)
-    return mean_of([round(first[seed] - second[seed], 9) for seed in first if seed in second], (-1, 1))
+    gaps = [round(first[seed] - second[seed], 9) for seed in first if seed in second]
+    return mean_of(gaps, (-1, 1)) if len(gaps) > 1 else None
 
 
 def draw_all() -> None:
@@ -72,14 +73,18 @@ def _chooser(page: Path) -> str:
 def _study(name: str) -> str:
     study, result, shown = study_of(name), read_result(name), SHOWN[name]
     done = [arm for arm in study.arms if arm in result]
+    cost_headings = {"steps": "Steps", "tokens": "Tokens"}
+    if shown.answer_tokens:
+        cost_headings["answer_tokens"] = "Tokens an answer"
     arms = []
     for arm in done:
         runs = list(result[arm]["runs"].values())
         own = [_percent(fmean(run[key] for run in runs)) if key in runs[0] else "" for key in shown.figures.values()]
-        costs = [f"{fmean(run[key] for run in runs):,.0f}" for key in ("steps", "tokens")]
+        costs = [f"{fmean(run[key] for run in runs):,.0f}" for key in cost_headings]
         score = _with_interval(mean_of([run["score"] for run in runs], (0, 1)), ".1f")
         rate = tuning.rate_of(study, arm)
-        arms.append([arm, score, *own, tuning.spelled(rate) if rate else "", *costs])
+        title = arm if len(runs) == len(study.seeds) else f"{arm}, {len(runs)} of {len(study.seeds)} seeds"
+        arms.append([title, score, *own, tuning.spelled(rate) if rate else "", *costs])
     found = {gap: gap_of(result, gap) for gap in shown.gaps}
     gaps = [[" minus ".join(gap), _with_interval(own, "+.1f"), _verdict(own)] for gap, own in found.items() if own]
     headings = [f"{shown.score}, {shown.unit}", *(f"{heading}, %" for heading in shown.figures)]
@@ -89,8 +94,8 @@ def _study(name: str) -> str:
     parts = [
         f"**Claim.** {study.claim}",
         f"![Each arm's scores in the {name} study]({name}.png)",
-        _table(["Arm", *headings, "Rate", "Steps", "Tokens"], arms),
-        _table(["Gap", "Points" if shown.unit == "%" else shown.unit.capitalize(), "Verdict"], gaps),
+        _table(["Arm", *headings, "Rate", *cost_headings.values()], arms),
+        _table(["Gap", "Points" if shown.unit == "%" else shown.unit.capitalize(), "Verdict"], gaps) if gaps else "",
         _tuning(study, read_result(f"{name}-tuning")),
         f"`{command}` ran {len(study.seeds)} seeds in {minutes:.0f} minutes on {machines}.",
     ]
@@ -120,12 +125,14 @@ def _demo() -> str:
             *map(_percent, (own["before"], own["after"])),
             _with_interval(Estimate(**own["gain"]), "+.1f"),
             _percent(own["format"]),
+            " and ".join(map(_percent, own["seatings"])),
             f"{own['entropy']:.2f}",
             str(own["seconds"]),
         ]
         for seed, own in result["seeds"].items()
     ]
-    headings = ["Seed", "Before, %", "After, %", "Gain, points", "Of which format", "Last entropy", "Seconds"]
+    headings = ["Seed", "Before, %", "After, %", "Gain, points", "Of which format", "By seating, %"]
+    headings += ["Last entropy", "Seconds"]
     return f"{_table(headings, rows)}\n\n`python -m benchmarks.studies.demo` ran them on {result['machine']}."
 
 

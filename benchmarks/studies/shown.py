@@ -16,6 +16,8 @@ class Shown:
     unit: str = "%"
     """Of 100 times the score."""
     command: str | None = None
+    answer_tokens: bool = False
+    """Whether to show what the final answer costs."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,18 @@ SHOWN = {
             *_over("cooperative", "Agon", "placebo"),
         ],
     ),
+    "app": Shown(
+        "Right",
+        [
+            ("untrained team", "untrained agent"),
+            ("one agent", "untrained agent"),
+            *_over("untrained team", "team, shared", "team, own answers"),
+            *_over("one agent", "team, shared", "team, own answers"),
+            ("team, own answers", "team, shared"),
+        ],
+        command="make app DATA=SVAMP.json",
+        answer_tokens=True,
+    ),
     "svamp": Shown(
         "Right", [*_over("untrained", "GRPO", "Agon"), ("Agon", "GRPO")], command="make svamp DATA=SVAMP.json"
     ),
@@ -104,8 +118,7 @@ SHOWN = {
         "Exploitability",
         [
             *_over("self-play", "present self", "league", "hard league", "self-play without pull"),
-            ("league", "self-play without pull"),
-            ("league without pull", "self-play without pull"),
+            ("league", "present self"),
         ],
         unit="chips in 100 hands",
     ),
@@ -180,7 +193,7 @@ CHOICES = [
         "self-play",
         "league minus self-play, in chips saved in 100 hands",
         "league",
-        ("self-play without pull", "league"),
+        ("self-play", "league"),
     ),
 ]
 

@@ -5,7 +5,6 @@ import torch
 from tests.e2e.runs import steps, tensors
 from tests.families import other_tokenizer, save_family
 
-
 RATES, BETAS, DECAY = {"a": 1e-2, "c": 3e-3}, (0.9, 0.99), 0.01
 
 
