@@ -50,10 +50,11 @@ def measure(seed: int) -> dict[str, Any]:
     subprocess.run([sys.executable, "-m", "verl.trainer.main_ppo", *overrides], check=True)
     seconds = round(time.monotonic() - started)
     before, after = map(read_lines, sorted(run.episodes.glob("val_*.jsonl")))
+    rows = run.read_metrics()
     # Each policy has had both seats in the last two steps.
-    last = means(run.read_metrics()[-2:])
+    last = means(rows[-2:])
     entropy = min(last[f"policy/{policy}/entropy"] for policy in "ab")
-    seatings = [run.read_metrics()[-1][f"val/seating/{seating}/acc"] for seating in ("a-b", "b-a")]
+    seatings = [rows[-1][f"val/seating/{seating}/acc"] for seating in ("a-b", "b-a")]
     return gain_of(before, after) | {"seatings": seatings, "entropy": entropy, "seconds": seconds}
 
 
