@@ -187,8 +187,9 @@ def test_the_teacher_reads_the_teams_success_and_the_student_does_not(tmp_path):
     transcript = "planner: planner #### 7\n\nsolver: solver #### 7\n\ncritic: critic #### 7\n\n"
     assert prompts["base"] == prompts["student"].replace(PROBLEM.text, transcript + PROBLEM.text)
     assert "planner" not in prompts["student"]
+    asked.clear()
     (without,) = asyncio.run(arena.validate(PROBLEM, 1, arena.settings.seating(0)))
-    assert arena.recipe.measure_validation([without]) == {}
+    assert arena.recipe.measure_validation([without]) == {} and not asked
 
 
 def test_eval_gives_the_kl_and_writes_episodes_to_learn_from(small, tiny, tmp_path, capsys):

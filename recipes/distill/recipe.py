@@ -58,10 +58,11 @@ class Distill(Recipe):
         return self.settings.distillation
 
     async def _teach(self, play: Play, turn: Turn) -> None:
-        # Not `turn.logprobs`, which have the temperature and top-p, and a rounding that Adam would take for a signal.
-        teacher, student = await asyncio.gather(self.teachers_logprobs(play, turn), play.logprobs(turn, turn.role))
+        teacher = await self.teachers_logprobs(play, turn)
         if teacher is None:
             return
+        # Not `turn.logprobs`, which have the temperature and top-p, and a rounding that Adam would take for a signal.
+        student = await play.logprobs(turn, turn.role)
         gains = [theirs - ours for theirs, ours in zip(teacher, student, strict=True)]
         limit = self.options.clamp or math.inf
         turn.token_rewards = [self.options.weight * max(-limit, min(limit, gain)) for gain in gains]
