@@ -3,6 +3,7 @@ claim: >-
   equal tokens, most of all when each role is paid for its own answer.
 # Predicted: training adds 5 to 15 points, and the rest of the claim fails. The three trained arms are within 5 points
 # of each other, with the shared reward last. The untrained team is within 2 of the untrained agent.
+# Predicted once the teams had run: the distilled agent keeps up to half of its team's gain, at one agent's tokens.
 seeds: [1, 2, 3]
 tokens: 40000
 overrides:
@@ -24,3 +25,8 @@ arms:
   team, own answers:
     recipe: two_agents
     overrides: ["arena.credit={path:tasks/calculator.py,name:own_answer}"]
+  distilled agent:
+    recipe: distilled_agent
+    overrides:
+      - arena.recipe.team='runs/studies/app/arms/team,_own_answers-666646/seed-${arena.seed}'
+      - arena.token_budget=5000  # about one pass over the problems that the team solved

@@ -98,6 +98,7 @@ SHOWN = {
             *_over("untrained team", "team, shared", "team, own answers"),
             *_over("one agent", "team, shared", "team, own answers"),
             ("team, own answers", "team, shared"),
+            *(("distilled agent", arm) for arm in ("untrained agent", "one agent", "team, own answers")),
         ],
         command="make app DATA=SVAMP.json",
         answer_tokens=True,
