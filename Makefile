@@ -6,7 +6,7 @@ WORKERS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest
 BY_FILE := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-training test-update test-study test-games test-models test-services test-programs test-verl_jobs test-tutorial test-learning test-recipes test-faults test-cluster test-memory test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed app svamp bench
+.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-training test-update test-study test-games test-models test-services test-programs test-verl_jobs test-tutorial test-learning test-recipes test-faults test-cluster test-memory test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed app app-team svamp bench
 
 setup: .venv/.ready
 
@@ -72,6 +72,11 @@ docs: .venv/.ready
 # A model this small gains nothing from a second thread.
 testbed: .venv/.ready
 	OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m benchmarks.studies $(STUDY)
+
+# A study checks all of its arms before it starts, and the distilled one needs its team's episodes.
+app: app-team
+app-team: .venv/.ready
+	$(LOCAL) .venv/bin/python -m benchmarks.studies app --data "$(DATA)" --arms "team, own answers"
 
 app svamp: .venv/.ready
 	$(LOCAL) .venv/bin/python -m benchmarks.studies $@ --data "$(DATA)"

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from benchmarks.studies import demo, page, svamp, teaching, tuning
-from benchmarks.studies.__main__ import HERE, demo_of
+from benchmarks.studies.__main__ import HERE, RUNS, demo_of
 from benchmarks.studies.record import read_result, scores, settings_of
 from benchmarks.studies.shown import CHOICES, SHOWN
 from benchmarks.studies.tasks import calculator, hops, routing, search, sums
 from verl_arena import Problem, read_problems
 from verl_arena.hydra_config.compose import compose
-from verl_arena.hydra_config.study_file import ArmSettings, Study, read_study
+from verl_arena.hydra_config.study_file import ArmSettings, Study, read_study, run_folder_of
 from verl_arena.tools.testing import rehearse
 
 STUDIES = {path.stem: read_study(path) for path in HERE.glob("*.yaml")}
@@ -135,6 +135,11 @@ def test_a_checker_that_spoils_the_solvers_sum_costs_the_solver_only_a_shared_re
     own = STUDIES["app"].arms[arm]
     episode = rehearse(own.recipe, Problem("3 and 4?", 7.0), script, HERE, ["scale=study", *own.overrides])
     assert [turn.reward for turn in episode.turns] == rewards
+
+
+def test_each_seed_distils_the_team_of_that_seed():
+    config = compose(STUDIES["app"].overrides_of("distilled agent", 2), HERE)
+    assert Path(config.arena.recipe.team) == run_folder_of(RUNS / "app", "team, own answers", 2)
 
 
 def played(recipe, slips, *overrides):
