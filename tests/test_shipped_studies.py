@@ -32,11 +32,10 @@ def test_a_page_has_the_tables_of_the_result_files(path):
 @pytest.mark.parametrize("name", STUDIES)
 def test_a_result_is_that_of_its_studys_file_and_has_a_page(name):
     study, result = STUDIES[name], read_result(name)
-    assert result and f"<!-- {name}: generated -->" in (page.FOLDER / f"{name}.md").read_text()
+    assert result.keys() == study.arms.keys()
+    assert f"<!-- {name}: generated -->" in (page.FOLDER / f"{name}.md").read_text()
     for arm, own in result.items():
-        assert own["settings"] == settings_of(study, arm) and scores(own).keys() <= set(study.seeds), arm
-        # That study takes hours, and is recorded as it goes. Its page says which arms lack seeds.
-        assert name == "app" or len(own["runs"]) == len(study.seeds), arm
+        assert own["settings"] == settings_of(study, arm) and scores(own).keys() == set(study.seeds), arm
     gaps = [*SHOWN[name].gaps, *(gap for row in CHOICES if row.study == name for gap in (row.gap, row.longer) if gap)]
     assert {arm for gap in gaps for arm in gap} <= study.arms.keys()
 

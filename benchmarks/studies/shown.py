@@ -196,6 +196,13 @@ CHOICES = [
         "league",
         ("self-play", "league"),
     ),
+    Choice(
+        "an agent with a tool",
+        "GRPO on that agent",
+        "solver and checker minus one agent",
+        "app",
+        ("team, own answers", "one agent"),
+    ),
 ]
 
 HEADLINE = {
