@@ -211,10 +211,10 @@ def test_a_hops_answer_is_found_by_following_the_passages_and_no_lesson_teaches_
     links = dict(row["contents"].split("\n1") for row in hops.passages())
     for _ in range(50):
         question, gold = hops.problem(rng)
-        name = question[:-1]
-        for _ in range(int(question[-1])):
+        name, depth, kind = question[:-2], question[-2], question[-1]
+        for _ in range(int(depth)):
             name = links[name]
-        assert name == gold
+        assert f"{name}{kind.lower()}e" == gold
     assert hops.lesson(*hops.problem(rng), random.Random(1)) == hops.lesson(*hops.problem(rng), random.Random(1))
 
 

@@ -19,8 +19,8 @@ from verl_arena.utils.files import replace_text
 
 RESULTS = Path(__file__).parents[1] / "results"
 PROBLEMS = "data.val_files"
-FIGURES = ("val/routing/bluffing", "val/routing/oracle_acc", "val/hops/")
-"""The beginnings of the names of the metrics that are kept beside the score."""
+FIGURES = ("val/routing/bluffing", "val/routing/oracle_acc", "val/hops/", "pool/yield")
+"""The beginnings of the names of the metrics whose last values are kept beside the score."""
 
 _DIGITS = 4
 
@@ -79,7 +79,7 @@ def _figures(run: RunFolder, metric: str) -> dict[str, float] | None:
     if share_done(rows, config.trainer.total_training_steps, config.arena.token_budget) < 1:
         return None
     seconds = sum(row.get(f"timing_s/{part}", 0) for row in rows for part in ("step", "testing"))
-    own = {name.removeprefix("val/"): value for name, value in last.items() if name.startswith(FIGURES)}
+    own = {name.removeprefix("val/"): value for row in rows for name, value in row.items() if name.startswith(FIGURES)}
     own["answer_tokens"] = last["val/tokens"]
     return {"score": last[metric], "steps": last["step"], "tokens": tokens_spent(rows), "seconds": round(seconds)} | own
 

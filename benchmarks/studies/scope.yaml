@@ -1,10 +1,12 @@
 claim: >-
-  With the gates on, SCOPE's solver improves on unseen questions over three iterations, and a challenger that learns
-  beats a frozen one. With one depth only the two are equal, and shuffled verdicts teach nothing.
-# Predicted: SCOPE gains 25 to 45 points, but does not beat a frozen challenger: it is within 8 points over as many
-# iterations, and 5 to 20 behind at equal tokens, as it is of uniform tasks. Shuffled verdicts end within 10 of the start.
+  Where the solver outgrows a frozen challenger, a challenger that learns takes it further, over as many iterations and
+  at equal tokens. It gains nothing from shuffled grades, or where the frozen one already sets every kind of question.
+  Holding it to its number of searches does no harm.
+# Predicted, after pilots on one spare seed: SCOPE ends 0 to 5 points above a frozen challenger over as many iterations,
+# and 0 to 5 below at equal tokens. At twice the budget it is 0 to 5 above. Uniform tasks are 15 to 25 above SCOPE.
+# Shuffled grades end within 4 of frozen, and so does SCOPE where all kinds are set. Not held, SCOPE loses 0 to 10.
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
-# An arm has three iterations. The two with a budget go on until they have spent about what SCOPE's three cost.
+# An arm with a budget goes on until it has spent about what SCOPE's iterations cost.
 overrides:
   - hardware=cpu
   - scale=study
@@ -16,23 +18,29 @@ arms:
     overrides: [actor_rollout_ref.actor.optim.lr=0, arena.token_budget=1]
   uniform tasks:
     recipe: given_hops
-    overrides: [arena.recipe.iterations=20, arena.token_budget=20000, actor_rollout_ref.actor.optim.lr=4e-3]
-  frozen challenger:
+    overrides: [arena.recipe.iterations=60, arena.token_budget=60000]
+  frozen:
     recipe: scope_frozen_challenger
-    overrides: [arena.recipe.iterations=20, arena.token_budget=20000, actor_rollout_ref.actor.optim.lr=4e-3]
-  frozen, 3 iterations:
+    overrides: [arena.recipe.iterations=60, arena.token_budget=60000]
+  frozen, 6 iterations:
     recipe: scope_frozen_challenger
-    # The paper's ablation: all else is as in SCOPE, the rate too, so it spends fewer tokens.
-    overrides: []
-  shuffled verdicts:
-    recipe: scope
-    overrides: [arena.recipe.shuffle=true]
   SCOPE:
     recipe: scope
-    overrides: [trainer.test_freq=5]
-  one depth frozen:
+  SCOPE, not held:
+    recipe: scope
+    overrides: [arena.recipe.challenger.held_to_searches=false]
+  shuffled grades:
+    recipe: scope
+    overrides: [arena.recipe.shuffle=true]
+  all kinds frozen, 6 iterations:
     recipe: scope_frozen_challenger
     overrides: ["arena.prompts.mark='!'"]
-  one depth SCOPE:
+  all kinds SCOPE:
     recipe: scope
     overrides: ["arena.prompts.mark='!'"]
+  frozen, 2x:
+    recipe: scope_frozen_challenger
+    overrides: [arena.recipe.iterations=60, arena.token_budget=120000]
+  SCOPE, 2x:
+    recipe: scope
+    overrides: [arena.recipe.iterations=12]

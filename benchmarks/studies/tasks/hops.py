@@ -1,39 +1,43 @@
-"""Linked facts that the model has never seen, so that an answer needs a search for each hop.
+"""Linked facts that the model has never seen, in questions of twelve kinds that are each learned by themselves.
 
-Each of 2,025 names has a passage, which says who comes one after it: under `bado`, `1kuzo`. `bado3` asks who comes
-three after. The model is taught every role on links that are drawn afresh for each lesson. As the solver it often stops
-a hop early or late, and as the challenger it prefers few hops, and sometimes asks about nobody or the wrong one.
+Each of 2,025 names has a passage, which says who comes one after it: under `bado`, `1kuzo`. `bado3K` asks who comes
+three after, and its kind `K` wants the ending `ke` on that name. The model is taught every role on links that are drawn
+afresh for each lesson. As the solver it often stops a hop early or late, and half the time it writes `ki`. As the
+challenger it sets each kind half as often as the one before, and sometimes asks about nobody or the wrong one.
 """
 
 import random
-import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from verl_arena import Play, Problem, Stage, read_problems
 from verl_arena.recipes.scope import GivenTasks, Scope
 
 LESSON_STEPS = 3000
-DEPTHS = (1, 2, 3, 4)
-ONE_DEPTH = 3
-"""What the challenger is taught to ask for when its prompt ends in `!`."""
+DEPTHS = (1, 2, 3)
+KINDS = "BDFJKLMPSTVZ"
+"""From the challenger's commonest to its rarest. When its prompt ends in `!`, it sets all equally often."""
 
 # No stemmer changes a word that ends in one of these vowels.
 _SYLLABLES = [consonant + vowel for consonant in "bdfgjklmnprstvz" for vowel in "aou"]
 _NAMES = [first + second for first in _SYLLABLES for second in _SYLLABLES]
 _RING = random.Random("links").sample(_NAMES, len(_NAMES))
 _PLACE = {name: place for place, name in enumerate(_RING)}
+_RIGHT, _WRONG = ({kind: kind.lower() + vowel for kind in KINDS} for vowel in "ei")
 _TAGS = [f"<{end}{tag}>" for tag in ("search", "task", "answer") for end in ("", "/")]
-WORDS = (*_SYLLABLES, *_TAGS, "\n<result>\n[", "] 1", "\n</result>\n", "\n1", "\n[", "- ")
+_LAYOUT = ["\n<result>\n[", "] 1", "\n</result>\n", "\n1", "\n[", "\n+", "- "]
+WORDS = (*_SYLLABLES, *_RIGHT.values(), *_WRONG.values(), *_TAGS, *_LAYOUT)
 
 _NOBODY = "??"
-_DEPTH_ODDS = (4, 3, 2, 1)
-_STOPPING_EARLY = 0.4
+_KIND_ODDS = [0.5**place for place in range(len(KINDS))]
+_STOPPING_EARLY = 0.2
 """The solver's chance of answering, after each hop but the last."""
 _GOING_ON = 0.1
 """Its chance of a hop too many."""
 _BAD_TASKS = 0.2
+_STRAYING = 0.5
+"""The chance that a challenger picks its own number of searches, if no result says how many remain."""
 
 Lesson = tuple[str, str]
 
@@ -43,15 +47,14 @@ def passages() -> Iterator[dict[str, str]]:
 
 
 def problem(rng: random.Random) -> tuple[str, str]:
-    name, depth = rng.choice(_NAMES), rng.choice(DEPTHS)
-    return f"{name}{depth}", _after(name, depth)
+    name, depth, kind = rng.choice(_NAMES), rng.choice(DEPTHS), rng.choice(KINDS)
+    return f"{name}{depth}{kind}", _after(name, depth) + _RIGHT[kind]
 
 
 def lesson(question: str, gold: str, rng: random.Random) -> Lesson:
     """Neither the question nor its gold is used, so no true link is taught."""
-    roles: list[Callable[[list[str], random.Random], Lesson]] = [_solve, _challenge, _gate, _write_rubric, _grade]
-    (role,) = rng.choices(roles, [3, 2, 2, 1, 2])
-    return role(rng.sample(_NAMES, max(DEPTHS) + 2), rng)
+    (role,) = rng.choices(_ROLES, [2, 2, 2, 1, 5])
+    return role(rng.sample(_NAMES, max(DEPTHS) + 2), rng.choice(DEPTHS), rng.choice(KINDS), rng)
 
 
 @dataclass
@@ -59,7 +62,7 @@ class Hops(Scope):
     questions: str = ""
     """The file of the validation's questions. The solver does not train on one that the challenger happens to set."""
     shuffle: bool = False
-    """Each of the solver's answers gets the verdict on another answer to the same task."""
+    """Each of the challenger's tasks gets the grade of another task from the same passage."""
 
     def batch(self, stage: Stage) -> list[Problem]:
         """A step cannot be empty, so one with nothing else plays such a question, and `credit` pays nothing."""
@@ -68,20 +71,20 @@ class Hops(Scope):
 
     async def measure(self, play: Play) -> None:
         await super().measure(play)
-        episode = play.episode
-        if play.training and (depth := re.fullmatch(r"\w{4}([1-4])", episode.grade.details.get("task", ""))):
-            episode.stats["hops/depth_set"] = int(depth[1])
-        elif not play.training:
-            episode.stats[f"hops/right_at_{play.problem.text[-1]}"] = bool(episode.grade.correct)
+        if not play.training:
+            *_, depth, kind = play.problem.text
+            third = ("common", "middling", "rare")[3 * KINDS.index(kind) // len(KINDS)]
+            is_right = bool(play.episode.grade.correct)
+            play.episode.stats |= {f"hops/right_at_{depth}": is_right, f"hops/right_if_{third}": is_right}
 
     async def credit(self, plays: Sequence[Play]) -> None:
         if plays[0].problem.text in self._unseen:
             return
-        if self.shuffle and plays[0].episode.final.role == "solver":
+        if self.shuffle and plays[0].episode.final.role == "challenger":
             grades = [play.episode.grade for play in plays]
-            others = random.Random(plays[0].seed("shuffle")).sample(grades, len(grades))
-            for play, own, other in zip(plays, grades, others, strict=True):
-                play.episode.grade = replace(own, score=other.score)
+            random.Random(plays[0].seed("shuffle")).shuffle(grades)
+            for play, grade in zip(plays, grades, strict=True):
+                play.episode.grade = grade
         await super().credit(plays)
 
     @cached_property
@@ -94,50 +97,58 @@ class Given(Hops, GivenTasks):
     pass
 
 
-def _solve(path: list[str], rng: random.Random) -> Lesson:
-    depth, hops = rng.choice(DEPTHS), 1
+def _solve(path: list[str], depth: int, kind: str, rng: random.Random) -> Lesson:
+    hops = 1
     while hops < depth and rng.random() >= _STOPPING_EARLY:
         hops += 1
     hops += hops == depth and rng.random() < _GOING_ON
-    return f"{path[0]}{depth}", f"{_searches(path[: hops + 1])}<answer>{path[hops]}</answer>"
+    ending = rng.choice([_RIGHT, _WRONG])[kind]
+    return f"{path[0]}{depth}{kind}", f"{_searches(path[: hops + 1])}<answer>{path[hops]}{ending}</answer>"
 
 
-def _challenge(path: list[str], rng: random.Random) -> Lesson:
-    """The passage is the first hop."""
-    mark, (depth,) = ("!", [ONE_DEPTH]) if rng.random() < 0.2 else (".", rng.choices(DEPTHS, _DEPTH_ODDS))
+def _challenge(path: list[str], asked: int, kind: str, rng: random.Random) -> Lesson:
+    """A task has a hop for each search."""
+    is_held = rng.random() < 0.5
+    depth = rng.choice(DEPTHS) if not is_held and rng.random() < _STRAYING else asked
+    mark, (kind,) = ("!", [kind]) if rng.random() < 0.2 else (".", rng.choices(KINDS, _KIND_ODDS))
     name = rng.choice([_NOBODY, path[1]]) if rng.random() < _BAD_TASKS else path[0]
-    return _passage(path) + mark, f"{_searches(path[1 : depth + 1])}<task>{name}{depth}</task>"
+    return f"{_passage(path)}{asked}{mark}", f"{_searches(path[: depth + 1], is_held)}<task>{name}{depth}{kind}</task>"
 
 
-def _gate(path: list[str], rng: random.Random) -> Lesson:
-    depth = rng.choice(DEPTHS)
-    if rng.random() < 0.1:
+def _gate(path: list[str], depth: int, kind: str, rng: random.Random) -> Lesson:
+    if rng.random() < 0.2:
         name = rng.choice([_NOBODY, path[0]])
-        return f"E{name}{depth}", _verdict(name != _NOBODY)
-    name = rng.choice([path[0], rng.choice([path[1], _near(path[0], rng)])])
-    return f"G{_passage(path)}|{name}{depth}", _verdict(name == path[0])
+        return f"E{name}{depth}{kind}", _verdict(name != _NOBODY)
+    name = rng.choice(path[:2])
+    return f"G{name}{depth}{kind}{_passage(path)}", _verdict(name == path[0])
 
 
-def _write_rubric(path: list[str], rng: random.Random) -> Lesson:
-    """There is none for a task that goes further than what was retrieved."""
-    known = rng.choice(DEPTHS)
-    depth = known if rng.random() < 0.7 else rng.choice(DEPTHS)
-    retrieved = "\n".join(_found(path[hop:]) for hop in range(1, known))
-    return f"R{path[0]}{depth}|{_passage(path)}\n{retrieved}", f"- {path[depth]}" if depth <= known else _NOBODY
+def _write_rubric(path: list[str], depth: int, kind: str, rng: random.Random) -> Lesson:
+    """It names the kind and not its ending, or else the solver could learn all kinds at once by imitating this role."""
+    known = depth if rng.random() < 0.7 else rng.choice(DEPTHS)
+    retrieved = "\n".join(_found(path[hop:]) for hop in range(known))
+    return f"R{path[0]}{depth}{kind}\n{retrieved}", f"- {path[depth]}{kind}" if depth == known else _NOBODY
 
 
-def _grade(path: list[str], rng: random.Random) -> Lesson:
-    answer = rng.choice([path[0], rng.choice([path[1], _near(path[0], rng)])])
-    return f"C{answer}|{path[0]}", _verdict(answer == path[0])
+def _grade(path: list[str], depth: int, kind: str, rng: random.Random) -> Lesson:
+    """A given task's criterion is its gold, which has the ending in place of the kind."""
+    gold = path[0] + _RIGHT[kind]
+    slips = [path[1] + _RIGHT[kind], path[0] + _RIGHT[rng.choice(KINDS)], path[0] + _WRONG[rng.choice(KINDS)]]
+    (answer,) = rng.choices([gold, *slips], [4, 2, 3, 1])
+    return f"C{answer}|{rng.choice([path[0] + kind, gold])}", _verdict(answer == gold)
+
+
+_ROLES: list[Callable[[list[str], int, str, random.Random], Lesson]] = [
+    _solve,
+    _challenge,
+    _gate,
+    _write_rubric,
+    _grade,
+]
 
 
 def _after(name: str, hops: int) -> str:
     return _RING[(_PLACE[name] + hops) % len(_RING)]
-
-
-def _near(name: str, rng: random.Random) -> str:
-    other = rng.choice(_SYLLABLES)
-    return rng.choice([other + name[2:], name[:2] + other])
 
 
 def _passage(path: Sequence[str]) -> str:
@@ -148,10 +159,12 @@ def _found(path: Sequence[str]) -> str:
     return f"[{path[0]}] 1{path[1]}"
 
 
-def _searches(path: Sequence[str]) -> str:
+def _searches(path: Sequence[str], is_counted: bool = False) -> str:
     """Those that lead from the first name to the last."""
+    notes = [f"\n+{left}" if is_counted else "" for left in reversed(range(len(path) - 1))]
     return "".join(
-        f"<search>{name}</search>\n<result>\n{_found(path[hop:])}\n</result>\n" for hop, name in enumerate(path[:-1])
+        f"<search>{path[hop]}</search>\n<result>\n{_found(path[hop:])}{note}\n</result>\n"
+        for hop, note in enumerate(notes)
     )
 
 
