@@ -18,8 +18,11 @@ arms:
     overrides: [actor_rollout_ref.actor.optim.lr=0, arena.token_budget=1]
   uniform tasks:
     recipe: given_hops
-    overrides: [arena.recipe.iterations=60, arena.token_budget=60000]
+    overrides: [arena.recipe.iterations=60, arena.token_budget=60000, actor_rollout_ref.actor.optim.lr=1e-3]
   frozen:
+    recipe: scope_frozen_challenger
+    overrides: [arena.recipe.iterations=60, arena.token_budget=60000, actor_rollout_ref.actor.optim.lr=1e-3]
+  frozen, SCOPE's rate:
     recipe: scope_frozen_challenger
     overrides: [arena.recipe.iterations=60, arena.token_budget=60000]
   frozen, 6 iterations:
@@ -40,7 +43,7 @@ arms:
     overrides: ["arena.prompts.mark='!'"]
   frozen, 2x:
     recipe: scope_frozen_challenger
-    overrides: [arena.recipe.iterations=60, arena.token_budget=120000]
+    overrides: [arena.recipe.iterations=60, arena.token_budget=120000, actor_rollout_ref.actor.optim.lr=1e-3]
   SCOPE, 2x:
     recipe: scope
     overrides: [arena.recipe.iterations=12]
