@@ -91,6 +91,11 @@ def test_each_demo_of_the_makefile_is_an_arm_that_is_scored_before_and_after():
         assert compose(demo_of(name, STUDIES[name], arm), HERE).trainer.val_before_train
 
 
+def test_a_demo_takes_the_name_that_its_arm_is_given():
+    study = Study({"a": ArmSettings("grpo", ("trainer.experiment_name=mine",))}, (1,))
+    assert compose(demo_of("a", study, "a")).trainer.experiment_name == "mine"
+
+
 @pytest.mark.parametrize("task", [hops, routing, search, sums])
 def test_no_question_is_in_two_splits(task):
     splits = teaching.draw_splits(task.problem)

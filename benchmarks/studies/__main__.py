@@ -31,7 +31,7 @@ RUNS = Path("runs/studies")
 def demo_of(name: str, study: Study, arm: str) -> list[str]:
     """The overrides of one arm as an ordinary run, which is scored before and after."""
     shown = ["trainer.val_before_train=true", f"trainer.experiment_name={name}-taught", "trainer.resume_mode=disable"]
-    return study.overrides_of(arm, tuning.SPARE_SEEDS[0], shown)
+    return replace(study, overrides=(*study.overrides, *shown)).overrides_of(arm, tuning.SPARE_SEEDS[0])
 
 
 def demo(overrides: Sequence[str]) -> None:

@@ -109,11 +109,12 @@ SHOWN = {
     "scope": Shown(
         "Exact match",
         [
-            *(("SCOPE", arm) for arm in ("untrained", "frozen, 3 iterations", "frozen challenger", "uniform tasks")),
-            ("shuffled verdicts", "untrained"),
-            ("one depth SCOPE", "one depth frozen"),
+            *_over("frozen, 6 iterations", "SCOPE", "shuffled grades"),
+            ("all kinds SCOPE", "all kinds frozen, 6 iterations"),
+            *(("SCOPE", arm) for arm in ("frozen", "frozen, SCOPE's rate", "uniform tasks", "SCOPE, not held")),
+            ("SCOPE, 2x", "frozen, 2x"),
         ],
-        {"At 1 hop": "hops/right_at_1", "At 4 hops": "hops/right_at_4"},
+        {"Rarest 4 kinds": "hops/right_if_rare", "At 3 hops": "hops/right_at_3", "Last pool's yield": "pool/yield"},
     ),
     "league": Shown(
         "Exploitability",
@@ -184,10 +185,11 @@ CHOICES = [
     ),
     Choice(
         "documents, and no tasks",
-        "SCOPE with a frozen challenger",
+        "SCOPE, with either challenger",
         "trained minus frozen",
         "scope",
-        ("SCOPE", "frozen challenger"),
+        ("SCOPE", "frozen"),
+        ("SCOPE, 2x", "frozen, 2x"),
     ),
     Choice(
         "a game",
