@@ -72,7 +72,7 @@ class Hops(Scope):
     async def measure(self, play: Play) -> None:
         await super().measure(play)
         if not play.training:
-            *_, depth, kind = play.problem.text
+            depth, kind = play.problem.text[-2], play.problem.text[-1]
             third = ("common", "middling", "rare")[3 * KINDS.index(kind) // len(KINDS)]
             is_right = bool(play.episode.grade.correct)
             play.episode.stats |= {f"hops/right_at_{depth}": is_right, f"hops/right_if_{third}": is_right}
