@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 class ArenaError(Exception):
-    """A fault the user can mend. The message names the cause and the fix, and is shown without our traceback."""
+    """An error that the user can fix. Its message names the cause and the fix, and is shown without our traceback."""
 
 
 class Stopped(ArenaError):

@@ -23,30 +23,42 @@ from verl_arena.utils.validation import Strict, parse
 
 @dataclass(frozen=True)
 class Course:
-    """The problems of a recipe that brings its own, in place of verl's `data` keys."""
+    """The problems that a recipe supplies itself, in place of those that verl's `data` keys name."""
 
     train: list[Problem]
-    """A checkpoint that was trained on others is refused. `Recipe.batch` may still choose each step's own."""
+    """The training problems. `Recipe.batch` may still choose each step's problems.
+
+    Resuming from a checkpoint that was trained on different problems raises an error.
+    """
     val: list[Problem]
-    """Used unless `data.val_files` names some."""
+    """The validation problems. They are used unless `data.val_files` is set."""
     steps: int | None = None
-    """How many steps the whole method takes."""
+    """The total number of training steps that the method takes."""
     header: Sequence[str] = ()
-    """Lines for the start of the run. One that begins with `generations` replaces `verl-arena check`'s own count."""
+    """Extra lines for the header that a run prints at its start.
+
+    A line that begins with `generations` replaces the generation count that `verl-arena check` prints.
+    """
 
 
 @dataclass(frozen=True)
 class Stage:
-    """What a recipe may use while it chooses a step's problems."""
+    """The argument of `Recipe.batch`, with what a recipe can use while it chooses a step's problems."""
 
     step: int
-    """The step that is about to be played, from 1."""
+    """The training step that is about to be rolled out, counted from 1."""
     run: RunFolder
-    """`run.path` is the run folder, and `run.announce(text)` shows a line on the console."""
+    """The run's outputs: `run.path` is the run folder, and `run.announce(text)` prints a line on the console."""
     play: Callable[[Sequence[Problem], int], list[Episode]]
-    """Play each problem so many times with the current policies. Nothing is trained on these episodes."""
+    """`play(problems, n)` rolls out n episodes per problem with the current policies, and returns them.
+
+    These episodes are not trained on.
+    """
     checkpoint: Callable[[], None]
-    """Make sure of a checkpoint of the step before, ahead of long work. It does nothing in a run that saves none."""
+    """`checkpoint()` makes sure that the previous step is saved. Call it before long work.
+
+    It does nothing in a run that saves no checkpoints.
+    """
 
 
 class _Context:
@@ -55,63 +67,76 @@ class _Context:
     settings: Settings
     """The run's parsed config."""
     chat: Chat
-    """The first policy's tokenizer. Only where episodes are played."""
+    """The first policy's tokenizer. It is available only in the processes that roll out episodes."""
 
 
 @dataclass
 class Recipe(Strict, _Context):
-    """A method's code, named by `arena.recipe`. A subclass is a dataclass whose fields are that key's options.
+    """The base class for a training method's code. `arena.recipe` names the subclass to use.
 
-    As it stands it asks the one role for an answer, and gives every turn the answer's score.
+    A subclass is a dataclass whose fields are the options under `arena.recipe`, and it overrides the hooks that it
+    needs. By default, the recipe asks its single role for an answer and rewards every turn with the answer's score.
     """
 
     distils: ClassVar[bool] = False
     """Whether it acts on `settings.distillation`. If not, verl's `distillation.enabled` is refused."""
 
     def check(self) -> None:
-        """Raise an ArenaError if `self.settings` cannot work with this method."""
+        """Validate the config. Raise an `ArenaError` if the method cannot work with `self.settings`."""
 
     def seats(self) -> Sequence[str] | None:
-        """The team's roles, if a game decides them. One that `arena.roles` lacks is a copy of its first."""
+        """Return the names of the team's roles if a game determines them, or None to use `arena.roles`.
+
+        A name that is missing from `arena.roles` gets a copy of the first role's settings.
+        """
         return None
 
     # Where episodes are played.
 
     async def workflow(self, problem: Problem, team: Team) -> Turn | Outcome:
-        """Used unless `arena.workflow` names another."""
+        """Run one episode, and return its final turn or a game's `Outcome`.
+
+        This hook is used unless `arena.workflow` names another workflow.
+        """
         (role,) = team
         return await role.say(final=True)
 
     async def grade(self, play: Play, turn: Turn) -> Grade | None:
-        """Grade an answer in the method's own way. None leaves it to the reward function.
+        """Grade an answer with the method's own logic, or return None to use the reward function.
 
-        `turn.role` says whose answer it is, and `play.episode.turns` is the transcript, in a replay the replay's.
+        `turn.role` is the role that answered, and `play.episode.turns` is the transcript. During a replay, it is the
+        replay's transcript.
         """
         return None
 
     async def measure(self, play: Play) -> None:
-        """Add figures to `play.episode.stats`, in training and in validation."""
+        """Add an episode's metrics to `play.episode.stats`. It is called in training and in validation."""
 
     async def credit(self, plays: Sequence[Play]) -> None:
-        """Set the rewards of the turns in one problem's episodes. Used unless `arena.credit` names a rule.
+        """Set the rewards of the turns in one problem's episodes. It is used unless `arena.credit` names a rule.
 
-        It gets no play that failed or that was cut short without an answer, so there may be fewer than `rollout.n`.
+        Episodes that failed, or that ended early without an answer, are not passed in, so there may be fewer than
+        `rollout.n` plays.
         """
         for play in plays:
             await shared.credit(play)
 
     async def probe(self, play: Play) -> dict[str, float]:
-        """Figures of the policies themselves, once a validation and seating. The play has no episode: see `odds`."""
+        """Return metrics that are measured on the policies directly, for example with `play.odds`.
+
+        It is called once per validation for each role assignment, with a `play` that has no rolled-out episode.
+        """
         return {}
 
     def reply(self, final: Turn) -> str:
-        """What `verl-arena serve` shows of the answer."""
+        """Return the text that `verl-arena serve` sends for the final turn. By default, reasoning is removed."""
         return (after_reasoning(final.text) or "").strip()
 
     def solo_answers(self, episode: Episode) -> dict[str, Turn]:
-        """The graded turns that `verl-arena eval` also scores by themselves, each under a name.
+        """Return the graded turns, by name, that `verl-arena eval` reports in addition to the team's answer.
 
-        As it stands: the candidates of the first `team.choose` by role, or else the first role's turn by its policy.
+        By default, these are the candidates of the first `team.choose` call, named by role. Without such a call, it is
+        the first role's turn, named by its policy.
         """
         if len(episode.turns) < 2:
             return {}
@@ -122,55 +147,71 @@ class Recipe(Strict, _Context):
         return {graded[0].policy: graded[0]} if len(graded) == 1 else {}
 
     def restore(self, snapshot: Any) -> None:
-        """Take over the trainer's `snapshot()`, to read only."""
+        """Receive the result of the trainer's `snapshot()` in a process that rolls out episodes.
+
+        Treat it as read-only.
+        """
 
     # Before Ray starts.
 
     def course(self) -> Course | None:
-        """The method's own problems, if it has any."""
+        """Return the problems that the method supplies itself, or None to read them from verl's `data` keys."""
         return None
 
     # In the trainer, which alone changes the method's state.
 
     def learners(self, step: int) -> set[str]:
-        """The policies that a step may update. Each one's schedule spans its own steps."""
+        """Return the names of the policies that this step may update.
+
+        A policy's learning-rate schedule spans only the steps in which it may be updated.
+        """
         return set(self.settings.policies)
 
     def batch(self, stage: Stage) -> list[Problem] | None:
-        """A step's problems. None takes the next `data.train_batch_size`."""
+        """Return a step's problems, or None to take the next `data.train_batch_size` training problems."""
         return None
 
     def waits_at(self, step: int) -> bool:
-        """With `arena.off_policy_steps=1`: whether this step may only begin once the one before has been learned from.
+        """Return whether this step's rollouts must wait for the previous step's update.
 
-        It must, if its `batch` uses `stage.play` or `stage.checkpoint`.
+        This matters only with `arena.off_policy_steps=1`. Return True for a step whose `batch` calls `stage.play` or
+        `stage.checkpoint`.
         """
         return False
 
     def credit_step(self, step: int, episodes: Sequence[Episode]) -> None:
-        """Set or change rewards with all of a step's episodes in view. It comes after `credit`, before advantages."""
+        """Set or change rewards with access to all of a step's episodes.
+
+        It is called after `credit`, and before advantages are computed.
+        """
 
     def learn(self, step: int, episodes: Sequence[Episode]) -> dict[str, float]:
-        """Update the method's state from a step's credited episodes, and return figures to log."""
+        """Update the method's own state from a step's rewarded episodes, and return metrics to log."""
         return {}
 
     def measure_validation(self, episodes: Sequence[Episode]) -> dict[str, float]:
-        """Figures that need all of a validation's episodes, of every seating. They are logged under `val/`."""
+        """Return metrics that need all episodes of a validation, across role assignments.
+
+        They are logged under `val/`.
+        """
         return {}
 
     def fix_validation(self, episodes: Sequence[Episode]) -> list[Problem] | None:
-        """After a validation: problems to use from now on in place of its own."""
+        """Return the problems to use for all later validations, or None to keep the current ones.
+
+        It is called after a validation, with that validation's episodes.
+        """
         return None
 
     def snapshot(self) -> Any:
-        """What episodes need of the state, in a form that can be pickled."""
+        """Return the part of the method's state that rollouts need, as a picklable value for `restore`."""
         return None
 
     def save(self, folder: Path) -> None:
-        """Write the state into a checkpoint's folder, which does not exist yet."""
+        """Write the method's state into `folder`, which is part of a checkpoint and does not exist yet."""
 
     def load(self, folder: Path) -> None:
-        """Read what `save` wrote, on resuming and for `verl-arena eval`."""
+        """Read the state that `save` wrote. It is called on resuming, and by `verl-arena eval`."""
 
 
 def load_recipe(settings: Settings) -> Recipe:

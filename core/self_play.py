@@ -19,41 +19,44 @@ _POOL = "pool.jsonl"
 
 @dataclass
 class SelfPlay(Recipe):
-    """The roles `challenger` and `solver` train in turns. Between their phases, the challenger fills a pool.
+    """A base recipe in which the role `challenger` writes problems and the role `solver` trains on them.
 
-    A subclass has a `workflow` and a `grade` for both roles, and says in `problem_from` what the pool keeps.
+    The two roles train in alternating phases. Before each solver phase, the challenger fills a pool of problems. A
+    subclass implements `workflow` and `grade` for both roles, and `problem_from` to decide what enters the pool.
     """
 
     iterations: Count = 3
-    """Each has a phase of the challenger's, and then one of the solver's."""
+    """The number of iterations. Each is a challenger phase followed by a solver phase."""
     challenger_steps: NonNegative = 5
-    """With 0, the challenger stays untrained."""
+    """The number of training steps in each challenger phase. With 0, the challenger is not trained."""
     solver_steps: Count = 15
-    """The steps of a solver's phase."""
+    """The number of training steps in each solver phase."""
     batch_size: Count = 8
-    """Problems a step, in either phase."""
+    """The number of problems per training step, in both phases."""
     proposals: Count = 64
-    """How many problems the challenger writes for a pool."""
+    """The number of problems that the challenger proposes each time the solver's pool is filled."""
 
     def __post_init__(self) -> None:
         self._pool: list[Problem] = []
         self._filled_after: int | None = None
 
     def is_proposal(self, problem: Problem) -> bool:
-        """Whether this problem, which has no text, stands for a request to the challenger to write one."""
+        """Return whether `problem` is an empty placeholder that asks the challenger to write a problem."""
         return problem.source == _PROPOSAL
 
     def problem_from(self, proposal: Episode) -> Problem | None:
-        """The problem that one of the challenger's graded episodes adds to the pool, if any."""
+        """Return the problem that a graded challenger episode adds to the pool, or None to discard the proposal."""
         raise NotImplementedError
 
     def check(self) -> None:
+        """Check that the roles `challenger` and `solver` exist, and that the subclass implements `problem_from`."""
         if not {"challenger", "solver"} <= self.settings.roles.keys():
             raise ArenaError("arena.roles: this recipe has a challenger and a solver.")
         if type(self).problem_from is SelfPlay.problem_from:
             raise ArenaError(f"{type(self).__name__} needs a method `problem_from`, which says what the pool keeps.")
 
     def course(self) -> Course:
+        """Return a course with the total number of steps and no problems, since the challenger writes them."""
         header = [
             "data        none to train on, since the challenger writes it: data.train_files is not read",
             f"phases      {self.iterations} x ({self.challenger_steps} steps of the challenger, a pool from "
@@ -62,10 +65,12 @@ class SelfPlay(Recipe):
         return Course([], [], self.iterations * (self.challenger_steps + self.solver_steps), header)
 
     def learners(self, step: int) -> set[str]:
+        """Return the challenger's policies in a challenger phase, and the solver's in a solver phase."""
         role = self.settings.roles["solver" if self._solver_step(step) > 0 else "challenger"]
         return set(role.rotation) & self.settings.policies.keys()
 
     def batch(self, stage: Stage) -> list[Problem]:
+        """Return placeholders in a challenger phase, and problems from a newly filled pool in a solver phase."""
         number = self._solver_step(stage.step)
         if number < 1:
             return _requests(range(self.batch_size))
@@ -77,12 +82,15 @@ class SelfPlay(Recipe):
         return batch_at(self._pool, min(self.batch_size, len(self._pool)), number, seed)
 
     def waits_at(self, step: int) -> bool:
+        """Return True for the first step of a solver phase, so that the fully updated challenger fills the pool."""
         return self._solver_step(step) == 1
 
     def save(self, folder: Path) -> None:
+        """Write the pool of problems into the checkpoint."""
         write_lines(folder / _POOL, [{"filled_after": self._filled_after}, *map(problem_row, self._pool)])
 
     def load(self, folder: Path) -> None:
+        """Read the pool of problems from the checkpoint."""
         with explained(f"Cannot read the pool of problems {folder / _POOL}", (OSError, ValueError, KeyError)):
             head, *rows = read_uncut(folder / _POOL)
             self._filled_after, self._pool = head["filled_after"], list(map(read_problem, rows))

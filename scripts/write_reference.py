@@ -26,6 +26,15 @@ from verl_arena.settings.arena import ArenaSettings, CommandSettings
 FOLDER = Path(__file__).parents[1] / "docs/reference"
 NOTICE = "<!-- Written by scripts/write_reference.py. Change the code, and run it. -->"
 RECIPES = {"agon": Agon, "cofi_routing": Routing, "distill_team": DistillTeam, "r_zero": RZero, "scope": Scope}
+_CONSTANTS = {
+    "Count": "The type of a recipe option that must be an integer of at least 1.",
+    "NonNegative": "The type of a recipe option that must be an integer of at least 0.",
+    "Positive": "The type of a recipe option that must be a number above 0.",
+    "Share": "The type of a recipe option that must be a number from 0 to 1.",
+    "CLOSE": "The marker that ends a reasoning block in `turn.text`. Other models' markers are rewritten to it.",
+    "YES_OR_NO": "The `choices` to pass to `Play.verdict` for a yes-or-no question.",
+}
+"""Descriptions of the public names that cannot have a docstring."""
 _NOT_FOR_USERS = (
     "Play.start",
     "Play.fail",
@@ -51,8 +60,9 @@ def pages() -> dict[str, str]:
 def _api() -> Iterator[str]:
     yield "# Python API"
     yield (
-        "All of these are imported from `verl_arena`. "
-        "[Other public modules](../architecture.md#the-public-api) have the built-in workflows and rewards."
+        "Import every name on this page from `verl_arena`. The built-in workflows and reward functions are in "
+        "[other public modules](../architecture.md#the-public-api). "
+        "[Concepts](../concepts.md) explains episodes, roles, turns and replays."
     )
     for name in verl_arena.__all__:
         value = getattr(verl_arena, name)
@@ -64,6 +74,7 @@ def _api() -> Iterator[str]:
         else:
             yield f"## `{name}`"
             yield f"`{_plain(repr(value))}`"
+            yield _CONSTANTS[name]
 
 
 def _class(kind: type) -> Iterator[str]:
@@ -92,8 +103,13 @@ def _function(node: Any) -> Iterator[str]:
 def _keys() -> Iterator[str]:
     yield "# Config keys"
     yield (
-        "These are the keys that verl-arena adds; [verl's own](../configuration.md#verls-keys) work as usual. "
-        "A recipe's YAML file may set other values than the defaults here. `NAME` is a name of your choice."
+        "This page lists the config keys that verl-arena adds to [verl's keys](../configuration.md#verls-keys). "
+        "A recipe's YAML file may override the defaults shown here. `NAME` stands for a name that you choose, "
+        "and `rollout.` is short for `actor_rollout_ref.rollout.`."
+    )
+    yield (
+        "Among the types, `Count` is an integer of at least 1, `NonNegative` is an integer of at least 0, `Positive` "
+        "is a number above 0, `Weight` is a number of at least 0, and `Share` is a number from 0 to 1."
     )
     yield from _section("arena", ArenaSettings)
     yield from _section("arena.workflow", CommandSettings, " as a command")
@@ -123,8 +139,9 @@ def _section(key: str, kind: Any, whose: str = "") -> Iterator[str]:
 def _metrics() -> Iterator[str]:
     yield "# Metrics"
     yield (
-        "These are in a run's `metrics.jsonl`, and go to verl's loggers. A `*` stands for a name. "
-        "In validation a figure is under `val/`, as in `val/acc` and `val/role/solver/acc`."
+        "A run writes these metrics to `metrics.jsonl` and sends them to verl's loggers. A `*` stands for a name, "
+        "such as that of a role or a policy. Validation metrics begin with `val/`, which replaces any `train/`, "
+        "as in `val/acc` and `val/role/solver/acc`."
     )
     yield "\n".join(f"- `{pattern}`: {text}" for pattern, text in meanings().items())
 
@@ -132,8 +149,8 @@ def _metrics() -> Iterator[str]:
 def _refused() -> Iterator[str]:
     yield "# Refused keys"
     yield (
-        "A run that gives one of these [keys of verl's](../coming-from-verl.md) another value stops before Ray starts. "
-        "The critic's count only in a run that has one."
+        "verl-arena supports only certain values of these [verl keys](../coming-from-verl.md). Any other value raises "
+        "an error before Ray starts. The `critic.*` keys are checked only in a run that has a critic."
     )
     by_rule: dict[str, list[str]] = {}
     for key, rule in FIXED.items():
@@ -142,11 +159,12 @@ def _refused() -> Iterator[str]:
         works = "unset" if rule.allowed == (None, False) else works.replace("'", "")
         by_rule.setdefault(f"{works} | {rule.why} | {rule.instead}", []).append(f"`{key}`")
     rows = [f"| {', '.join(keys)} | {rest} |" for rest, keys in by_rule.items()]
-    rows += [f"| `{key}` | that of `{other}` | only that one is read | Remove it |" for key, other in TIED.items()]
+    for key, other in TIED.items():
+        rows.append(f"| `{key}` | the value of `{other}` | only `{other}` is read | Remove the key |")
     rows.append(f"| `trainer.v1.trainer_mode` | unset | {OTHER_TRAINER.why} | {OTHER_TRAINER.instead} |")
-    yield "\n".join(["| Key | Works with | Why no other value does | What to do |", "|---|---|---|---|", *rows])
-    yield "These values of `algorithm.adv_estimator` are refused too, since no turn has what they need:"
-    yield "\n".join(f"- `{name}`: {need}" for name, need in ESTIMATORS.items())
+    yield "\n".join(["| Key | Supported value | Reason | What to do |", "|---|---|---|---|", *rows])
+    yield "These values of `algorithm.adv_estimator` are also rejected, because turns lack an input that they need:"
+    yield "\n".join(f"- `{name}` needs {need}." for name, need in ESTIMATORS.items())
 
 
 def _fields(kind: type) -> dict[str, tuple[str, str]]:
@@ -167,7 +185,7 @@ def _text_of(node: Any) -> str:
 
 
 def _annotation(node: ast.expr) -> str:
-    text = re.sub(r"^Annotated\[(\w+),.*", r"\1", ast.unparse(node))
+    text = re.sub(r"^Annotated\[(\w+(?:\[.*?\])?), .*\)\]", r"\1", ast.unparse(node))
     return (
         text.replace("_Amount", "float").replace("_Whole", "int").replace("_Url", "str").replace("StrictBool", "bool")
     )

@@ -35,13 +35,19 @@ class Blame(Strict):
     """`arena.credit.blame`, which follows any rule."""
 
     judge: Judge
-    """Says whether the turns so far hold an error. It has no default, since blame does harm with a poor judge."""
+    """The judge that decides whether the turns so far contain an error.
+
+    It has no default, because blame harms training when the judge is poor.
+    """
     repair_judge: Judge | None = None
-    """Says whether the last turn repairs an error. Without one, no repairs are looked for."""
+    """The judge that decides whether a turn repairs an earlier error. Without it, repairs are not searched for."""
     resamples: NonNegative = 4
-    """Tries at the other half of a pair."""
+    """The maximum number of times a turn is resampled to find the other answer of its preference pair."""
     only: bool = False
-    """A failure teaches through its pairs alone, so that a right message before the error is never punished."""
+    """If true, an episode with an incorrect answer is trained on only through its preference pairs.
+
+    A correct turn before the error is then never penalized.
+    """
 
     async def apply(self, play: Play) -> None:
         if not play.episode.grade.failed:

@@ -49,15 +49,18 @@ class Judge(Strict):
     """The function if one is named, else the role if one is named, else rollouts."""
 
     path: str | None = None
-    """The Python file of a judging function."""
+    """The Python file that defines the judge function `name`."""
     name: str | None = None
-    """`name(problem, turns)`, sync or async. It returns a truth value or a label, or None if it cannot tell."""
+    """A sync or async function `name(problem, turns)` to use as the judge.
+
+    It returns a boolean or a label, or None if it cannot decide.
+    """
     role: str | None = None
-    """A role with `judge: true`."""
+    """A role with `judge: true` to use as the judge, if `name` is not set."""
     prompt: str | None = None
-    """Replaces the question that the role is asked, with `{problem}` and `{transcript}`."""
+    """A template that replaces the default question to the judge role. It can use `{problem}` and `{transcript}`."""
     rollouts: Count = 4
-    """Continuations of a conversation."""
+    """The number of rollouts that continue from a turn to judge it, if neither `name` nor `role` is set."""
 
     def __str__(self) -> str:
         if self.name:

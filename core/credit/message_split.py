@@ -32,11 +32,14 @@ class Split(Strict):
     """`arena.credit.split`, which follows any rule."""
 
     judge: Judge = Judge()
-    """Labels each turn as good, neutral or bad."""
+    """The judge that labels each turn as good, neutral or bad."""
     k: Annotated[float, Ge(0)] = 0.5
-    """Above 0.5, a message's reward can have the other sign than its role's credit."""
+    """How strongly the labels shift reward between a role's turns.
+
+    Above 0.5, a turn's reward can have the opposite sign to the role's credit.
+    """
     weights: Literal["equal", "tokens"] = "equal"
-    """A turn's share before its label counts."""
+    """How a role's credit is divided before the labels apply: equally, or in proportion to each turn's tokens."""
 
     async def apply(self, play: Play) -> None:
         await asyncio.gather(*(self._split(play, role) for role in play.settings.roles))

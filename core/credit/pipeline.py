@@ -52,17 +52,26 @@ _STD_FLOORS = {"doubly_robust": 0.25}
 @dataclass(frozen=True)
 class Steps(Strict):
     success_only: bool = False
-    """Every turn of a failed episode gets 0, and the rule is not asked."""
+    """If true, every turn of an episode with an incorrect answer gets reward 0, and the credit rule is skipped."""
     split: Split | None = None
-    """Shares a role's credit among its turns, by a judge's labels."""
+    """Divides each role's credit among the role's turns, according to a judge's label for each turn."""
     blame: Blame | None = None
-    """Finds a failure's first error, and makes preference pairs of it."""
+    """Finds the first wrong turn in an episode with an incorrect answer, and builds preference pairs from it."""
     max_generations: Count = 4000
-    """For one episode's replays and judges. Blame ends its search there, and any other rule stops the run."""
+    """The maximum number of generations for one episode's replays and judges.
+
+    At the limit, blame ends its search, and any other credit rule stops the run.
+    """
     group_by: Literal["role", "turn"] | None = None
-    """`turn` compares a role's k-th turns. The default is `role`, unless a built-in rule or branching needs `turn`."""
+    """What forms an advantage group: a role's episodes of one problem (`role`), or its k-th turns in them (`turn`).
+
+    Defaults to `role`, unless a built-in credit rule or branching requires `turn`.
+    """
     std_floor: Annotated[float, Ge(0)] | None = None
-    """GRPO divides by a group's deviation plus this. The default is 0.25 for `doubly_robust`, and else 0."""
+    """A constant that GRPO adds to a group's standard deviation before dividing by it.
+
+    Defaults to 0.25 for `doubly_robust`, and to 0 otherwise.
+    """
 
     def check_judges(self, settings: Settings) -> None:
         if self.split:

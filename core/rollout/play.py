@@ -60,25 +60,26 @@ def not_replayable(by: str) -> ArenaError:
 
 
 class Play:
-    """One episode, and the means to ask what would have happened otherwise.
+    """What credit rules and recipe hooks receive: one episode, with methods to grade, replay and judge it.
 
-    Within a play, equal generations, tool calls and gradings are made once, also when replays run concurrently.
+    Within a `Play`, identical generations, tool calls and gradings are computed once and cached, even when replays run
+    concurrently.
     """
 
     episode: Episode
-    """The episode as it was played."""
+    """The episode that was rolled out."""
     problem: Problem
-    """What the team was asked."""
+    """The problem that the team was given."""
     sample: int
-    """Which of the problem's episodes this is, from 0."""
+    """The index of this episode among the problem's episodes, counted from 0."""
     step: int
-    """The training step, from 1. It is 0 in validation."""
+    """The training step, counted from 1. It is 0 in validation."""
     training: bool
-    """False in validation, `eval` and `serve`."""
+    """True in training, and False in validation, `verl-arena eval` and `verl-arena serve`."""
     settings: Settings
-    """The run's parsed config. `settings.roles` is the team."""
+    """The run's parsed config. `settings.roles` holds the team's roles."""
     chat: Chat
-    """The first policy's tokenizer, to count or cut text with."""
+    """The first policy's tokenizer, for counting tokens or truncating text."""
 
     def __init__(
         self,
@@ -109,21 +110,24 @@ class Play:
 
     @property
     def cost(self) -> Mapping[str, int]:
-        """So far: `generations`, `tokens` and `gradings`, and counts of what went wrong."""
+        """The counts so far of `generations`, `tokens` and `gradings`, and of faults such as `unreadable_verdicts`."""
         return self._generator.memo.cost
 
     @property
     def is_complete(self) -> bool:
-        """Whether the episode has come to an answer or to payoffs. Only then do hooks and credit rules get it."""
+        """Whether the episode ended with an answer or with payoffs.
+
+        Hooks and credit rules get only complete episodes.
+        """
         episode = self.episode
         return not episode.failure and (episode.ending is None or bool(episode.outcomes))
 
     def count(self, **counts: int) -> None:
-        """Add to the counts in `cost`."""
+        """Add each keyword argument to the counter of the same name in `cost`."""
         self._generator.memo.cost.update(counts)
 
     def seed(self, *parts: str | int) -> int:
-        """A seed of this play's own, the same in every run."""
+        """Return a reproducible seed, derived from `arena.seed`, the step, the problem, the sample and `parts`."""
         return self._seed_of(None, *parts)
 
     async def start(self, muted: Collection[str] = (), match: Match | None = None, pick: Speak | None = None) -> None:
@@ -206,7 +210,7 @@ class Play:
             self.end()
 
     async def grade(self, turn: Turn) -> Grade:
-        """Grade any turn's text as an answer to the problem."""
+        """Grade any turn's text as an answer to the problem. The grade is returned and stored in `turn.grade`."""
         memo, problem, hook = self._generator.memo, self.problem, self._rules.recipe_grade
 
         async def by_recipe() -> Grade | None:
@@ -251,10 +255,11 @@ class Play:
         return 1.0 if self.episode.outcomes else self._rules.grader.function_for(self.problem.source).span
 
     async def replay(self, without: Collection[str] = (), after: Sequence[Turn] = (), draw: int = 0) -> Episode:
-        """Run the workflow again. Its turns are never trained on.
+        """Run the workflow again, and return the counterfactual episode. Its turns are never trained on.
 
-        The roles in `without` follow their baselines, and the turns in `after` are said as they are. The rest keep
-        their seeds, unless `draw` is above 0: each number is another set of seeds.
+        The roles in `without` are replaced by their `baseline`, and the turns in `after` are repeated verbatim. All
+        other turns are sampled with their original seeds. To get new samples, pass a `draw` above 0: each value selects
+        a different set of seeds.
         """
         require_known(without, self.settings.roles, "The roles that a replay leaves out")
         if not self._rules.is_replayable:
@@ -279,11 +284,11 @@ class Play:
         return episode
 
     async def resample(self, turn: Turn, draw: int) -> Turn:
-        """Another answer to the prompt of one of the episode's turns."""
+        """Sample another answer to the prompt of one of the episode's turns. Each `draw` uses a different seed."""
         return await self._speak(self._requests[turn], "resample", draw, replayed=True)
 
     async def odds(self, role: str, prompt: str, choices: Sequence[str]) -> dict[str, float]:
-        """Each choice's chance, if `say(prompt, choices=choices)` were the role's first turn."""
+        """Return the probability of each choice, as if `say(prompt, choices=choices)` were the role's first turn."""
         found: dict[str, float] = {}
 
         async def speak(request: Request) -> Turn:
@@ -300,9 +305,10 @@ class Play:
     async def logprobs(
         self, turn: Turn, role: str, messages: Sequence[Message] | None = None, quotes: Sequence[str] = ()
     ) -> list[float]:
-        """The log-prob that a role's seat gives each of `turn.ids`, at temperature 1. It is 0 where `turn.mask` is.
+        """Return the log-prob of each token in `turn.ids` under the model assigned to `role`, at temperature 1.
 
-        The seat reads the turn's own prompt, or else the `messages`. If those are too long, the `quotes` are cut.
+        The log-prob is 0 where `turn.mask` is 0. The model is conditioned on `messages` if you pass them, and otherwise
+        on the turn's own prompt. If `messages` is too long, the substrings listed in `quotes` are truncated.
         """
         require_known([role], self.settings.seats, "The role whose log-probs are asked for")
         if not turn.ids:
@@ -312,22 +318,31 @@ class Play:
         return await self._generator.logprobs(turn, reader, self.problem, messages, quotes)
 
     async def aside(self, problem: Problem, sample: int, training: bool = False) -> Episode:
-        """Play another problem at this play's cost, as when a task is tried out. It is not trained on.
+        """Roll out another problem, for example to measure a generated task's difficulty, and return the episode.
 
-        With `training`, it is sampled as in training even within a validation, as a vote must be.
+        That episode is not trained on, and its cost is added to this episode's. With `training=True`, it uses the
+        training sampling settings even during validation, as a majority vote needs.
         """
         other = Play(self._rules, self._models, problem, sample, self.step, self._seating, self.training or training)
         other._generator = self._generator
         return await other._run(other._speak)
 
     async def ask(self, judge: str, quotes: Sequence[str] = (), /, **fields: str) -> Turn:
-        """Have a judge answer its template. In a prompt that is too long the `quotes` are cut, or else the fields."""
+        """Fill a judge role's prompt template with `fields`, and return the judge's answer.
+
+        If the prompt is too long, the substrings listed in `quotes` are truncated, or the fields if there are no
+        `quotes`.
+        """
         return await self._consult(judge, fields, quotes)
 
     async def verdict(
         self, judge: str, choices: Sequence[str], quotes: Sequence[str] = (), /, **fields: str
     ) -> str | None:
-        """A judge's pick among words. The base is held to them; an endpoint gets two tries, and then it is None."""
+        """Ask a judge role as `ask` does, and return the word in `choices` that the judge picks.
+
+        A local model is constrained to the choices. An endpoint gets two attempts, and the result is None if neither
+        answer can be read.
+        """
         for draw in (0, 1):
             turn = await self._consult(judge, fields, quotes, choices, draw)
             choice = read_verdict(turn.text, choices)

@@ -79,7 +79,10 @@ class TooManyTurns(ArenaError):
 
 
 class IllegalMove(EpisodeError):
-    """Raised with a turn, it ends a game, and that turn's role forfeits. See `arena.game.forfeit`."""
+    """Raise `IllegalMove(turn)` in a game to end it with a forfeit by that turn's role.
+
+    `arena.game.forfeit` sets the payoffs.
+    """
 
     def __init__(self, turn: Turn) -> None:
         super().__init__(

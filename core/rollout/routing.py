@@ -17,5 +17,5 @@ def routing_probabilities(scores: Sequence[float], temperature: float, epsilon: 
 
 
 def predicted_reward(score: float) -> float:
-    """The sigmoid, which does not overflow in this form."""
+    """Return the reward that a router's score predicts: its sigmoid, computed in a form that cannot overflow."""
     return (1 + math.tanh(score / 2)) / 2

@@ -36,10 +36,10 @@ def refuse_own_prompting(role: str, settings: RoleSettings) -> None:
 
 
 class Role:
-    """A seat in a workflow."""
+    """One participant in a workflow, such as `team.writer`. Call `say` to generate a turn."""
 
     name: str
-    """Its key in `arena.roles`."""
+    """The role's key in `arena.roles`."""
 
     def __init__(self, name: str, settings: RoleSettings, problem: Problem, record: Record) -> None:
         self.name = name
@@ -56,16 +56,19 @@ class Role:
         run_tools: bool = True,
         **fields: str,
     ) -> Coroutine[Any, Any, Turn]:
-        """Have this role answer, with `tools`: functions, `Tool`s, verl's `BaseTool`s, or names from `arena.tools`.
+        """Generate one turn from this role. Await the result to get the `Turn`.
 
-        Text goes into the role's template as `{input}`, beside `{problem}` and the keyword fields. With no text, the
-        input is the problem. Messages in OpenAI's shape are sent as they are, under the role's system prompt.
+        If `prompt` is text, it fills `{input}` in the role's template, and the keyword `fields` fill the placeholders
+        of the same names. `{problem}` is always available. Without `prompt`, `{input}` is the problem. If `prompt` is a
+        list of messages in OpenAI's format, they are sent unchanged after the role's system prompt.
 
-        With `run_tools=False` the turn ends at its calls, and has them in `tool_calls`. `tools` may then be schemas.
+        `tools` lists what the model may call: functions, `Tool`s, verl's `BaseTool`s, or names from `arena.tools`. With
+        `run_tools=False`, the turn ends when the model calls a tool, and the calls are returned unexecuted in
+        `turn.tool_calls`. `tools` may then also contain plain schemas.
 
-        With a list of `choices`, the answer is one of them. A template may show them as `{choices}`.
+        `choices` constrains the answer to one of the listed texts. The template can show them as `{choices}`.
 
-        `final` promises that the workflow returns this turn, so that `verl-arena serve` can stream it.
+        `final=True` promises that the workflow will return this turn, so that `verl-arena serve` can stream it.
         """
         if any(isinstance(value, str) for value in (final, run_tools, choices)):
             raise ArenaError(
@@ -113,9 +116,9 @@ class Role:
 
 
 class Team:
-    """The roles of one episode: `team.writer`, `team["writer"]`, or all of them by iterating.
+    """The roles that a workflow can call. Get one as `team.writer` or `team["writer"]`, or iterate over all.
 
-    A role that has the name of one of the team's own members, such as `rng`, is reached only with brackets.
+    Use brackets for a role whose name is also an attribute of `Team`, such as `rng`.
     """
 
     def __init__(
@@ -127,25 +130,26 @@ class Team:
 
     @property
     def rng(self) -> random.Random:
-        """The episode's source of chance, as for cards and dice. A replay gets the same draws."""
+        """The episode's random number generator, for example for cards and dice. A replay gets the same numbers."""
         return self._record.chance
 
     @property
     def base_url(self) -> str:
-        """The URL of this episode's gateway, for any OpenAI client. A request's `model` names a role."""
+        """The URL of this episode's OpenAI-compatible server, the gateway. A request's `model` names a role."""
         return self._address().base_url
 
     @property
     def api_key(self) -> str:
-        """The key for `base_url`. It opens only this episode, and only until the workflow returns."""
+        """The API key for `base_url`. It is valid only for this episode, and only until the workflow returns."""
         return self._address().api_key
 
     def choose(
         self, candidates: Sequence[Turn], scores: Sequence[float], temperature: float = 1.0, epsilon: float = 0.05
     ) -> Turn:
-        """Route: in training draw a candidate from `(1 - epsilon) softmax(scores / temperature) + epsilon / K`.
+        """Pick one of the candidate turns by a router's `scores`, and return it.
 
-        Outside training, take the top score. The pick is recorded for the `doubly_robust` credit rule.
+        In training, the pick is sampled from `(1 - epsilon) softmax(scores / temperature) + epsilon / K` for K
+        candidates. Otherwise, the highest score wins. The pick is recorded for the `doubly_robust` credit rule.
         """
         if len(candidates) != len(scores) or not candidates:
             raise ValueError(f"choose() needs one score for each candidate, not {len(scores)} for {len(candidates)}")

@@ -20,23 +20,26 @@ class ActorSettings(Strict):
     """A policy's own values for these keys of `actor_rollout_ref.actor`."""
 
     use_kl_loss: bool | None = None
-    """By default it is on if this policy has a `kl_loss_coef` above 0, and off if that is 0."""
+    """Whether this policy's loss has a KL term.
+
+    If unset, this policy's own `kl_loss_coef` decides: a value above 0 turns the term on, and 0 turns it off.
+    """
     kl_loss_coef: Annotated[float, Ge(0)] | None = None
-    """The weight of the KL term."""
+    """The weight of the KL term in this policy's loss."""
     kl_loss_type: str | None = None
-    """Its estimator, such as `low_var_kl`."""
+    """The KL estimator for this policy's KL term, such as `low_var_kl`."""
     entropy_coeff: float | None = None
-    """The weight of the entropy bonus."""
+    """The weight of the entropy bonus in this policy's loss."""
     clip_ratio: Positive | None = None
-    """It sets both bounds, unless this policy has its own."""
+    """The PPO clip range. It sets `clip_ratio_low` and `clip_ratio_high` unless this policy sets them too."""
     clip_ratio_low: Positive | None = None
-    """How far below 1 the ratio is clipped."""
+    """The PPO probability ratio is clipped from below at 1 minus this value."""
     clip_ratio_high: Positive | None = None
-    """How far above 1 it is clipped."""
+    """The PPO probability ratio is clipped from above at 1 plus this value."""
     clip_ratio_c: Annotated[float, Gt(1)] | None = None
-    """The dual clip's bound, for negative advantages."""
+    """Dual-clip PPO's upper bound on the probability ratio, for tokens with a negative advantage."""
     grad_clip: Positive | None = None
-    """The gradient's largest norm."""
+    """The maximum norm of this policy's gradient. A larger gradient is clipped."""
 
     def changes(self) -> dict[str, Any]:
         """Return the keys that it sets, with those that they imply."""
@@ -52,21 +55,30 @@ class ActorSettings(Strict):
 @dataclass(frozen=True)
 class PolicySettings(Strict):
     lr: float | None = None
-    """Peak learning rate; by default `actor_rollout_ref.actor.optim.lr`."""
+    """The policy's peak learning rate. Defaults to `actor_rollout_ref.actor.optim.lr`."""
     schedule: str | None = None
-    """`constant`, `linear` or `cosine`; by default `actor_rollout_ref.actor.optim.lr_scheduler_type`."""
+    """The policy's learning-rate schedule: `constant`, `linear` or `cosine`.
+
+    Defaults to `actor_rollout_ref.actor.optim.lr_scheduler_type`.
+    """
     init_std: float = 0.0
-    """Gaussian noise on LoRA's B matrices at the start. At 0 the policy starts equal to the base."""
+    """The standard deviation of the Gaussian noise that initializes LoRA's B matrices.
+
+    With 0, the policy starts out identical to the base model.
+    """
     adapter: str | None = None
-    """A PEFT adapter folder to start from instead."""
+    """A PEFT adapter folder to initialize the policy from, in place of a fresh adapter."""
     model: str | None = None
-    """By default `actor_rollout_ref.model.path`."""
+    """The policy's base model. Defaults to `actor_rollout_ref.model.path`."""
     lora_rank: NonNegative | None = None
-    """By default `actor_rollout_ref.model.lora_rank`. 0 trains all weights."""
+    """The policy's LoRA rank, or 0 for full fine-tuning. Defaults to `actor_rollout_ref.model.lora_rank`."""
     gpus: Count | None = None
-    """For its model alone, on one node. By default the models take turns on the run's."""
+    """The number of GPUs, on one node, to dedicate to this policy's model.
+
+    By default, all models take turns on the run's GPUs.
+    """
     actor: ActorSettings = ActorSettings()
-    """Its own KL, entropy and clipping. A key that is unset follows `actor_rollout_ref.actor`."""
+    """This policy's KL, entropy and clipping settings. An unset key follows `actor_rollout_ref.actor`."""
 
 
 @dataclass(frozen=True)
@@ -74,13 +86,13 @@ class EndpointSettings(Strict):
     """An OpenAI-compatible chat endpoint."""
 
     url: str
-    """Such as `http://127.0.0.1:8000/v1`."""
+    """The base URL of the OpenAI-compatible API, such as `http://127.0.0.1:8000/v1`."""
     model: str
-    """The server's name for it."""
+    """The name of the model to request from the server."""
     api_key_env: str | None = None
-    """The environment variable that holds the key, so that the key is never saved with the config."""
+    """The environment variable that holds the API key. The key itself is never saved with the config."""
     timeout: Positive = 1800
-    """Seconds for one attempt."""
+    """The time limit for one attempt at a request, in seconds."""
 
 
 @dataclass(frozen=True)
@@ -88,27 +100,36 @@ class ToolSettings(Strict):
     """A function or a class by `path` and `name`, or an MCP server by `command` or `url`."""
 
     path: str | None = None
-    """The Python file. Without it, `name` is dotted."""
+    """The Python file that defines the tool. Without `path`, `name` must be a dotted import path."""
     name: str | None = None
-    """A function, a `Tool`, or a subclass or an instance of verl's `BaseTool`."""
+    """The name of a Python tool: a function, a `Tool`, or a subclass or an instance of verl's `BaseTool`.
+
+    Set exactly one of `name`, `command` and `url`.
+    """
     schema: dict[str, Any] | None = None
-    """In OpenAI's form, in place of the tool's own."""
+    """A function schema in OpenAI's format, to use in place of the Python tool's own schema."""
     config: dict[str, Any] = field(default_factory=dict)
-    """For a `BaseTool`'s constructor."""
+    """The config that is passed to the constructor of a `BaseTool` subclass."""
     command: tuple[str, ...] = ()
-    """A program and its arguments, run with no shell. `python` is the run's own."""
+    """The program and arguments that start an MCP server.
+
+    The command runs without a shell, and `python` means the run's own interpreter.
+    """
     pass_env: tuple[str, ...] = ()
-    """The environment variables that it gets, beside the few that any program needs."""
+    """The environment variables to pass to `command`. It otherwise gets only a few, such as `PATH`."""
     url: str | None = None
-    """Such as `http://127.0.0.1:8000/mcp`."""
+    """The URL of a running MCP server, such as `http://127.0.0.1:8000/mcp`."""
     api_key_env: str | None = None
-    """The environment variable that holds its bearer token."""
+    """The environment variable that holds the bearer token for the MCP server at `url`."""
     only: tuple[str, ...] | None = None
-    """The server's tools to offer. By default all."""
+    """The names of the MCP server's tools to offer to the model. By default, all are offered."""
     side_effects: bool | None = None
-    """By default false, but true for a server's tool that is not marked as read-only."""
+    """Whether the tool changes something outside the episode, in which case replays never call it.
+
+    Defaults to false for a Python tool, and to true for an MCP tool that is not marked read-only.
+    """
     timeout: Positive = 60
-    """Seconds for one call, after which the model gets an error."""
+    """The time limit for one tool call, in seconds. After it, the model gets an error as the result."""
 
     def __post_init__(self) -> None:
         keys = {"name": ("path", "schema", "config"), "command": ("pass_env", "only"), "url": ("api_key_env", "only")}
@@ -127,75 +148,121 @@ class CommandSettings(Strict):
     """A workflow that is a program. It gets the problem on stdin and the gateway in its environment."""
 
     command: Annotated[tuple[str, ...], MinLen(1)]
-    """A program and its arguments, run with no shell. `python` is the run's own. What it prints is the answer."""
+    """The program to run for each episode, with its arguments. What it prints is the answer.
+
+    The command runs without a shell, and `python` means the run's own interpreter.
+    """
     replayable: bool = False
-    """It may be run again for a credit rule or for branching, side effects included."""
+    """Set to true if a credit rule or branching may run the program again, repeating any side effects."""
     timeout: Positive = 600
-    """Seconds for one run, without its waits for a model. After that the episode is left out."""
+    """The time limit for one run of the program, in seconds, not counting waits for a model.
+
+    An episode that exceeds it fails and is not trained on.
+    """
     max_parallel: Count = 32
-    """How many run at once in each episode worker."""
+    """The maximum number of copies of the program that each episode worker runs at once."""
     max_output_bytes: Count = 2**20
-    """If it prints more, the episode is left out."""
+    """The maximum size of the program's output. If it prints more, the episode fails and is not trained on."""
 
 
 @dataclass(frozen=True)
 class RoleSettings(Strict):
     policy: str | list[str] | None = None
-    """Who fills the seat. A list rotates: step t takes entry t modulo its length. A judge's is `base`."""
+    """The policy assigned to this role, or `base` for the frozen model, which is what a judge uses.
+
+    With a list, the policies rotate: step t uses entry t modulo the list's length.
+    """
     endpoint: EndpointSettings | None = None
-    """Fills the seat instead of a policy. It is never trained."""
+    """An OpenAI-compatible API that generates this role's turns in place of a policy. It is never trained."""
     judge: bool = False
-    """A judge answers credit rules and recipes, and is no part of the team. It is greedy unless it says otherwise."""
+    """Makes this role a judge, which credit rules and recipes query and which is not part of the team.
+
+    A judge decodes greedily unless it sets a `temperature`.
+    """
     baseline: Literal["empty", "pass_on", "base"] = "empty"
-    """What stands in for this role in a replay: no text, the previous message, or the frozen model."""
+    """What replaces this role's answer when a replay leaves the role out.
+
+    `empty` is no text, `pass_on` repeats the previous message, and `base` samples from the untrained model.
+    """
     prompt: str = "{input}"
-    """Template of the user message: `{problem}`, `{input}` (the text given to `say`) and `say`'s keywords."""
+    """The template of the role's user message.
+
+    It can use `{problem}`, `{input}` (the text passed to `say`) and any keyword argument of `say`.
+    """
     system: str | None = None
-    """Replaces the chat template's system prompt. The data's system text follows it."""
+    """The role's system prompt, which replaces the chat template's default.
+
+    A system prompt in the data is appended to it.
+    """
     examples: tuple[tuple[str, str], ...] = ()
-    """Pairs of a user message and an answer, shown as earlier exchanges."""
+    """Few-shot examples, as pairs of a user message and an answer. They precede the role's prompt."""
     train: bool = True
-    """False keeps this role's turns out of the loss."""
+    """Set to false to exclude this role's turns from the loss."""
     temperature: float | None = None
-    """In training; by default `rollout.temperature`. Validation follows `rollout.val_kwargs`."""
+    """The role's sampling temperature in training. Defaults to `rollout.temperature`.
+
+    Validation uses `rollout.val_kwargs` instead.
+    """
     top_p: float | None = None
-    """In training; by default `rollout.top_p`."""
+    """The role's top-p in training. Defaults to `rollout.top_p`."""
     top_k: int | None = None
-    """In training; by default `rollout.top_k`."""
+    """The role's top-k in training. Defaults to `rollout.top_k`."""
     max_tokens: int | None = None
-    """Of one turn; by default `data.max_response_length`."""
+    """The maximum length of one of the role's turns, in tokens. Defaults to `data.max_response_length`."""
     stop: tuple[str, ...] = ()
-    """Texts that end the answer, and are kept in it."""
+    """Stop strings. Generation ends at the first one, which stays in the answer."""
     max_calls: NonNegative = 4
-    """Tool calls in one turn."""
+    """The maximum number of tool calls in one turn."""
     max_result_tokens: Count = 500
-    """A tool's result is cut to this."""
+    """The maximum length of a tool's result, in tokens. A longer result is truncated."""
     tool_prompt: str = (
         "You can use these tools. Write a call as shown, and its result follows between <result> tags.\n{tools}"
     )
-    """Ends the system prompt of a turn with tools. Empty, it leaves the explaining to the role's own prompt."""
+    """The text that explains the tools, appended to the system prompt of a turn that has tools.
+
+    Set it to an empty string if the role's own prompt explains them.
+    """
     conversation: bool = False
-    """Each prompt follows the role's own earlier prompts and answers in the episode."""
+    """If true, each prompt includes the role's earlier prompts and answers in the episode, as a multi-turn chat."""
     model: str | None = None
-    """A frozen local model to fill the seat."""
+    """A frozen local model that generates this role's turns."""
     gpus: Count | None = None
-    """For that model alone, on one node."""
+    """The number of GPUs, on one node, to dedicate to this role's `model`."""
     tools: tuple[str, ...] = ()
-    """Entries of `arena.tools` that it has in every turn without `choices`."""
+    """The entries of `arena.tools` that the role may call in every turn, except turns that use `choices`."""
     tool_format: str | None = None
-    """`tags`, `native` or a parser's name. The default is `tags`, but native for a program's tools if it can be."""
+    """How the model writes tool calls: `tags`, `native` (the chat template's format) or a parser's name.
+
+    Defaults to `tags`. For tools that a program runs itself, it defaults to `native` if the model supports that.
+    """
     match: str | None = None
-    """A regular expression. A program's request comes here if its system prompt has it, and `model` is no role."""
+    """A regular expression that routes a program's requests to this role.
+
+    It is searched for in the system prompt of any request whose `model` does not name a role.
+    """
     reward: RoleReward | None = None
-    """A reward function for its own turns, whose score is mixed with the role's credit."""
+    """A reward function that scores this role's turns. Its score is mixed with the credit rule's reward."""
     advantage: str | None = None
-    """Its own estimator: `pass_through`, `moving_baseline`, or a name that `algorithm.adv_estimator` takes."""
+    """The advantage estimator for this role, in place of the run's.
+
+    It is `pass_through` (the reward itself), `moving_baseline` (the reward minus its moving average), or any value of
+    `algorithm.adv_estimator`.
+    """
     loss_weight: Positive = 1.0
-    """Multiplies its advantages, and so its part in the gradient of a policy that it shares with other roles."""
+    """A factor on this role's advantages.
+
+    It sets the role's weight in the gradient of a policy that several roles share.
+    """
     adapter: str | None = None
-    """A frozen PEFT adapter to fill the seat, on its `model` or the run's. Only the samplers hold it."""
+    """A frozen PEFT adapter that generates this role's turns, on top of the role's `model` or else the run's model.
+
+    Only the rollout servers load it.
+    """
     teaches: tuple[str, ...] = ()
-    """In distillation, the data sources whose teacher it is. The role `teacher` has all others."""
+    """In distillation, the data sources for which this role is the teacher.
+
+    The role named `teacher` covers all other sources.
+    """
 
     @property
     def rotation(self) -> list[str]:
@@ -209,15 +276,21 @@ class Columns(Strict):
     """Column names, in any letter case; `a.b` is the field `b` of the column `a`. Unset ones are recognised."""
 
     text: str | list[str] | None = None
-    """The problem. Several names are joined with a line break."""
+    """The column that holds the problem. If you list several, their texts are joined with line breaks."""
     answer: str | None = None
-    """The gold, or "none" for problems without one."""
+    """The column that holds the ground truth, or "none" if the problems have no ground truth."""
     source: str | None = None
-    """What is passed to the reward function as `data_source`."""
+    """The column whose value is passed to the reward function as `data_source`."""
     options: str | list[str] | None = None
-    """Of a multiple-choice question: one column that lists them, a column for each, or "none"."""
+    """The options of a multiple-choice question.
+
+    Give one column that lists them, one column per option, or "none" if there are no options.
+    """
     system: str | None = None
-    """The problem's system prompt, or "none" to leave out those that the data has, in its chats too."""
+    """The column that holds each problem's system prompt.
+
+    "none" drops all system prompts in the data, including those in chat messages.
+    """
 
     @property
     def text_names(self) -> list[str]:
@@ -227,9 +300,15 @@ class Columns(Strict):
 @dataclass(frozen=True)
 class DataSettings(Strict):
     columns: Columns = Columns()
-    """Where a file has the problem and its gold."""
+    """The columns of the data that hold the problem, its ground truth and so on.
+
+    Columns that you leave unset are detected automatically.
+    """
     held_out: int | None = None
-    """Problems split off for validation when `data.val_files` is null; by default a tenth, at most 300."""
+    """The number of training problems to hold out for validation when `data.val_files` is null.
+
+    Defaults to a tenth of the data, and at most 300.
+    """
 
 
 @dataclass(frozen=True)
@@ -237,11 +316,17 @@ class FileSettings(Strict):
     """The files that a recipe's own options name, and those that it writes."""
 
     inputs: tuple[str, ...] = ()
-    """Config keys that hold a path to read, or a list of them. It is looked for here, and then beside the recipe."""
+    """The config keys whose value is a path to read, or a list of such paths.
+
+    A path is looked up in the working directory first, and then beside the recipe.
+    """
     outputs: tuple[str, ...] = ()
-    """Config keys that hold a path to write, which need not exist yet."""
+    """The config keys whose value is a path to write. The path does not have to exist yet."""
     step_folders: tuple[str, ...] = ()
-    """Folders in the run folder whose files are named `NAME_STEP`. Resuming sets aside those of later steps."""
+    """Subfolders of the run folder in which the recipe writes files named `NAME_STEP`.
+
+    On resuming, files from steps after the checkpoint are moved aside.
+    """
 
     def __post_init__(self) -> None:
         for name in self.step_folders:
@@ -254,62 +339,101 @@ class ArenaSettings(Strict):
     """The `arena` namespace. `workflow`, `credit` and `recipe` are `{path, name, **options}`."""
 
     roles: dict[str, RoleSettings | None]
-    """The team and its judges, by name. One that is set to null is removed, as when a recipe inherits it."""
+    """The team's roles and the judges, by name.
+
+    Set a role to null to remove it, for example a role inherited from another recipe.
+    """
     policies: dict[str, PolicySettings] = field(default_factory=dict)
-    """If any is listed, roles may name only these and `base`."""
+    """Each policy's settings, by name. If any policy is listed here, roles may use only the listed ones and `base`."""
     prompts: dict[str, Any] = field(default_factory=dict)
-    """Texts for roles to refer to as `${arena.prompts.NAME}`, so that a scale or a variant can swap them."""
+    """Named prompt texts, which roles refer to as `${arena.prompts.NAME}`.
+
+    A scale or a variant of a recipe can then override them.
+    """
     workflow: dict[str, Any] = field(default_factory=dict)
-    """`{path, name, **options}` of the async function that says who speaks, or a `command`. `name` may be dotted."""
+    """The workflow, which decides which roles generate and what they see.
+
+    Give `{path, name, **options}` for an async function, or a `command` for a program. Without `path`, `name` is a
+    dotted import path.
+    """
     credit: dict[str, Any] = field(default_factory=dict)
-    """A built-in rule's `name`, or `{path, name}` of your own; its options; and the keys of `arena.credit` below."""
+    """The credit rule, which turns an episode's score into a reward for each turn.
+
+    Give a built-in rule's `name`, or `{path, name}` for your own rule. The rule's options and the keys listed under
+    `arena.credit` go beside it.
+    """
     recipe: dict[str, Any] = field(default_factory=dict)
-    """`{path, name, **options}` of a `Recipe` subclass."""
+    """The `Recipe` subclass that implements the method, and its options, as `{path, name, **options}`."""
     reward: RewardSettings = RewardSettings()
-    """Which function scores an answer."""
+    """Which reward function scores the team's answer, and how it is called."""
     data: DataSettings = DataSettings()
-    """How problems are read and held out."""
+    """How the data's columns are read, and how many problems are held out for validation."""
     branching: Literal["turn", "best", "first"] | None = None
-    """Compare turns that follow one history. `turn` goes on from the best turn; the others play each branch out."""
+    """Samples each turn several times from the same history, so that a group's turns share one prompt.
+
+    `turn` rewards each candidate at once and continues from the best. `best` and `first` roll out every branch to its
+    end, and continue from the best branch or an arbitrary one.
+    """
     files: FileSettings | None = None
-    """The files that a recipe's own options name. With null it has none."""
+    """Declares which of a recipe's options are file paths, and which folders it writes. Null declares none."""
     seed: int = 42
-    """For sampling, first weights and, unless `data.seed` is set, the data's order. Recipes take `rollout.seed`."""
+    """The seed for sampling, for weight initialization and, unless `data.seed` is set, for the data order.
+
+    The built-in recipes set it to `rollout.seed`.
+    """
     imports: tuple[str, ...] = ()
-    """Python files to run in the trainer's process, such as one that registers an advantage estimator."""
+    """Python files to run in the trainer's process, for example to register an advantage estimator."""
     reasoning_markers: tuple[str, str] | None = None
-    """How the model opens and closes its reasoning, when that cannot be told from its tokenizer."""
+    """The strings that open and close the model's reasoning. Set them if they cannot be detected from the tokenizer."""
     console: tuple[str, ...] = ()
-    """Metrics for each step's line, in place of the roles' accuracies."""
+    """The metrics to print on each step's console line, in place of the roles' accuracies."""
     max_turns: Count = 100
-    """Turns in one episode. One that passes it gets the lowest score."""
+    """The maximum number of turns in an episode. An episode that exceeds it ends with the lowest score."""
     episode_timeout: Positive = 3600
-    """Seconds for an episode, and again for its credit, without its waits for a model. After that it is left out."""
+    """The time limit for an episode, in seconds, not counting waits for a model.
+
+    Credit assignment gets the same time again. An episode that exceeds either limit fails and is not trained on.
+    """
     max_failed_share: Share = 0.25
-    """If more than this share of a step's episodes fail, the run saves and stops."""
+    """If more than this fraction of a step's episodes fail, the run saves a checkpoint and stops."""
     token_budget: Count | None = None
-    """Stop after the step in which training has sampled this many tokens, replays and judges included."""
+    """The run stops after the step in which training has sampled this many tokens in total.
+
+    Tokens of replays and judges count.
+    """
     arm: str | None = None
-    """The name under which `verl-arena compare` shows this run and its other seeds."""
+    """The name of this run's experimental condition.
+
+    `verl-arena compare` groups the seeds of one condition under it.
+    """
     max_idle_steps: int = 20
-    """Stop after this many steps in a row in which no policy had anything to learn."""
+    """The run stops after this many consecutive steps in which no policy had a non-zero advantage."""
     resume_on_other_base: bool = False
-    """Resume although `actor_rollout_ref.model.path` differs from the checkpoint's, as after moving the model."""
+    """Allows resuming when `actor_rollout_ref.model.path` differs from the path in the checkpoint.
+
+    Set it after you have moved the model, for example.
+    """
     resource_timeout: NonNegative = 600
-    """Seconds to wait for a Ray cluster to have the GPUs and CPUs that the run needs."""
+    """How many seconds to wait for the Ray cluster to have the GPUs and CPUs that the run needs."""
     gpu_memory: Positive | None = None
-    """The GiB of one GPU, which the memory plan is made for. By default it is that of the driver's GPUs."""
+    """The memory of one GPU, in GiB, that the memory plan assumes. Defaults to that of the driver machine's GPUs."""
     fork_workers: bool = True
-    """On one machine's CPUs, fork Ray's workers from a process that has made their imports already."""
+    """Whether Ray's workers are forked from a process that has already imported their modules.
+
+    This applies only to CPU runs on one machine.
+    """
     game: GameSettings | None = None
-    """For a workflow that returns payoffs."""
+    """Settings for a game, which is a workflow that returns a payoff for each role."""
     league: LeagueSettings | None = None
-    """A game's opponents in training."""
+    """The opponents that the policies play against when they are trained on a game."""
     off_policy_steps: Literal[0, 1] = 0
-    """With 1, the next step is played while this one trains."""
+    """With 1, the next step's episodes are rolled out during this step's update, so training is one step off-policy."""
     tools: dict[str, ToolSettings] = field(default_factory=dict)
-    """For a role's `tools`, and for `say(tools=[NAME])`."""
+    """Tools and MCP servers, by name. A role's `tools` key and `say(tools=[NAME])` refer to these names."""
     service_wait_minutes: Annotated[float, Ge(0)] = 10
-    """How long a judge, retriever, sandbox or tool server that is down is waited for. Then the run saves and stops."""
+    """How many minutes to wait for a judge, retriever, sandbox or tool server that is down.
+
+    If it is still down after that, the run saves a checkpoint and stops.
+    """
     max_restarts: NonNegative = 0
-    """How often a run whose worker or sampler has died resumes by itself."""
+    """How many times the run may resume automatically after a worker or a rollout server dies."""

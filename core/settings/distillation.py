@@ -20,24 +20,26 @@ Roles = dict[str, RoleSettings | None]
 
 @dataclass(frozen=True)
 class Distillation:
-    """verl's `distillation` section, when it is on."""
+    """The parsed `distillation` section of verl's config, available when distillation is enabled."""
 
     by_source: dict[str, str]
-    """The teaching role of each data source that has its own."""
+    """The teacher role for each data source that has a dedicated teacher."""
     default: str | None
-    """That of all other sources."""
+    """The teacher role for all other data sources, if there is one."""
     uses_task_rewards: bool
-    """Whether the task's advantage is added to the token rewards."""
+    """Whether the advantage from the task's reward is added to the teacher's per-token rewards."""
     weight: float
-    """Of the token rewards. As in verl, it is 1 without the task's."""
+    """The weight of the teacher's per-token rewards. As in verl, it is 1 when task rewards are not used."""
     clamp: float | None
-    """The largest difference of log-probs that counts."""
+    """The bound at which the difference between the teacher's and the student's log-prob is clamped."""
 
     @property
     def teachers(self) -> list[str]:
+        """The names of all teacher roles."""
         return list(dict.fromkeys(filter(None, [self.default, *self.by_source.values()])))
 
     def teacher_for(self, source: str) -> str:
+        """Return the teacher role for a data source. Raise an `ArenaError` if the source has no teacher."""
         if teacher := self.by_source.get(source, self.default):
             return teacher
         raise ArenaError(

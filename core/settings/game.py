@@ -19,29 +19,46 @@ Weight = Annotated[float, Ge(0)]
 @dataclass(frozen=True)
 class GameSettings(Strict):
     baseline: Literal["role", "state"] = "role"
-    """Whom a seat's payoff is compared with: the same role in a problem's other games, or all who had its prompt."""
+    """What a payoff is compared with to compute advantages.
+
+    `role` compares it with the same role's payoffs in the problem's other games. `state` compares each turn with all
+    turns in the step that had the same role, prompt and opponent.
+    """
     pull: Weight = 0.0
-    """Towards even odds among the legal moves of `say(choices=...)`."""
+    """The weight of a KL-to-uniform term in the loss, over the legal actions of `say(choices=...)`.
+
+    It keeps the policy exploring.
+    """
     forfeit: tuple[float, float] = (-1.0, 1.0)
-    """After an illegal move: the payoff of the seat that made it, and of every other."""
+    """The payoffs after an illegal move: first for the role that made the move, then for every other role."""
     overlong: float | None = None
-    """Every seat's payoff in a game that passes `arena.max_turns` or the prompt limit. By default a forfeit's."""
+    """Every role's payoff in a game that exceeds `arena.max_turns` or the prompt length limit.
+
+    Defaults to the first value of `forfeit`.
+    """
     players: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Opponents by name: `{path, name, **options}` of a function, or `{endpoint}`."""
+    """Fixed opponents, by name. Each is `{path, name, **options}` for a function, or `{endpoint}` for an API."""
     rivals: tuple[str, ...] = (BASE,)
-    """Whom validation plays against, beside the policies themselves."""
+    """The opponents that the policies play against in validation, in addition to self-play."""
 
 
 @dataclass(frozen=True)
 class LeagueSettings(Strict):
     every: Count | None = None
-    """Steps between snapshots."""
+    """The number of steps between snapshots of the policies. With null, no snapshots are taken."""
     opponents: dict[str, Weight] = field(default_factory=lambda: {SELF: 1.0})
-    """How often a problem is played against `self`, `snapshots`, `base` or a player."""
+    """The weights with which each problem's opponent is drawn.
+
+    The keys are `self`, `snapshots`, `base` or a player's name. Defaults to `{self: 1}`.
+    """
     draw: Literal["latest", "uniform", "hard"] = "uniform"
-    """Among the snapshots. `hard` favours those that have lately won."""
+    """How a snapshot is chosen as the opponent.
+
+    `latest` takes the newest, `uniform` draws any with equal probability, and `hard` favours snapshots that have
+    recently won.
+    """
     loaded: Count = 4
-    """The most snapshots that one step plays against, and so that the samplers hold."""
+    """The maximum number of snapshots that one step plays against, and that the rollout servers keep loaded."""
 
     def __post_init__(self) -> None:
         if not any(self.opponents.values()):

@@ -18,17 +18,24 @@ _DAPO_KEY = "reward.reward_kwargs"
 @dataclass(frozen=True)
 class RewardSettings(Strict):
     name: str = "math"
-    """The built-in function for rows that nothing else claims. `verl` is verl's own scorers."""
+    """The built-in reward function for rows that no other reward setting covers. `verl` selects verl's own scorers."""
     range: tuple[float, float] | None = (0.0, 1.0)
-    """Lowest and highest score of `reward.custom_reward_function`. With null, its scores are used as they are."""
+    """The lowest and highest score of `reward.custom_reward_function`, used to rescale its scores to [0, 1].
+
+    With null, the scores are not rescaled.
+    """
     by_source: dict[str, str | dict[str, Any]] = field(default_factory=dict)
-    """`data_source` to a built-in's name, to `reward_model`, or to `{path, name, range, reward_kwargs}`."""
+    """The reward function for each `data_source`.
+
+    Each value is a built-in function's name, `reward_model`, or `{path, name, range, reward_kwargs}` for your own
+    function.
+    """
     options: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Keyword arguments for the built-in functions, by name."""
+    """Keyword arguments for the built-in reward functions, under each function's name."""
     timeout: float = 600.0
-    """Seconds for one call, after which the episode is left out."""
+    """The time limit for one call of the reward function, in seconds. After it, the episode is not trained on."""
     check_rows: NonNegative = 32
-    """Rows on which the function is tried before training."""
+    """The number of data rows on which the reward function is tested before training starts."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +43,19 @@ class FunctionSettings(Strict):
     """A user's reward function."""
 
     path: str | None = None
-    """The Python file. Without it, `name` is dotted, or is that of a built-in reward or `reward_model`."""
+    """The Python file that defines the reward function.
+
+    Without `path`, `name` must be a dotted import path, a built-in reward function's name, or `reward_model`.
+    """
     name: str = "compute_score"
-    """A function with verl's signature."""
+    """The name of the reward function, which must have verl's signature."""
     range: tuple[float, float] | None = (0.0, 1.0)
-    """Its lowest and highest score. With null, its scores are used as they are."""
+    """The function's lowest and highest score, used to rescale its scores to [0, 1].
+
+    With null, the scores are not rescaled.
+    """
     reward_kwargs: dict[str, Any] = field(default_factory=dict)
-    """Keyword arguments for it."""
+    """Extra keyword arguments that are passed to the reward function."""
 
     @property
     def built_in(self) -> str | None:
@@ -52,7 +65,10 @@ class FunctionSettings(Strict):
 @dataclass(frozen=True)
 class RoleReward(FunctionSettings):
     weight: Share = 0.5
-    """The role's reward is this share of its own score, and the rest of what the credit rule gives it."""
+    """The weight of this function's score in the role's reward.
+
+    The credit rule's reward is weighted by 1 minus this value.
+    """
 
 
 @dataclass(frozen=True)

@@ -32,37 +32,41 @@ from verl_arena.utils.validation import NonNegative, parse
 
 @dataclass(frozen=True)
 class Settings:
-    """All that is needed to play and grade episodes: the `arena` namespace, and the keys of verl's that bear on it."""
+    """The parsed config for rolling out and grading episodes: the `arena` keys and the relevant keys of verl.
+
+    Several methods use labels. A label is a string that names a policy (`a`), a snapshot (`a@40`) or a frozen model
+    (`base`). A seating is a role assignment: a mapping from each role to a label.
+    """
 
     SECTIONS: ClassVar = ("arena", "actor_rollout_ref", "data", "reward", "distillation")
     """The sections of verl's config that it is read from."""
 
     arena: ArenaSettings
-    """The `arena` keys."""
+    """The parsed `arena` keys."""
     model: ModelSettings
-    """The run's own model, which a policy or a role has unless it names another."""
+    """The run's main model. Every policy and role uses it unless it names another model."""
     max_prompt_tokens: int
-    """`data.max_prompt_length`."""
+    """The maximum prompt length in tokens, from `data.max_prompt_length`."""
     sampling: Sampling
-    """How answers are sampled in training, unless a role says otherwise."""
+    """The sampling settings for training. A role can override them."""
     val_sampling: Sampling
-    """The same for validation."""
+    """The sampling settings for validation."""
     custom_reward: dict[str, Any] = field(default_factory=dict)
-    """verl's `reward.custom_reward_function`."""
+    """The contents of verl's `reward.custom_reward_function` section."""
     sandbox_fusion: dict[str, Any] = field(default_factory=dict)
-    """verl's `reward.sandbox_fusion`."""
+    """The contents of verl's `reward.sandbox_fusion` section."""
     samples: int = 1
-    """Episodes a problem in training."""
+    """The number of episodes per problem in training, from `rollout.n`."""
     lora_rank: int = 16
-    """The rank of a policy that names none."""
+    """The LoRA rank of every policy that does not set its own."""
     val_samples: int = 1
-    """Episodes a problem in validation."""
+    """The number of episodes per problem in validation, from `rollout.val_kwargs.n`."""
     overlong_penalty: OverlongPenalty | None = None
-    """That of verl's `dapo` reward manager, if it is on."""
+    """The overlong penalty of verl's `dapo` reward manager, or None if it is disabled."""
     reward_model: RewardModelSettings | None = None
-    """verl's `reward.reward_model`, if it is on."""
+    """The settings in verl's `reward.reward_model` section, or None if the reward model is disabled."""
     distillation: Distillation | None = None
-    """verl's `distillation` keys, if they are on."""
+    """The settings in verl's `distillation` section, or None if distillation is disabled."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Settings":
@@ -102,49 +106,61 @@ class Settings:
 
     @functools.cached_property
     def seats(self) -> dict[str, RoleSettings]:
-        """The team's roles and the judges."""
+        """The settings of every role by name, including the judges."""
         return {name: role for name, role in self.arena.roles.items() if role is not None}
 
     @functools.cached_property
     def roles(self) -> dict[str, RoleSettings]:
-        """The team's roles."""
+        """The settings of the team's roles by name, without the judges."""
         return {name: role for name, role in self.seats.items() if not role.judge}
 
     @functools.cached_property
     def policies(self) -> dict[str, PolicySettings]:
-        """The policies that have a seat."""
+        """The settings of every policy that is assigned to a role, by name."""
         seated = {policy for role in self.roles.values() for policy in role.rotation} - {BASE}
         return {name: self.arena.policies.get(name, PolicySettings()) for name in sorted(seated)}
 
     @functools.cached_property
     def seat_table(self) -> SeatTable:
-        """What each label stands for. A label names a policy (`a`), a snapshot (`a@40`) or a frozen model (`base`)."""
+        """The table that resolves a label, such as `a`, `a@40` or `base`, to its model and policy."""
         ranks = {name: self.rank_of(name) for name in self.policies}
         return SeatTable(self.model, self.seats, self.policies, ranks, self.reward_model)
 
     @property
     def reward_model_is_default(self) -> bool:
-        """Whether it grades the rows that `by_source` leaves. It does if it is on, and nothing names it."""
+        """Whether the reward model grades the rows that `arena.reward.by_source` does not cover.
+
+        It does if it is enabled and no reward setting names it explicitly.
+        """
         own = [role.reward.built_in for role in self.roles.values() if role.reward]
         return bool(self.reward_model) and REWARD_MODEL not in (*self._team_rewards, *own)
 
     @property
     def has_right_answers(self) -> bool:
-        """False if the reward model may grade the team's answer. Its scores say nothing of right and wrong."""
+        """Whether the team's answers are graded as correct or incorrect.
+
+        It is False if the reward model may grade them, because a reward model gives only a score.
+        """
         return not (self.reward_model_is_default or REWARD_MODEL in self._team_rewards)
 
     @property
     def needs_golds(self) -> bool:
-        """False if the reward model grades every row, which it does without one, or if only a teacher pays."""
+        """Whether the problems need a ground truth.
+
+        They do not if the reward model grades every row, or if all rewards come from a distillation teacher.
+        """
         return not self.only_distils and (bool(self.arena.reward.by_source) or self.has_right_answers)
 
     @property
     def only_distils(self) -> bool:
-        """Whether a teacher's token rewards are all that is trained on."""
+        """Whether training uses only a teacher's per-token rewards, and no task reward."""
         return self.distillation is not None and not self.distillation.uses_task_rewards
 
     def is_graded(self, problem: Problem) -> bool:
-        """Tell whether answers to it get a score. Where only a teacher pays, a problem may be a bare prompt."""
+        """Return whether answers to this problem get a score.
+
+        They do unless the problem has no ground truth and all rewards come from a distillation teacher.
+        """
         return problem.answer is not None or not self.only_distils
 
     @property
@@ -152,7 +168,10 @@ class Settings:
         return [self.arena.reward.name, *map(_name_of, self.arena.reward.by_source.values())]
 
     def require_right_answers(self, user: str) -> None:
-        """Refuse a reward model for the team's answer. `user` names what cannot work with one."""
+        """Raise an `ArenaError` if a reward model may grade the team's answer.
+
+        `user` names the feature that needs answers to be correct or incorrect, and appears in the error message.
+        """
         if not self.has_right_answers:
             raise ArenaError(
                 f"{user} needs answers that are right or wrong, and a reward model gives only a score. Grade the team "
@@ -160,37 +179,40 @@ class Settings:
             )
 
     def rank_of(self, policy: str) -> int:
-        """Return the policy's own LoRA rank, or else the run's."""
+        """Return a policy's LoRA rank: its own if it sets one, and otherwise the run's."""
         listed = self.arena.policies.get(policy)
         return self.lora_rank if listed is None or listed.lora_rank is None else listed.lora_rank
 
     def trains_all_weights(self, policy: str) -> bool:
-        """Tell whether the policy is fully fine-tuned, which a rank of 0 asks for."""
+        """Return whether a policy uses full fine-tuning, which a LoRA rank of 0 selects."""
         return policy in self.policies and self.rank_of(policy) == 0
 
     @property
     def bases(self) -> dict[str, tuple[str, ModelSettings]]:
-        """The config key and the settings of each distinct untrained model, by its label."""
+        """The run's distinct base models by label, each as the config key that names it and its settings."""
         return {label: (base.key, base.model) for label, base in self.seat_table.bases.items()}
 
     def base_of(self, speaker: str) -> str:
-        """Return the label of the untrained model behind a label. A base is its own."""
+        """Return the label of the base model behind the label `speaker`. A base model's label maps to itself."""
         return self.seat_table[speaker].base.name
 
     def model_of(self, speaker: str) -> ModelSettings:
-        """Return the settings of the untrained model behind a label."""
+        """Return the settings of the base model behind the label `speaker`."""
         return self.seat_table[speaker].base.model
 
     def base_in(self, role: str) -> str:
-        """Return what `base` stands for in a role: the adapter or model that it names, or else its policy's model."""
+        """Return the label that `base` means for a role.
+
+        That is the frozen adapter or model that the role names, or otherwise the base model of the role's policy.
+        """
         return self.seat_table.frozen_in[role].label
 
     def occupant(self, role: str, policy: str) -> str:
-        """Return the label that a seating has for one of a role's `policy` entries."""
+        """Return the label for one entry of a role's `policy` key, resolving `base` as `base_in` does."""
         return self.base_in(role) if policy == BASE else policy
 
     def opponent_for(self, policy: str, opponent: str) -> str:
-        """Return the label of whoever takes a policy's seat for an opponent: `base`, a player or a snapshot."""
+        """Return the label that replaces `policy` in a game against `opponent`: `base`, a player or a snapshot."""
         seat, step = self.seat_table[policy], read_label(opponent)[1]
         if step is None:
             return seat.base.name if opponent == BASE else opponent
@@ -198,33 +220,36 @@ class Settings:
 
     @functools.cached_property
     def learning_roles(self) -> list[str]:
-        """The roles whose turns are trained on."""
+        """The names of the roles whose turns are trained on."""
         return [name for name, role in self.roles.items() if role.train and set(role.rotation) != {BASE}]
 
     @property
     def plays_branches_out(self) -> bool:
-        """Whether `arena.branching` runs the workflow again for each branch."""
+        """Whether `arena.branching` is `best` or `first`, which run the workflow again for each branch."""
         return self.arena.branching in ("best", "first")
 
     @property
     def adapter_labels(self) -> list[str]:
-        """The policies and the frozen adapters, each of which may take one of a sampler's slots."""
+        """The labels of the policies and frozen adapters, each of which may take a LoRA slot in a rollout server."""
         return [*self.policies, *(label for base in self.seat_table.bases.values() for label in base.frozen_adapters)]
 
     @property
     def snapshots_held(self) -> int:
-        """The most snapshots of a league that a sampler holds at once."""
+        """The maximum number of league snapshots that a rollout server keeps loaded at once."""
         league = self.arena.league
         return self.snapshots_a_step * len(self.policies) if league and league.opponents.get(SNAPSHOTS) else 0
 
     @property
     def snapshots_a_step(self) -> int:
-        """The most snapshots that a step plays against. Under full fine-tuning it is 1, since each needs a sampler."""
+        """The maximum number of snapshots that one step plays against.
+
+        With full fine-tuning it is 1, because each snapshot needs its own rollout server.
+        """
         league = self.arena.league
         return league.loaded if league and not any(map(self.trains_all_weights, self.policies)) else 1
 
     def seating_in(self, match: Match | None, usual: Mapping[str, str]) -> dict[str, str]:
-        """Return the usual seating, with the opponent in the seats that the match lends to it."""
+        """Return the role assignment `usual`, with the match's opponent in every trained role but `match.role`."""
         seating = dict(usual)
         for role in self.learning_roles:
             if match and role != match.role:
@@ -232,23 +257,30 @@ class Settings:
         return seating
 
     def matches_against(self, opponents: Iterable[str]) -> list[Match]:
-        """Return a match against each opponent from each trained role. A single such role has no matches."""
+        """Return one match for each combination of an opponent and a trained role.
+
+        The list is empty if only one role is trained.
+        """
         roles = self.learning_roles
         return [Match(role, opponent) for opponent in opponents for role in roles] if len(roles) > 1 else []
 
     def seating(self, step: int) -> dict[str, str]:
-        """Return the label of each role's occupant at a training step."""
+        """Return the role assignment of a training step, as a mapping from each role to a label."""
         rotations = self.seat_table.rotations
         return {role: rotations[role][step % len(rotations[role])].label for role in self.roles}
 
     def seatings(self) -> list[dict[str, str]]:
-        """Return every distinct seating that training goes through."""
+        """Return every distinct role assignment that occurs in training."""
         period = math.lcm(*(len(role.rotation) for role in self.roles.values()))
         distinct = dict.fromkeys(tuple(self.seating(step).items()) for step in range(period))
         return list(map(dict, distinct))
 
     def sampling_for(self, role: str, training: bool) -> Sampling:
-        """Validation keeps a role's length and stop strings, and takes the rest from verl's `val_kwargs`."""
+        """Return a role's sampling settings for training or for validation.
+
+        In validation, a team role keeps its `max_tokens` and `stop`, and takes the other settings from
+        `rollout.val_kwargs`.
+        """
         seat = self.seats[role]
         usual = self.sampling if training else self.val_sampling
         if seat.judge:

@@ -28,11 +28,15 @@ class Prompt:
 
 
 def fill(template: str, fields: Mapping[str, str]) -> str:
-    """Replace each `{name}` that is a field, in one pass. Other braces, and braces in the values, stay as they are."""
+    """Replace each `{name}` in the template with `fields[name]`, in one pass.
+
+    Other braces, and braces inside the inserted values, are left unchanged.
+    """
     return _FIELD.sub(lambda found: fields.get(found[1], found[0]), template)
 
 
 def template_fields(template: str) -> set[str]:
+    """Return the names of the `{name}` placeholders in a template."""
     return set(_FIELD.findall(template))
 
 

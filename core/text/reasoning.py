@@ -5,16 +5,20 @@ CLOSE = "</think>"
 
 
 def after_reasoning(text: str) -> str | None:
-    """The text after the last reasoning block: all of it if there is none, and None if one is left open.
+    """Return the text after the last reasoning block, or None if a reasoning block is left unclosed.
 
-    The opening marker is often missing, because the chat template writes it.
+    Text without reasoning is returned whole. The opening `<think>` may be missing, because the chat template often
+    writes it.
     """
     tail = text.rpartition(CLOSE)[2]
     return None if OPEN in tail else tail
 
 
 def last_block(text: str, tag: str) -> str | None:
-    """What the last `<tag>...</tag>` after the reasoning holds. None if there is none, or it is open or empty."""
+    """Return the content of the last `<tag>...</tag>` block after the reasoning.
+
+    Return None if there is no such block, or if it is unclosed or empty.
+    """
     _, opened, rest = (after_reasoning(text) or "").rpartition(f"<{tag}>")
     inside, closed, _ = rest.partition(f"</{tag}>")
     return (inside.strip() or None) if opened and closed else None

@@ -18,16 +18,25 @@ _REMARKS = ("type", "title", "default")
 
 @dataclass(frozen=True)
 class Tool:
-    """For `say(tools=...)`, where a function alone does not say enough: `Tool(send_mail, side_effects=True)`."""
+    """A function with options, to pass in `say(tools=...)`. An example is `Tool(send_mail, side_effects=True)`."""
 
     function: Any
-    """Sync or async, and called with keyword arguments. Or an instance of verl's `BaseTool`."""
+    """A sync or async function that is called with keyword arguments, or an instance of verl's `BaseTool`."""
     schema: Mapping[str, Any] | None = None
-    """In OpenAI's form, with `name`, `description` and `parameters`. By default it is read from the function."""
+    """The tool's schema in OpenAI's format, with `name`, `description` and `parameters`.
+
+    By default, it is derived from the function.
+    """
     side_effects: bool = False
-    """It changes something outside the episode, so each call is made, and no replay makes one."""
+    """Whether the tool changes something outside the episode.
+
+    If so, every call in the episode is executed, and replays never call the tool.
+    """
     timeout: float = 600
-    """Seconds for one call, after which the model gets an error. An entry of `arena.tools` has its own instead."""
+    """The time limit for one call, in seconds. After it, the model gets an error as the result.
+
+    An entry of `arena.tools` uses its own `timeout` key instead.
+    """
 
 
 @dataclass(frozen=True)

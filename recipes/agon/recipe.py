@@ -15,11 +15,17 @@ from verl_arena.rollout_workers.cascade import draft_then_challenge, side_by_sid
 @dataclass
 class Agon(Recipe):
     weights: Weights = Weights()
-    """Of the rewards' parts."""
+    """The weights of the terms in the drafter's and the challenger's rewards."""
     hide: Literal["everywhere", "statement"] = "everywhere"
-    """`statement` cuts the draft's final answer. `everywhere` also masks each mention of its value."""
+    """How the draft's answer is hidden from the challenger.
+
+    `statement` removes the final answer, and `everywhere` also masks every other mention of its value.
+    """
     exchange: bool = True
-    """False shows the challenger nothing, and scores a problem's challenges against one hidden draft."""
+    """Whether the challenger sees a summary of the draft.
+
+    If false, it sees no draft, and all challenges on a problem are scored against one hidden draft.
+    """
 
     def check(self) -> None:
         settings = self.settings

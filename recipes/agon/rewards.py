@@ -8,15 +8,15 @@ from verl_arena import Grade, Strict, Turn, after_reasoning
 @dataclass(frozen=True)
 class Weights(Strict):
     correct: float = 2.0
-    """For a right draft or challenge."""
+    """The reward for a correct draft or challenge."""
     format: float = 0.5
-    """For one that marks exactly one answer."""
+    """The reward for a draft or challenge that marks exactly one answer."""
     conversion: float = 1.0
-    """For a right challenge to a wrong draft. 0 is the cooperative variant."""
+    """The bonus for a correct challenge to an incorrect draft. 0 gives the cooperative variant."""
     margin: float = 0.0
-    """Times c(b) - c(a)."""
+    """The weight of the challenge's correctness minus the draft's (each 0 or 1) in the challenger's reward."""
     tiebreak: float = 0.0
-    """For a right challenge that is shorter than a right draft."""
+    """The bonus for a correct challenge that is shorter than a correct draft."""
 
 
 def format_score(turn: Turn, grade: Grade) -> float:

@@ -32,15 +32,18 @@ from verl_arena.rollout_workers.routing import route
 @dataclass
 class Routing(Recipe):
     router: RouterSettings = RouterSettings()
-    """The model that scores the candidates."""
+    """The router, a small network that scores the candidate answers."""
     temperature: tuple[Positive, Positive] = (1.0, 0.7)
-    """At the first step and at the last. It moves in a straight line, as does epsilon."""
+    """The router's softmax temperature at the first step and at `anneal_steps`. It is annealed linearly."""
     epsilon: tuple[Share, Share] = (0.05, 0.03)
-    """The share of picks that is spread evenly, at the first step and at the last."""
+    """The router's rate of uniform exploration at the first step and at `anneal_steps`. It is annealed linearly."""
     anneal_steps: Count | None = None
-    """The step at which both reach their last values."""
+    """The step at which `temperature` and `epsilon` reach their final values."""
     specialties: dict[str, list[str]] = field(default_factory=dict)
-    """By role: words that mark a problem as its own. They serve the `specialization` figure only."""
+    """For each role, the keywords that mark a problem as its specialty.
+
+    They are used only for the `routing/specialization` metric.
+    """
 
     def __post_init__(self) -> None:
         self._steps_done = 0

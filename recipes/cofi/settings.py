@@ -8,24 +8,24 @@ from verl_arena import Count, NonNegative, Positive, Share, Strict
 @dataclass(frozen=True)
 class RouterSettings(Strict):
     buckets: Count = 8192
-    """Words are hashed into this many embeddings."""
+    """The number of embeddings that the router hashes words into."""
     width: Count = 64
-    """Of an embedding."""
+    """The dimension of the router's embeddings."""
     hidden: Count = 128
-    """Units in the hidden layer."""
+    """The number of units in the router's hidden layer."""
     lr: Positive = 1e-3
-    """The router's own learning rate."""
+    """The router's learning rate."""
     buffer: Count = 50_000
-    """The most examples that it keeps."""
+    """The maximum number of examples in the router's replay buffer."""
     batch: Count = 64
-    """Examples in one of its updates."""
+    """The number of examples in one update of the router."""
     min_chance: Share = 0.05
-    """An example weighs 1 over its chance of being chosen, with the chance floored and the weight clipped."""
+    """The floor on the selection probability p in an example's importance weight 1 / p."""
     max_weight: Positive = 3.0
-    """The most that an example weighs."""
+    """The maximum importance weight of an example. A larger weight is clipped."""
     warmup: NonNegative = 25
-    """Steps in which only the router learns."""
+    """The number of initial training steps in which only the router is trained."""
     warmup_replays: NonNegative = 8
-    """The router's own updates in each of those steps."""
+    """The number of router updates in each warm-up step."""
     replays: NonNegative = 4
-    """And in each later step."""
+    """The number of router updates in each step after the warm-up."""

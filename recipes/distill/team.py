@@ -13,9 +13,12 @@ TRANSCRIPT = "transcript"
 @dataclass
 class DistillTeam(Distill):
     team: str | None = None
-    """The team's run folder, or a file from `verl-arena eval --episodes`."""
+    """The episodes of the team to distill: its run folder, or a file written by `verl-arena eval --episodes`."""
     prompt: str = "{transcript}\n\n{input}"
-    """The teacher's last message. `{input}` is the student's."""
+    """The template of the last message in the teacher's prompt.
+
+    `{transcript}` is the team's transcript, and `{input}` is the last message in the student's prompt.
+    """
 
     def check(self) -> None:
         super().check()

@@ -19,13 +19,13 @@ _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "x": oper
 @dataclass
 class RZero(SelfPlay):
     votes: Count = 10
-    """The solver's answers to a question."""
+    """The number of solver answers that are sampled for the majority vote on a question."""
     band: tuple[Share, Share] = (0.3, 0.8)
-    """The solver trains on questions whose majority has a share in this range."""
+    """A question enters the solver's pool if its majority answer's share of the votes is in this range."""
     cluster_distance: Share = 0.5
-    """Clusters of questions merge up to this mean BLEU distance."""
+    """The mean BLEU distance up to which clusters of questions are merged for the repetition penalty."""
     question_tokens: Count = 1024
-    """A longer question is malformed."""
+    """The maximum length of a question, in tokens. A longer question counts as malformed."""
 
     def check(self) -> None:
         super().check()

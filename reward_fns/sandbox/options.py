@@ -25,21 +25,24 @@ _Url = Annotated[str, Field(pattern="^https?://")]
 @dataclass(frozen=True)
 class Options(Strict):
     timeout: _Amount = 5.0
-    """Seconds of CPU time for one test."""
+    """The limit on a program's CPU time for one test, in seconds."""
     memory_limit_mb: _Whole = 1024
-    """Address space, including thread stacks."""
+    """The limit on a program's address space, including thread stacks, in MiB."""
     output_limit_mb: _Amount = 16
-    """Size of stdout, and of stderr."""
+    """The limit on the size of a program's stdout, and separately of its stderr, in MiB."""
     tolerance: Annotated[float, Field(ge=0, lt=1)] = 1e-6
-    """Absolute or relative, where a test expects decimals."""
+    """The absolute or relative error that is accepted when a test expects floating-point numbers."""
     packages: tuple[str, ...] = ("numpy",)
-    """The installed packages that the local sandbox shows."""
+    """The installed Python packages that a program can import in the local sandbox."""
     max_concurrent: _Whole | None = None
-    """Programs that one process runs at once. By default its number of cores, or 32 on a server."""
+    """The maximum number of programs that one process runs at once.
+
+    Defaults to the number of cores, or to 32 with a SandboxFusion server.
+    """
     sandbox_fusion_url: _Url | None = None
-    """A SandboxFusion server's `/run_code` address, used in place of bubblewrap."""
+    """The `/run_code` URL of a SandboxFusion server, to run programs there in place of the local bubblewrap sandbox."""
     unsafe_no_sandbox: StrictBool = False
-    """Run programs with the caller's own access to files and the network."""
+    """If true, programs run without a sandbox, with the calling process's access to files and the network."""
 
 
 @dataclass(frozen=True)
