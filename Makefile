@@ -6,7 +6,7 @@ WORKERS ?= 2
 PYTEST := OMP_NUM_THREADS=1 $(LOCAL) .venv/bin/python -m pytest
 BY_FILE := -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-training test-update test-study test-games test-models test-services test-programs test-verl_jobs test-tutorial test-learning test-recipes test-faults test-cluster test-memory test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed app app-team svamp bench
+.PHONY: setup demo demo-routing demo-team demo-blame demo-scope test test-release test-paper test-training test-update test-study test-games test-pages test-models test-services test-programs test-verl_jobs test-tutorial test-learning test-recipes test-faults test-cluster test-memory test-vllm test-twin test-slurm test-install test-gpu test-gpu-bare check docs testbed app app-team svamp bench
 
 setup: .venv/.ready
 
@@ -36,7 +36,7 @@ test-paper: .venv/.ready
 test-update: .venv/.ready
 	$(PYTEST) -n $(WORKERS) -m update tests/e2e/test_verl_update.py
 
-test-training test-study test-games test-models test-services test-programs test-verl_jobs test-tutorial test-learning test-faults test-cluster test-memory: test-%: .venv/.ready
+test-training test-study test-games test-pages test-models test-services test-programs test-verl_jobs test-tutorial test-learning test-faults test-cluster test-memory: test-%: .venv/.ready
 	$(PYTEST) -m $* tests/e2e/test_$*.py
 
 test-vllm: .venv-vllm/.ready

@@ -39,6 +39,14 @@ def tiny(tmp_path_factory):
     return save_tiny_model(tmp_path_factory.mktemp("tiny"), initializer_range=0.15)
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from tests.browser import start_browser
+
+    with start_browser() as started:
+        yield started
+
+
 @pytest.fixture(scope="session")
 def bubblewrap():
     try:

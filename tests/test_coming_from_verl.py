@@ -29,7 +29,7 @@ from verl_arena.plugins.launch.keys.paths import ACTOR, MODEL, ROLLOUT
 from verl_arena.plugins.launch.preflight import prepare
 from verl_arena.plugins.resources import Needs
 from verl_arena.plugins.trainer.options import UpdateOptions
-from verl_arena.results.change import change_line
+from verl_arena.results.change import changes_of
 from verl_arena.rollout.verl_sources import SOURCES, kind_of
 from verl_arena.tools.main import main
 
@@ -297,10 +297,10 @@ def test_a_reward_models_run_needs_no_gold_and_is_measured_by_its_score(job, tin
     assert (plan.train[0].answer, plan.val[0].answer) == (None, 1)
     add_checkpoint(plan, tiny, 1, "a")
     main(["eval", str(plan.run.path), "--against", "base", "--output", "scores.json"])
-    assert " in reward " in (printed := capsys.readouterr().out) and "pass@1" not in printed
+    assert "untrained base: score " in (printed := capsys.readouterr().out) and "pass@1" not in printed
 
     for step, said in enumerate(("one", "two")):
         arena = scored_by_model(config, said)
         episodes = [asyncio.run(arena.validate(problem, 1, {"solver": "a"}))[0] for problem in plan.val]
         plan.run.write_episodes("val", step, episodes)
-    assert " in reward " in change_line(plan.run)
+    assert [change.measure.key for change in changes_of(plan.run)] == ["score"]

@@ -11,7 +11,7 @@ from scipy import stats
 
 from verl_arena import Grade, Problem, Turn
 from verl_arena.hydra_config.compose import compose
-from verl_arena.results.change import change_line
+from verl_arena.results.change import changes_of
 from verl_arena.results.comparison import Arm, Comparison
 from verl_arena.results.intervals import detectable_gap, limits_of, mean_of
 from verl_arena.storage.run_folder import RunFolder
@@ -141,8 +141,9 @@ def validated(run, step, right, problems=range(40)):
 def test_a_runs_change_is_paired_by_problem(tmp_path, right, verdict):
     run = RunFolder(tmp_path)
     validated(run, 0, 40, problems=range(100, 140))
-    assert change_line(run) is None
+    assert changes_of(run) == []
     validated(run, 2, 20)
     validated(run, 10, right)
-    assert change_line(run).startswith(f"change since step 2: {2.5 * (right - 20):+.1f} points [")
-    assert change_line(run).endswith(f"paired over 40 problems: {verdict}")
+    (change,) = changes_of(run)
+    assert change.line.startswith(f"change since step 2: val/acc {2.5 * (right - 20):+.1f} points [")
+    assert change.line.endswith(f"paired over 40 problems: {verdict}")

@@ -1,5 +1,10 @@
 """Run folders that a crash or a full disk has damaged, and credit that would cost without bound."""
 
+import base64
+import gzip
+import json
+import re
+
 import pytest
 
 from tests.support import add_checkpoint, open_config, scripted_arena, settings, train
@@ -45,16 +50,18 @@ def test_a_damaged_line_of_metrics_is_named_and_kept_and_the_run_goes_on(config,
 
 def test_a_report_names_the_damaged_logs_and_shows_the_rest(tmp_path, capsys):
     run = Run(tmp_path, val_every=2).train().folder
-    for path in (run.episodes / "train_000002.jsonl", run.episodes / "val_000004.jsonl"):
+    for path in (run.episodes / "train_000002.jsonl.gz", run.episodes / "val_000004.jsonl.gz"):
         path.write_bytes(path.read_bytes()[:-40])
     first, _, *rest = run.metrics.read_text().splitlines(keepends=True)
     run.metrics.write_text("".join([first, "[]\n", *rest]))
     main(["report", str(tmp_path)])
     notes = capsys.readouterr().err
-    assert [notes.count(name) for name in ("metrics.jsonl, line 2", "train_000002.jsonl, line 16", "val_000004")] == [
-        1
-    ] * 3
-    assert "Question" in run.report.read_text()
+    assert [
+        notes.count(name) for name in ("metrics.jsonl, line 2", "train_000002.jsonl.gz is cut short", "val_000004")
+    ] == [1] * 3
+    data = json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', run.report.read_text(), re.DOTALL)[1])
+    held = {log["id"]: gzip.decompress(base64.b64decode(log["gzip"])).count(b"Question") for log in data["logs"]}
+    assert 0 < held["train-2"] < held["train-1"]
 
 
 async def long_talk(problem, team):

@@ -27,7 +27,7 @@ def run_in(folder, script=odd_ones_teach, own=None, **options):
 
 def problems_of(run, step):
     """Return whether each of a step's problems was dropped."""
-    logged = lines(run.folder.episodes / f"train_{step:06d}.jsonl")
+    logged = lines(run.folder.episodes / f"train_{step:06d}.jsonl.gz")
     assert set(Counter(line["problem"]["id"] for line in logged).values()) == {8}
     return {line["problem"]["id"]: line.get("dropped", False) for line in logged}
 
@@ -41,7 +41,7 @@ def test_a_step_draws_until_it_is_full_and_what_it_drops_is_counted_and_logged(t
     assert run.column("count/episodes") == [32, 32] and run.column("count/tokens") == [32 * 12] * 2
     assert run.column("seen") == [32, 64]
     row = run.folder.read_metrics()[0]
-    logged = lines(run.folder.episodes / "train_000001.jsonl")
+    logged = lines(run.folder.episodes / "train_000001.jsonl.gz")
     assert row["train/acc"] == sum(line["correct"] for line in logged) / 32
     assert "2 problems dropped" in step_line(row | {"timing_s/step": 1}, 2)
 

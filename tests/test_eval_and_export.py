@@ -12,7 +12,7 @@ from tests.adapters import random_adapter
 from tests.e2e.runs import peft_logprobs, write_problems
 from tests.support import add_checkpoint, json_server, open_config
 from verl_arena.hydra_config.compose import compose
-from verl_arena.results.intervals import paired_difference, pass_rate
+from verl_arena.results.intervals import estimate_of, paired_difference
 from verl_arena.samplers import endpoint
 from verl_arena.tools.main import main
 from verl_arena.types.sampling import Completion
@@ -190,7 +190,7 @@ def test_mistakes_are_named(run, tmp_path, arguments, message):
 
 
 def test_with_one_sample_the_interval_is_wilsons():
-    estimate = pass_rate([1] * 8 + [0] * 2, samples=1)
+    estimate = estimate_of("val/acc", {str(n): [n < 8] for n in range(10)})
     assert (estimate.low, estimate.high) == pytest.approx((0.4902, 0.9433), abs=1e-4)
 
 
@@ -199,7 +199,8 @@ def test_intervals_cover_the_truth_when_problems_differ_in_difficulty():
     for _ in range(1000):
         chances = [rng.betavariate(0.3, 0.7) for _ in range(60)]
         first, second = ([sum(rng.random() < p * k for _ in range(4)) / 4 for p in chances] for k in (1, 0.5))
-        single, paired = pass_rate(first, 4), paired_difference([a - b for a, b in zip(first, second, strict=True)])
+        single = estimate_of("val/acc", {str(n): [k < 4 * share for k in range(4)] for n, share in enumerate(first)})
+        paired = paired_difference([a - b for a, b in zip(first, second, strict=True)])
         covered[0] += single.low < 0.3 < single.high
         covered[1] += paired.low < 0.15 < paired.high
     assert all(925 < count < 985 for count in covered)

@@ -9,10 +9,10 @@ import pytest
 
 from tests.support import scripted_arena, settings
 from verl_arena import Outcome, Problem
-from verl_arena.results.change import change_line
+from verl_arena.results.change import changes_of
 from verl_arena.results.evaluation import results_of
+from verl_arena.results.logged import validation_at
 from verl_arena.results.metrics import validation_metrics
-from verl_arena.results.report.bands import values_by_step
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.main import main
 from verl_arena.tools.rate import cross_play
@@ -66,21 +66,22 @@ def validate(arena):
 def test_each_seat_has_a_row_and_the_overall_payoff_leaves_out_self_play():
     episodes = validate(game())
     *seats, overall = results_of([(SEATING, episodes)], lambda episode: {})
-    assert {seat.name: (seat.estimate.mean, seat.seat["win"]) for seat in seats} == {
+    assert {seat.name: (seat.estimates["payoff"].mean, seat.seat["win"]) for seat in seats} == {
         "first against self": (14.5, 1),
         "second against self": (-14.5, 0),
         "first against base": (5.5, 1),
         "second against base": (-12.5, 0),
     }
-    assert overall.to_json()["payoff"]["mean"] == validation_metrics({"a-b": episodes})["val/payoff"] == -3.5
+    assert overall.to_json()["payoff"]["mean"] == validation_metrics(episodes)["val/payoff"] == -3.5
 
 
 def test_the_summary_and_the_report_read_the_same_payoffs_back_from_the_logs(tmp_path):
     run = RunFolder(tmp_path)
     run.write_episodes("val", 0, validate(game()))
     run.write_episodes("val", 5, validate(game(a=15, b=2)))
-    assert change_line(run) == "change since step 0: +2.000 in payoff [no spread], paired over 8 problems: a gain"
-    assert values_by_step(run, "val")[5]["val/against/base/first/payoff"]["3"] == [8]
+    (change,) = changes_of(run)
+    assert change.line == "change since step 0: val/payoff +2.000 [no spread], paired over 8 problems: a gain"
+    assert validation_at(run, 5).values["val/against/base/first/payoff"]["3"] == [8]
 
 
 def test_a_failed_game_is_counted_for_its_own_seat_and_leaves_the_logs_readable(tmp_path):
@@ -90,16 +91,16 @@ def test_a_failed_game_is_counted_for_its_own_seat_and_leaves_the_logs_readable(
 
     run = RunFolder(tmp_path)
     run.write_episodes("val", 0, episodes)
-    assert "7" not in values_by_step(run, "val")[0]["val/against/base/second/payoff"]
+    assert "7" not in validation_at(run, 0).values["val/against/base/second/payoff"]
 
 
 def test_a_seat_without_a_payoff_has_neither_won_nor_lost():
     episodes = validate(game(walkover))
     second = results_of([(SEATING, episodes)], lambda episode: {})[1]
-    metrics = validation_metrics({"a-b": episodes})
+    metrics = validation_metrics(episodes)
     assert (second.name, second.unscored) == ("second against self", 4)
     assert second.seat["win"] == metrics["val/seat/second/win"] == 1
-    assert second.estimate.mean == metrics["val/seat/second/payoff"] == 1
+    assert second.estimates["payoff"].mean == metrics["val/seat/second/payoff"] == 1
     ratings = asyncio.run(cross_play(game(walkover), ["base", "eleven"], PROBLEMS, samples=1))
     assert ratings.margins["base", "eleven"] == [0] * 8
 

@@ -1,11 +1,14 @@
 """How failed episodes are left out, counted and shown."""
 
+from dataclasses import replace
+
 import pytest
 
 from verl_arena import ArenaError, Grade, Problem, Turn
 from verl_arena.results import console
 from verl_arena.results.failures import Failures
 from verl_arena.results.metrics import training_metrics, validation_metrics
+from verl_arena.results.validation_lines import before_and_after, validation_lines
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.types.episode import Episode, Failure
 
@@ -30,8 +33,13 @@ def test_a_failed_episode_changes_no_metric_but_its_own_count():
     good = [episode(1.0), episode(0.0)]
     mixed = [*good, episode(1.0, RAISED)]
     assert training_metrics(mixed) == training_metrics(good) | {"count/failed_episodes": 1}
-    expected = validation_metrics({"a": good, "b": good}) | {"val/count/failed_episodes": 1}
-    assert validation_metrics({"a": mixed, "b": good}) == expected
+
+    def seated(**by_seating):
+        return [replace(each, seating=name) for name, episodes in by_seating.items() for each in episodes]
+
+    expected = validation_metrics(seated(a=good, b=good)) | {"val/count/failed_episodes": 1}
+    assert expected["val/seating/a/acc"] == 0.5
+    assert validation_metrics(seated(a=mixed, b=good)) == expected
 
 
 def test_costs_are_averaged_and_what_went_wrong_is_summed_and_warned_of():
@@ -48,11 +56,14 @@ def test_costs_are_averaged_and_what_went_wrong_is_summed_and_warned_of():
 
 def test_the_console_shows_a_step_and_a_validation_in_which_all_failed(tmp_path):
     failed = [episode(failure=RAISED)] * 3
-    row = {"step": 1, "timing_s/step": 2, **training_metrics(failed), **validation_metrics({"a": failed[:2]})}
+    row = {"step": 1, "timing_s/step": 2, **training_metrics(failed), **validation_metrics(failed[:2])}
     assert row["count/episodes"] == 0
     assert console.step_line(row, 9).endswith("| 3 failed | 2 s")
-    assert console.validation_line(row).endswith("| 2 failed")
-    training, validation = console.before_and_after([row])
+    run = RunFolder(tmp_path)
+    run.write_episodes("val", 1, [])
+    run.append_metrics(1, row)
+    assert validation_lines(run, row) == ["validation at step 1: no episode has a score | 2 failed"]
+    training, validation = before_and_after(run)
     assert training.startswith("3 of 3 training episodes failed")
     assert validation.startswith("2 of 2 validation episodes failed")
     assert training.endswith(f"tracebacks in {RunFolder(tmp_path).failures.name}/")

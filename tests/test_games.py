@@ -12,7 +12,9 @@ from tests.support import PROBLEM, json_server, scripted_arena, settings, train
 from verl_arena import ArenaError, IllegalMove, Outcome, Problem
 from verl_arena.results import console
 from verl_arena.results.metrics import training_metrics, validation_metrics
+from verl_arena.results.validation_lines import validation_lines
 from verl_arena.rollout.moves import Moves
+from verl_arena.storage.run_folder import RunFolder
 from verl_arena.text.chat import Chat
 from verl_arena.text.verdicts import read_move
 from verl_arena.tools.testing import byte_tokenizer
@@ -319,15 +321,16 @@ def test_in_a_game_all_of_a_seats_turns_share_what_one_was_paid():
     assert [turn.reward for turn in train(game(fined))[0].turns] == [1.5, 1.5, -2]
 
 
-def test_the_console_shows_payoffs_and_wins_by_seat_and_opponent():
+def test_the_console_shows_payoffs_and_wins_by_seat_and_opponent(tmp_path):
     arena = game(game={"players": {"shy": {"name": f"{__name__}.cautious", "pick": 1}}})
     matches = [None, Match("first", "shy"), Match("second", "shy")]
     episodes = [
         e for m in matches for e in asyncio.run(arena.validate(PROBLEM, 1, {"first": "a", "second": "b"}, match=m))
     ]
-    row = {"step": 3, **validation_metrics({"a-b": episodes})}
+    row = {"step": 3, **validation_metrics(episodes)}
     assert (row["val/payoff"], row["val/win"]) == ((10 - 45) / 2, 0.5)
-    assert console.validation_line(row) == (
-        "validation at step 3: first +55.00 (won 100%), second -55.00 (won 0%) | "
+    RunFolder(tmp_path).write_episodes("val", 3, episodes)
+    assert validation_lines(RunFolder(tmp_path), row) == [
+        "validation at step 3: val/payoff -17.500 [no spread] | first +55.00 (won 100%), second -55.00 (won 0%) | "
         "against shy: first +10.00 (won 100%), second -45.00 (won 0%)"
-    )
+    ]

@@ -45,7 +45,7 @@ def test_a_role_is_not_scored_on_only_those_answers_that_the_program_leaves_as_t
     right = sum("7" in episode.turns[0].text for episode in episodes) / 8
     row = training_metrics(episodes) | {"step": 1, "timing_s/step": 1}
     assert 0 < row["train/acc"] == right < 1 and "role/solver/acc" not in row
-    assert f"right: {right:.0%}" in step_line(row, 1)
+    assert f"train/acc {right:.0%}" in step_line(row, 1)
 
 
 def test_blame_holds_the_right_request_fixed_when_requests_come_in_another_order():

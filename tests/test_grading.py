@@ -108,7 +108,7 @@ def test_rows_pick_their_reward_by_source_and_each_detail_is_averaged_over_its_o
         Problem("?", {"inputs": ["1", "2"], "outputs": ["1", "3"]}, source="code"),
         Problem("?", 10, source="mine"),
     ]
-    metrics = validation_metrics({"a": [train(arena, problem)[0] for problem in problems]})
+    metrics = validation_metrics([train(arena, problem)[0] for problem in problems])
     assert [metrics[f"val/source/{name}/acc"] for name in ("gsm8k", "code", "mine")] == [0.5, 0, 1]
     assert (metrics["val/acc"], metrics["val/source/code/passed"]) == (0.5, 0.5)
     assert "val/source/gsm8k/passed" not in metrics

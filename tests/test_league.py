@@ -60,7 +60,7 @@ class Run:
         return "9" if policy.endswith("@2") else "0"
 
     def episodes(self, step):
-        return lines(self.folder.episodes / f"train_{step:06d}.jsonl")
+        return lines(self.folder.episodes / f"train_{step:06d}.jsonl.gz")
 
     def opponents(self, steps):
         return Counter((e["match"] or {}).get("opponent") for step in steps for e in self.episodes(step))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.e2e.runs import content_of
 from tests.support import scripted_arena, settings
 from verl_arena import ArenaError, Problem, Recipe
 from verl_arena.errors import Stopped
@@ -231,7 +232,7 @@ def test_val_only_trains_nothing(tmp_path):
 
 def test_an_epoch_plays_each_problem_once(tmp_path):
     run = Run(tmp_path, total_steps=3).train()
-    lines = [line for path in run.folder.episodes.iterdir() for line in path.read_text().splitlines()]
+    lines = [line for path in run.folder.episodes.iterdir() for line in content_of(path).splitlines()]
     assert sorted(json.loads(line)["problem"]["id"] for line in lines) == sorted("012345" * 8)
 
 

@@ -104,7 +104,7 @@ def test_a_game_mixes_it_with_the_payoff():
 
 def test_validation_measures_it():
     arena, _ = played(length())
-    metrics = validation_metrics({"a-b": asyncio.run(arena.validate(PROBLEM, 1, arena.settings.seating(0)))})
+    metrics = validation_metrics(asyncio.run(arena.validate(PROBLEM, 1, arena.settings.seating(0))))
     assert (metrics["val/role/planner/own/score"], metrics["val/role/planner/own/words"]) == (0.8, 2)
 
 

@@ -101,7 +101,7 @@ def phases(folder, written=WRITTEN, **options):
 
 
 def solved_in(run, step):
-    return {row["problem"]["text"] for row in read_lines(run.folder.episodes / f"train_{step:06d}.jsonl")}
+    return {row["problem"]["text"] for row in read_lines(run.folder.episodes / f"train_{step:06d}.jsonl.gz")}
 
 
 def test_the_phases_alternate_and_a_resumed_solver_has_its_pool(tmp_path):
@@ -118,7 +118,7 @@ def test_the_phases_alternate_and_a_resumed_solver_has_its_pool(tmp_path):
 def test_a_first_pool_that_stays_empty_stops_the_run_with_its_proposals_logged(tmp_path):
     with pytest.raises(ArenaError, match="The pool kept none of 6 proposals"):
         phases(tmp_path, ["no question"])
-    assert len(read_lines(tmp_path / "episodes/pool_000001.jsonl")) == 6
+    assert len(read_lines(tmp_path / "episodes/pool_000001.jsonl.gz")) == 6
 
 
 @pytest.mark.parametrize("bonus", [2.0, math.inf])

@@ -10,6 +10,7 @@ from pathlib import Path
 from verl_arena.hydra_config.arms import arms_of
 from verl_arena.results.comparison import Comparison
 from verl_arena.results.comparison_page import comparison_files, comparison_text, write_comparison
+from verl_arena.results.headline_metric import headline_metric
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.storage.study_folder import StudyFolder
 
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", type=Path, metavar="RUN", help="a baseline's runs come first")
     parser.add_argument(
         "--metric",
-        help="whose last value is a run's score (default: the study's, val/acc, or else val/payoff or val/score)",
+        help="whose last value is a run's score (default: the study's, or the one that the runs' reports lead with)",
     )
     parser.add_argument(
         "--output",
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     comparison_files(args.output)
-    claim, metric = "", "val/acc"
+    claim, metric = "", None
     runs: list[RunFolder] = []
     for path in args.paths:
         study = StudyFolder(path)
@@ -43,11 +44,6 @@ def run(args: argparse.Namespace) -> None:
         if len(args.paths) == 1:
             claim = own_claim
     arms, notes = arms_of(runs)
-    logged = {name for arm in arms for rows in arm.rows.values() for row in rows for name in row}
-    if metric == "val/acc" and "val/payoff" in logged:
-        metric = "val/payoff"
-    elif metric == "val/acc" and metric not in logged and "val/score" in logged:
-        metric = "val/score"
-    comparison = Comparison(arms, args.metric or metric, claim, notes)
+    comparison = Comparison(arms, args.metric or metric or headline_metric(runs), claim, notes)
     data, page = write_comparison(comparison, args.output)
     print(f"{comparison_text(comparison)}\n\nresults in {page} and {data}")

@@ -3,6 +3,7 @@
   verl-arena eval runs/agon-demo                    the last checkpoint, on the run's validation problems
   verl-arena eval runs/agon-demo --against start    and a paired comparison with its own step 0
   verl-arena eval runs/agon-demo --mute drafter     and with the team when a role says nothing
+  verl-arena eval RUN --data A --data B             a row for each file and source, and their mean
   verl-arena eval +recipe=grpo data.val_files=FILE  the untrained model in a recipe's seats
 
 KEY=VALUE arguments override the config, as in training.
@@ -18,7 +19,8 @@ from typing import Any
 from verl_arena.arena import Arena
 from verl_arena.errors import ArenaError
 from verl_arena.recipe import overrides
-from verl_arena.results.evaluation import Result, results_of
+from verl_arena.results.console import printable
+from verl_arena.results.evaluation import Result, breakdowns_of, results_of
 from verl_arena.results.evaluation_table import metrics_table, results_table
 from verl_arena.results.metrics import finished, means
 from verl_arena.storage import episode_log
@@ -68,12 +70,16 @@ def run(args: argparse.Namespace) -> None:
     problems = find_problems(targets[0], arenas[0], args)
 
     report: dict[str, Any] = {"runs": [], "controls": []}
-    overall = []
+    evaluated = []
     for target in targets:
         # Each arena is let go of, with its model, before the next loads its own.
-        overall.append(asyncio.run(_evaluate(target, arenas.pop(0), problems, args, report)))
+        evaluated.append(asyncio.run(_evaluate(target, arenas.pop(0), problems, args, report)))
     if args.against:
-        report["comparison"] = _compare(*overall)
+        (ours, our_parts), (theirs, their_parts) = evaluated
+        comparisons = _compare(ours, theirs)
+        for name in filter(their_parts.__contains__, our_parts):
+            comparisons += _compare(our_parts[name], their_parts[name], where=name)
+        report |= {"comparison": comparisons[0], "comparisons": comparisons}
     if args.against == BASE and warm_policies(targets[0].config):
         print("note: this run began from trained adapters. For what it learned itself, use --against start.")
     if args.output:
@@ -94,10 +100,11 @@ def _rival(target: Target, args: argparse.Namespace) -> Target:
 
 async def _evaluate(
     target: Target, arena: Arena, problems: Sequence[Problem], args: argparse.Namespace, report: dict[str, Any]
-) -> Result:
+) -> tuple[Result, dict[str, Result]]:
     """Roll out every seating, by itself and against each rival. Print the results, and add them to the report.
 
-    Only the first run gets controls, and has its episodes written. Return the overall result.
+    Only the first run gets controls, and has its episodes written. Return the overall result, and those of the files
+    and sources by name.
     """
     rollouts = Rollouts(arena, problems, args.samples or arena.settings.val_samples)
     temperature = arena.settings.val_sampling.temperature
@@ -122,30 +129,40 @@ async def _evaluate(
     how = f"temperature {temperature:g}" if temperature else "greedy"
     failed = f"; left out {len(rollouts.failures)} that failed" if rollouts.failures else ""
     print(f"{target.name}: {len(problems)} problems x {rollouts.samples}, {how}{failed}")
-    for text in filter(None, [results_table([*results, *controls]), metrics_table(team.figures, probed)]):
+    breakdowns = breakdowns_of(episodes, team.measures)
+    tables = [results_table(results, breakdowns, controls, team.measures), metrics_table(team.figures, probed)]
+    for text in filter(None, tables):
         print(text, end="\n\n")
     report["runs"].append(
         {
             "name": target.name,
             "results": [result.to_json() for result in results if not result.seat],
             "seats": [result.to_json() for result in results if result.seat],
+            **{name: value for breakdown in breakdowns for name, value in breakdown.to_json().items()},
             "figures": probed | {name: estimate.mean for name, estimate in team.figures.items()},
             "failures": rollouts.failures,
         }
     )
     for control in controls:
-        paired = _compare(replace(team, name="the team"), control)
+        paired, *_ = _compare(replace(team, name="the team"), control)
         report["controls"].append({"result": control.to_json(), "comparison": paired})
-    return replace(team, name=target.name)
+    parts = {result.name: result for breakdown in breakdowns for result in breakdown.results.values()}
+    return replace(team, name=target.name), parts
 
 
-def _compare(first: Result, second: Result) -> dict[str, Any]:
-    """Print how much better the first is, and return that as JSON."""
-    paired = first.measure.compare(first.scores, second.scores)
-    if not paired:
+def _compare(first: Result, second: Result, where: str = "") -> list[dict[str, Any]]:
+    """Print how much better the first is in each measure that both have, and return that as JSON."""
+    comparisons = []
+    for measure in max(first.measures, second.measures, key=len):
+        paired = measure.compare(first.values.get(measure.key, {}), second.values.get(measure.key, {}))
+        if not paired:
+            continue
+        amount = measure.describe_difference(paired.difference)
+        counts = f"better on {paired.better} and worse on {paired.worse} of {paired.problems} problems"
+        noise = "" if paired.is_clear else ", within noise"
+        label = f"  {printable(where)}" if where else f"{first.name} minus {second.name}"
+        print(f"{label}: {measure.name} {amount} (paired; {counts}){noise}")
+        comparisons.append({"metric": measure.name, **({"on": where} if where else {}), **asdict(paired)})
+    if not comparisons and not where:
         raise ArenaError(f"No problem has a score from both {first.name} and {second.name}.")
-    amount = first.measure.describe_difference(paired.difference)
-    counts = f"better on {paired.better} and worse on {paired.worse} of {paired.problems} problems"
-    noise = ", within noise" if paired.difference.within_noise else ""
-    print(f"{first.name} minus {second.name}: {amount} (paired; {counts}){noise}")
-    return asdict(paired)
+    return comparisons

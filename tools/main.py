@@ -30,6 +30,7 @@ VERBS = (
     "rate",
     "credit",
     "report",
+    "view",
     "export",
     "serve",
     "index",
@@ -56,7 +57,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="verl-arena", description="To train, run: python -m verl.trainer.main_ppo +recipe=agon"
     )
-    verbs = parser.add_subparsers(required=True, metavar="VERB")
+    verbs = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in VERBS:
         module = importlib.import_module(f"verl_arena.tools.{_MODULES.get(name, name)}")
         text = module.__doc__ or ""

@@ -20,7 +20,7 @@ from verl_arena.hydra_config.compose import saved_config
 from verl_arena.results.payoffs import margin
 from verl_arena.results.ratings import Ratings
 from verl_arena.results.report import write_report
-from verl_arena.results.report.bands import spread
+from verl_arena.results.report.sampling import spread
 from verl_arena.settings.instances import frozen_instances
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.tools.rollouts import Rollouts

@@ -12,7 +12,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from verl_arena.arena import Arena
-from verl_arena.data.selection import at_most, fitting
+from verl_arena.data.selection import first_of_each_file, fitting
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.compose import compose, saved_config
 from verl_arena.hydra_config.overrides import overridden_keys
@@ -111,7 +111,9 @@ def add_problem_arguments(parser: argparse.ArgumentParser, output: str) -> None:
         metavar="FILE",
         help="problems to use instead of the validation problems; repeat it for several files",
     )
-    parser.add_argument("--limit", type=positive, metavar="N", help="only the first N problems")
+    parser.add_argument(
+        "--limit", type=positive, metavar="N", help="only the first N problems, shared evenly among the files"
+    )
     parser.add_argument("--samples", type=positive, metavar="N", help="episodes a problem (default: val_kwargs.n)")
     parser.add_argument("--output", type=writable, metavar="FILE", help=output)
 
@@ -195,13 +197,13 @@ def _refuse_other_split(saved: DictConfig, now: DictConfig) -> None:
 
 def _first_that_fit(problems: list[Problem], limit: int, arena: Arena, drop: bool) -> list[Problem]:
     # A problem beyond the limit is not refused for its length, and one that is dropped does not count towards it.
-    candidates = problems if drop else at_most(problems, limit, None)
+    candidates = problems if drop else first_of_each_file(problems, limit)
     kept = fitting(candidates, arena.settings, arena.chats, drop)
     if not kept:
         raise ArenaError("Every problem is longer than data.max_prompt_length.")
     if len(kept) < len(candidates):
         notice(f"left out {len(candidates) - len(kept)} problems that are longer than data.max_prompt_length.")
-    return at_most(kept, limit, None)
+    return first_of_each_file(kept, limit)
 
 
 async def with_progress(groups: Sequence[Awaitable[list[Episode]]]) -> list[Episode]:

@@ -49,7 +49,7 @@ def measure(seed: int) -> dict[str, Any]:
     started = time.monotonic()
     subprocess.run([sys.executable, "-m", "verl.trainer.main_ppo", *overrides], check=True)
     seconds = round(time.monotonic() - started)
-    before, after = map(read_lines, sorted(run.episodes.glob("val_*.jsonl")))
+    before, after = (read_lines(log.path) for log in run.episode_logs("val"))
     rows = run.read_metrics()
     # Each policy has had both seats in the last two steps.
     last = means(rows[-2:])

@@ -31,7 +31,7 @@ def settings_of(study: Study, arm: str) -> str:
     """Return a digest of an arm's overrides. Runs that differ only in their seed and their scored problems share it."""
     last = dict(item.partition("=")[::2] for item in study.overrides_of(arm, 0))
     last.pop(PROBLEMS, None)
-    return hashlib.sha256(json.dumps([study.metric, last], sort_keys=True).encode()).hexdigest()[:8]
+    return hashlib.sha256(json.dumps([_metric(study), last], sort_keys=True).encode()).hexdigest()[:8]
 
 
 def record(study: Study, folder: Path, name: str) -> None:
@@ -42,7 +42,7 @@ def record(study: Study, folder: Path, name: str) -> None:
             settings = settings_of(study, arm)
             runs = result[arm]["runs"] if result.get(arm, {}).get("settings") == settings else {}
             for seed in study.seeds:
-                if figures := _figures(RunFolder(run_folder_of(folder, arm, seed)), study.metric):
+                if figures := _figures(RunFolder(run_folder_of(folder, arm, seed)), _metric(study)):
                     runs[str(seed)] = figures
                     result[arm] = {"settings": settings, "machine": machine(), "runs": runs}
         write_result(result, RESULTS / f"{name}.json", by_entry=False)
@@ -68,6 +68,10 @@ def machine() -> str:
     about = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     name = re.sub(r"\((R|TM)\)| Processor", "", about["model name"])
     return f"{os.cpu_count()} cores of an {name} (family {about['cpu family']}), without a GPU"
+
+
+def _metric(study: Study) -> str:
+    return study.metric or "val/acc"
 
 
 def _figures(run: RunFolder, metric: str) -> dict[str, float] | None:

@@ -35,19 +35,25 @@ def is_saved_data_set(folder: Path) -> bool:
 
 
 def local_tables(spec: str, known: Collection[str]) -> Iterator[Table]:
+    return (table for _, table in tables_by_path(spec, known))
+
+
+def tables_by_path(spec: str, known: Collection[str]) -> Iterator[tuple[str, Table]]:
+    """Yield each table with the file or folder that the spec names for it, and its `@` part if it has one."""
     named, part = split_spec(spec)
     paths = matches(named)
     if not paths:
         raise ArenaError(f"No such file: {named.absolute()}")
     for path in paths:
+        name = f"{path.absolute()}@{part}" if part else str(path.absolute())
         if not path.is_dir():
-            yield read_file(path, known, part)
+            yield name, read_file(path, known, part)
         elif is_saved_data_set(path):
             table = open_saved(path, part)
             check_length(table.name, table.length)
-            yield table
+            yield name, table
         else:
-            yield from (read_file(shard, known) for shard in _shards(path, part))
+            yield from ((name, read_file(shard, known)) for shard in _shards(path, part))
 
 
 def open_saved(folder: Path, split: str | None) -> Table:

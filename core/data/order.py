@@ -9,9 +9,10 @@ from verl_arena.utils.seeds import derive_seed
 
 
 def batch_at(problems: Sequence[Problem], size: int, step: int, seed: int | None) -> list[Problem]:
-    """The batch of a step, counted from 1. Each epoch is shuffled unless the seed is None, and drops its remainder.
+    """Return the batch of `size` problems for a training step, counted from 1.
 
-    The order is a function of the step alone, so a resumed run needs no loader state to see the same rows.
+    Each epoch is shuffled unless `seed` is None, and its incomplete last batch is dropped. The batch depends only on
+    the arguments, so a resumed run sees the same rows without saving any data loader state.
     """
     epoch, position = divmod(step - 1, len(problems) // size)
     order = _order(len(problems), epoch, seed)

@@ -1,7 +1,9 @@
 """Narrowing problems down to those that a run will use."""
 
+import itertools
 import random
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from verl_arena.errors import ArenaError
 from verl_arena.settings.run import Settings
@@ -19,6 +21,16 @@ def at_most(problems: Sequence[Problem], count: int, seed: int | None) -> list[P
         return list(problems[:count])
     chosen = random.Random(derive_seed(seed, "sample")).sample(range(len(problems)), count)
     return [problems[index] for index in sorted(chosen)]
+
+
+def first_of_each_file(problems: Sequence[Problem], count: int) -> list[Problem]:
+    """Keep `count` problems in all, taking each file's next one in turn. A count below 1 keeps all."""
+    if count < 1:
+        return list(problems)
+    places = defaultdict[str, Iterator[int]](itertools.count)
+    by_place_in_file = sorted((next(places[problem.file]), index) for index, problem in enumerate(problems))
+    chosen = sorted(index for _, index in by_place_in_file[:count])
+    return [problems[index] for index in chosen]
 
 
 def fitting(

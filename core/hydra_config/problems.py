@@ -5,7 +5,7 @@ from typing import Any
 from omegaconf import DictConfig
 
 from verl_arena.data import hold_out, read_problems
-from verl_arena.data.selection import at_most
+from verl_arena.data.selection import at_most, first_of_each_file
 from verl_arena.errors import ArenaError
 from verl_arena.hydra_config.overrides import given_keys
 from verl_arena.settings.run import Settings
@@ -41,7 +41,7 @@ def read_splits(config: DictConfig, settings: Settings, training: bool = True) -
         train, val = hold_out(train, count, _data_seed(config, settings))
 
     train = at_most(train, data.train_max_samples, shuffle_seed(config, settings))
-    kept = at_most(val, _most_to_validate(config), None)
+    kept = first_of_each_file(val, _most_to_validate(config))
     is_users = not str(val_files).startswith("preset:")
     if len(kept) < len(val) and is_users and "data.val_max_samples" not in given_keys(config):
         notice(f"validation uses the first {len(kept)} of {len(val)} problems. data.val_max_samples=-1 uses all.")

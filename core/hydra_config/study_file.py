@@ -47,7 +47,8 @@ class Study(Strict):
     claim: str = ""
     tokens: Count | None = None
     """Each run's `arena.token_budget`."""
-    metric: str = "val/acc"
+    metric: str | None = None
+    """A run's score is its last value of this. By default it is the one that the runs' reports lead with."""
     overrides: tuple[str, ...] = ()
     """For every arm, before its own."""
 

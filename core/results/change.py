@@ -1,33 +1,69 @@
-"""How much a run has changed its validation score, paired by problem."""
+"""How much a run has changed its validation scores, paired by problem."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from verl_arena.results.logged import episode_logs, logged_episodes
-from verl_arena.results.measures import Measure, Scores, measure_of, numbers_by_key, score_of
-from verl_arena.results.payoffs import against_opponents
-from verl_arena.storage.run_folder import RunFolder, step_in
-from verl_arena.types.episode import Episode
+from verl_arena.results.intervals import value_of
+from verl_arena.results.logged import Logged, Reader, main_measures, read_log
+from verl_arena.results.measures import Measure, Paired
+from verl_arena.storage.run_folder import RunFolder
+
+_MOST_STARTS = 20
+"""How many of a run's first validations are tried, so that a long run is not read whole."""
 
 
-def change_line(run: RunFolder) -> str | None:
+@dataclass(frozen=True)
+class Change:
+    measure: Measure
+    steps: tuple[int, int]
+    means: tuple[float, float]
+    """Before and after, on the problems that both validations have."""
+    paired: Paired
+
+    @property
+    def verdict(self) -> str:
+        if not self.paired.is_clear:
+            return "within noise"
+        return "a gain" if self.paired.difference.mean > 0 else "a loss"
+
+    @property
+    def line(self) -> str:
+        """For the console, under the two validations."""
+        return f"change since step {self.steps[0]}: val/{self.measure.key} {self._amount}: {self.verdict}"
+
+    @property
+    def sentence(self) -> str:
+        before, after = (format(mean, self.measure.form) for mean in self.means)
+        verb = {"a gain": "rose", "a loss": "fell"}.get(self.verdict, "shows no clear change,")
+        span = f"from {before} at step {self.steps[0]} to {after} at step {self.steps[1]}"
+        return f"val/{self.measure.key} {verb} {span}. That is {self._amount}: {self.verdict}."
+
+    @property
+    def _amount(self) -> str:
+        count = self.paired.problems
+        amount = self.measure.describe_difference(self.paired.difference)
+        return f"{amount}, paired over {count} problem{'s' * (count != 1)}"
+
+
+def changes_of(run: RunFolder, read: Reader = read_log) -> Sequence[Change]:
     """Compare the last validation with the first that shares problems with it. A recipe may replace its problems."""
-    logs = episode_logs(run, "val")
+    logs = run.episode_logs("val")
     if len(logs) < 2:
+        return []
+    last = read(logs.pop())
+    for first in map(read, logs[:_MOST_STARTS]):
+        changes = [_change(measure, first, last) for measure in main_measures([first, last])]
+        if any(changes):
+            return list(filter(None, changes))
+    return []
+
+
+def _change(measure: Measure, first: Logged, last: Logged) -> Change | None:
+    metric = f"val/{measure.key}"
+    before, after = first.values.get(metric, {}), last.values.get(metric, {})
+    paired = measure.compare(after, before)
+    if not paired:
         return None
-    last = logged_episodes(logs.pop())
-    measure = measure_of(last)
-    for log in logs:
-        paired = measure.compare(_scores(last, measure), _scores(logged_episodes(log), measure))
-        if not paired:
-            continue
-        change = paired.difference
-        verdict = "a gain" if change.mean > 0 else "a loss"
-        if change.within_noise or paired.problems == 1:
-            verdict = "within noise"
-        amount = measure.describe_difference(change)
-        return f"change since step {step_in(log)}: {amount}, paired over {paired.problems} problems: {verdict}"
-    return None
-
-
-def _scores(episodes: Sequence[Episode], measure: Measure) -> Scores:
-    return numbers_by_key((episode.problem.id, score_of(episode, measure)) for episode in against_opponents(episodes))
+    shared = [problem for problem in after if problem in before]
+    start, end = (value_of(metric, {problem: scores[problem] for problem in shared}) for scores in (before, after))
+    return Change(measure, (first.step, last.step), (start, end), paired)

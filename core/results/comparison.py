@@ -68,6 +68,16 @@ class Difference:
             return "within noise"
         return "higher" if self.estimate.mean > 0 else "lower"
 
+    @property
+    def clause(self) -> str:
+        """The verdict with its amount, as a part of a sentence."""
+        if len(self.seeds) < 2:
+            return f"{self.first} minus {self.second} is {self.estimate.mean:+.3f} on one seed, which settles nothing"
+        if self.detectable is None:
+            return f"{self.first} minus {self.second} is {self.estimate.mean:+.3f} in all {len(self.seeds)} seeds"
+        relation = "shows no clear difference from" if self.estimate.within_noise else f"is {self.verdict} than"
+        return f"{self.first} {relation} {self.second} ({self.estimate.describe('+.3f')}, {len(self.seeds)} seeds)"
+
     def to_json(self) -> dict[str, Any]:
         about = {"first": self.first, "second": self.second, "seeds": self.seeds}
         return about | self.estimate.to_json() | {"detectable": self.detectable, "verdict": self.verdict}
@@ -99,6 +109,16 @@ class Comparison:
         found = (self._paired(arm.name, "its start", arm.scores(metric), arm.starts(metric)) for arm in self.arms)
         return list(filter(None, found))
 
+    def verdict(self) -> str:
+        """Say in one sentence how the arms compare with the first, or how a single arm compares with its start."""
+        baseline = self.arms[0].name
+        differences = [difference for difference in self.differences() if difference.second == baseline]
+        differences = differences if len(self.arms) > 1 else self.gains()
+        if not differences:
+            reason = "no value from before training" if len(self.arms) == 1 else "no seed in common with another arm"
+            return f"Nothing can be compared in {self.metric}: {baseline} has {reason}."
+        return f"In {self.metric}, " + "; ".join(difference.clause for difference in differences) + "."
+
     def curve(self, arm: Arm, metric: str) -> list[dict[str, float]]:
         """Return a point for each step that all seeds measured, and for their ends, which a budget may set apart."""
         by_step = defaultdict(list)
@@ -129,6 +149,7 @@ class Comparison:
             "differences": [difference.to_json() for difference in self.differences()],
             "gains": [gain.to_json() for gain in self.gains()],
             **({"seats": {arm.name: arm.seats for arm in arms}} if any(arm.seats for arm in arms) else {}),
+            "verdict": self.verdict(),
             "notes": self.notes,
         }
 

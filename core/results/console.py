@@ -13,27 +13,26 @@ def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
     for name, updated in named(row, "policy/", "/updated").items():
         if f"policy/{name}/reward" not in row and not updated:
             continue
-        gradient = f"grad {_number(row[f'policy/{name}/grad_norm'], '.3f')}" if updated else "no update"
+        gradient = f"grad {number_text(row[f'policy/{name}/grad_norm'], '.3f')}" if updated else "no update"
         reward = row.get(f"policy/{name}/reward")
         parts.append(f"{name}: {gradient}" if reward is None else f"{name}: reward {reward:.2f}, {gradient}")
     right = [f"{role} {acc:4.0%}" for role, acc in named(row, "role/", "/acc").items()]
-    chosen = [f"{key.rpartition('/')[2]} {_number(row[key], '.2f')}" for key in shown if key in row]
-    parts += _payoffs(row, "train/")
+    chosen = [f"{key.rpartition('/')[2]} {number_text(row[key], '.2f')}" for key in shown if key in row]
+    parts += payoff_parts(row, "train/")
+    is_graded = row.get("train/score") != row.get("train/acc")
+    if is_graded and "train/score" in row:
+        parts.append(f"train/score {row['train/score']:.3f}")
     if chosen:
         parts.append(", ".join(chosen))
     elif right:
-        parts.append("right: " + ", ".join(right))
+        parts.append("acc: " + ", ".join(right))
     elif "train/acc" in row:
-        parts.append(f"right: {row['train/acc']:.0%}")
+        parts.append(f"train/acc {row['train/acc']:.0%}")
     if dropped := row.get("count/dropped_problems"):
         parts.append(f"{dropped:.0f} problem{'s' * (dropped != 1)} dropped")
     if row.get("cost/tokens", 0) > row.get("train/tokens", 0):
         parts.append(f"{row['cost/generations']:.1f} generations an episode")
-    return " | ".join([*parts, *_failed(row, "count/"), f"{row['timing_s/step']:.0f} s"])
-
-
-def validation_line(row: Row, shown: Sequence[str] = ()) -> str:
-    return " | ".join([f"validation at step {row['step']}: {_scores(row, shown)}", *_failed(row, "val/count/")])
+    return " | ".join([*parts, *failed_part(row, "count/"), f"{row['timing_s/step']:.0f} s"])
 
 
 def warnings(row: Row) -> Iterator[tuple[str, str]]:
@@ -74,14 +73,6 @@ def warnings(row: Row) -> Iterator[tuple[str, str]]:
             yield f"count/{name}", f"{count:.0f} {text}"
 
 
-def before_and_after(rows: Sequence[Row], shown: Sequence[str] = ()) -> Iterator[str]:
-    validations = [row for row in rows if "val/count/episodes" in row]
-    if len(validations) > 1:
-        for label, row in (("before", validations[0]), ("after", validations[-1])):
-            yield f"{label:<7}step {row['step']:<4} {_scores(row, shown)}"
-    yield from failure_lines(rows)
-
-
 def failure_lines(rows: Sequence[Row]) -> Iterator[str]:
     """Say how many of a run's episodes failed, if any did."""
     for split, prefix in (("training", "count/"), ("validation", "val/count/")):
@@ -97,16 +88,16 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def printable(text: str) -> str:
-    """Return someone's text on one line, with nothing in it that a terminal would act on."""
+    """Return untrusted text as one line that is safe to print, with control characters replaced by `?`."""
     return "".join(character if character.isprintable() else "?" for character in " ".join(text.split()))
 
 
-def _failed(row: Row, prefix: str) -> list[str]:
+def failed_part(row: Row, prefix: str) -> list[str]:
     count = row.get(prefix + "failed_episodes")
     return [f"{count:.0f} failed"] if count else []
 
 
-def _payoffs(row: Row, prefix: str) -> list[str]:
+def payoff_parts(row: Row, prefix: str) -> list[str]:
     """Return a part for self-play and one for each opponent, if there are payoffs."""
 
     def by_seat(start: str) -> str:
@@ -122,31 +113,11 @@ def _payoffs(row: Row, prefix: str) -> list[str]:
     return list(filter(None, parts))
 
 
-def _scores(row: Row, shown: Sequence[str]) -> str:
-    """Describe a validation by what it has: its accuracy, the recipe's top-level and shown metrics, and its payoffs."""
-    parts = [_accuracy(row)] if "val/acc" in row else []
-    if "val/score" in row and not parts:
-        parts.append(f"score {row['val/score']:.3f} over {row['val/count/episodes']:.0f} episodes")
-    chosen = {key.rpartition("/")[2]: row[f"val/{key}"] for key in shown if f"val/{key}" in row}
-    for name, value in (named(row, "val/") | chosen).items():
-        if name not in ("acc", "score", "payoff", "win", "draw", "tokens"):
-            parts.append(f"{name} {_number(value, '.3f')}")
-    return " | ".join([*parts, *_payoffs(row, "val/")]) or "no episode has a score"
-
-
-def _accuracy(row: Row) -> str:
-    text = f"{row['val/acc']:.1%} right of {row['val/count/episodes']:.0f} episodes"
-    if row["val/score"] != row["val/acc"]:
-        text += f", score {row['val/score']:.3f}"
-    seatings = ", ".join(f"{name} {acc:.1%}" for name, acc in named(row, "val/seating/", "/acc").items())
-    return f"{text} ({seatings})" if seatings else text
-
-
 def named(row: Row, prefix: str, suffix: str = "") -> dict[str, Any]:
     """Return the values of the keys PREFIX + NAME + SUFFIX, by name."""
     pattern = re.compile(f"{re.escape(prefix)}([^/]+){re.escape(suffix)}")
     return {match[1]: value for key, value in row.items() if (match := pattern.fullmatch(key))}
 
 
-def _number(value: float | None, form: str) -> str:
+def number_text(value: float | None, form: str) -> str:
     return "-" if value is None else format(value, form)

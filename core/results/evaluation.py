@@ -1,6 +1,5 @@
 """The rows of an evaluation: scores by problem, with their intervals and their costs in tokens."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -8,13 +7,15 @@ from statistics import fmean
 from typing import Any
 
 from verl_arena.errors import ArenaError
-from verl_arena.results.intervals import Estimate, estimate_of
-from verl_arena.results.measures import Measure, Scores, by_problem, measure_of, numbers_by_key, score_of
+from verl_arena.results.intervals import Estimate, Scores, estimate_of, mean_of_estimates
+from verl_arena.results.measures import PAYOFF, ByProblem, Measure, by_problem, measures_of, outcomes_of
 from verl_arena.results.metrics import finished, means
 from verl_arena.results.payoffs import against_opponents, is_ours, our_payoffs, wins
+from verl_arena.results.subsets import kinds_to_list, subsets
 from verl_arena.settings.game import SELF
 from verl_arena.types.episode import Episode
 from verl_arena.types.turn import Grade, Turn
+from verl_arena.utils.notices import notice
 
 Played = tuple[Mapping[str, str], Sequence[Episode]]
 """A seating, and the episodes that were rolled out in it."""
@@ -24,11 +25,13 @@ SoloAnswers = Callable[[Episode], Mapping[str, Turn]]
 
 @dataclass(frozen=True)
 class Result:
-    """The scores of a seating, a seat or a policy alone, over all problems."""
+    """The scores of a seating, a seat, a policy alone, or the team on one file or source."""
 
     name: str
-    measure: Measure
-    scores: Scores
+    measures: list[Measure]
+    """The main one first."""
+    values: ByProblem
+    """By the measure's key."""
     tokens: dict[str, float]
     """The mean tokens of an episode, by role."""
     truncated: float
@@ -45,19 +48,65 @@ class Result:
     """For a seat's result: its role and opponent, and the shares of its wins and draws."""
 
     @property
-    def estimate(self) -> Estimate:
-        return estimate_of(self.measure.name, self.scores)
+    def scores(self) -> Scores:
+        """The values of the main measure."""
+        return self.values[self.measures[0].key]
+
+    @property
+    def estimates(self) -> dict[str, Estimate]:
+        """By the measure's key."""
+        return {key: estimate_of(key, scores) for key, scores in self.values.items()}
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
-        del fields["measure"], fields["scores"], fields["seat"]
+        del fields["measures"], fields["values"], fields["seat"]
         derived = {
-            self.measure.name: asdict(self.estimate),
+            "metric": self.measures[0].name,
+            **_by_name(self.estimates, self.measures),
             "per_problem": {problem: fmean(samples) for problem, samples in self.scores.items()},
             "samples": max(map(len, self.scores.values())),
             "total_tokens": sum(self.tokens.values()),
         }
         return fields | derived | self.seat
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """The team's result on each file, or on each source."""
+
+    kind: str
+    results: dict[str, Result]
+    """By the name of the file or source."""
+
+    @property
+    def mean(self) -> dict[str, Estimate]:
+        """The mean that weighs each result equally, by the measure's key."""
+        estimates = [result.estimates for result in self.results.values()]
+        shared = [key for key in estimates[0] if all(key in each for each in estimates)]
+        return {key: mean_of_estimates([each[key] for each in estimates]) for key in shared}
+
+    def to_json(self) -> dict[str, Any]:
+        measures = next(iter(self.results.values())).measures
+        return {
+            f"{self.kind}s": [result.to_json() | {"name": name} for name, result in self.results.items()],
+            f"mean_of_{self.kind}s": _by_name(self.mean, measures),
+        }
+
+
+def breakdowns_of(episodes: Sequence[Episode], measures: list[Measure]) -> list[Breakdown]:
+    """Score each file and each source, where there are several."""
+    breakdowns = []
+    for kind in kinds_to_list(episodes):
+        results = {}
+        for name, subset in subsets(against_opponents(episodes), kind).items():
+            values = outcomes_of(finished(subset))
+            if measures[0].key in values:
+                results[name] = _result(f"{kind} {name}", subset, values, measures)
+            else:
+                notice(f"the {kind} {name} has no episode with a score, and is left out of the mean of {kind}s.")
+        if results:
+            breakdowns.append(Breakdown(kind, results))
+    return breakdowns
 
 
 def results_of(by_seating: Sequence[Played], solo_answers: SoloAnswers) -> list[Result]:
@@ -78,8 +127,8 @@ def results_of(by_seating: Sequence[Played], solo_answers: SoloAnswers) -> list[
 def team_result(name: str, episodes: Sequence[Episode]) -> Result:
     """Score the run's own seats together, against their opponents if they met any."""
     scored = against_opponents(episodes)
-    score = functools.partial(score_of, measure=measure_of(scored))
-    return _result(f"{name} against rivals" if scored[0].match else name, scored, score)
+    kept = finished(scored)
+    return _result(f"{name} against rivals" if scored[0].match else name, scored, outcomes_of(kept), measures_of(kept))
 
 
 def answered_by(episode: Episode, final: Turn, turns: list[Turn]) -> Episode:
@@ -87,10 +136,9 @@ def answered_by(episode: Episode, final: Turn, turns: list[Turn]) -> Episode:
     return replace(episode, turns=turns, final=final, grade=final.grade or Grade(None, False), outcomes={})
 
 
-def _result(name: str, rolled_out: Sequence[Episode], score: Callable[[Episode], float | None]) -> Result:
+def _result(name: str, rolled_out: Sequence[Episode], values: ByProblem, measures: list[Measure]) -> Result:
     episodes = finished(rolled_out)
-    scores = numbers_by_key((episode.problem.id, score(episode)) for episode in episodes)
-    if not scores:
+    if measures[0].key not in values:
         cause = "the reward function scored none of its answers" if episodes else "all of its episodes failed"
         raise ArenaError(f"There is no score for {name}: {cause}.")
 
@@ -100,15 +148,19 @@ def _result(name: str, rolled_out: Sequence[Episode], score: Callable[[Episode],
             tokens[turn.role] += turn.tokens
     return Result(
         name=name,
-        measure=measure_of(episodes),
-        scores=scores,
+        measures=measures,
+        values=values,
         tokens={role: total / len(episodes) for role, total in tokens.items()},
         truncated=fmean(episode.final.truncated for episode in episodes),
         illegal=fmean(episode.ending == "illegal" for episode in episodes),
         overlong=fmean(episode.ending == "overlong" for episode in episodes),
-        unscored=len(episodes) - sum(map(len, scores.values())),
+        unscored=sum(episode.grade.score is None and not our_payoffs(episode) for episode in episodes),
         failed=len(rolled_out) - len(episodes),
     )
+
+
+def _by_name(estimates: Mapping[str, Estimate], measures: Sequence[Measure]) -> dict[str, Any]:
+    return {measure.name: asdict(estimates[measure.key]) for measure in measures if measure.key in estimates}
 
 
 def _describe(seating: Mapping[str, str]) -> str:
@@ -133,8 +185,11 @@ def _seat_results(episodes: Sequence[Episode]) -> list[Result]:
 def _seat_result(role: str, opponent: str, episodes: Sequence[Episode]) -> Result:
     games = [episode for episode in episodes if _opponent(episode) == opponent and is_ours(episode, role)]
     shares = means(wins(game.outcomes, role) for game in finished(games) if role in game.outcomes)
-    result = _result(f"{role} against {opponent}", games, lambda game: game.outcomes.get(role))
-    return replace(result, seat={"against": opponent, "role": role, "win": None, "draw": None} | shares)
+    payoffs = by_problem(finished(games), lambda game: [(PAYOFF.key, game.outcomes.get(role))])
+    result = _result(f"{role} against {opponent}", games, payoffs, [PAYOFF])
+    unscored = sum(role not in game.outcomes for game in finished(games))
+    seat = {"against": opponent, "role": role, "win": None, "draw": None} | shares
+    return replace(result, unscored=unscored, seat=seat)
 
 
 def _opponent(episode: Episode) -> str:
@@ -143,4 +198,4 @@ def _opponent(episode: Episode) -> str:
 
 def _recipe_metrics(episodes: Sequence[Episode]) -> dict[str, Estimate]:
     values = by_problem(episodes, lambda episode: episode.stats.items())
-    return {name: estimate_of(name, values[name]) for name in sorted(values)}
+    return {name: estimate_of(f"val/{name}", values[name]) for name in sorted(values)}

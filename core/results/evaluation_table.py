@@ -3,16 +3,23 @@
 from collections.abc import Mapping, Sequence
 
 from verl_arena.results.console import printable, table
-from verl_arena.results.evaluation import Result
+from verl_arena.results.evaluation import Breakdown, Result
 from verl_arena.results.intervals import Estimate
+from verl_arena.results.measures import Measure
 
 
-def results_table(results: Sequence[Result]) -> str:
-    """Return a row for each result. A column is shown if any of them has something in it."""
-    rows = list(map(_cells, results))
-    columns = [column for column in rows[-1] if any(row[column] for row in rows)]
-    header = {"name": "", "score": results[-1].measure.name}
-    return table([[row.get(column, column) for column in columns] for row in (header, *rows)])
+def results_table(
+    results: Sequence[Result], breakdowns: Sequence[Breakdown], controls: Sequence[Result], measures: Sequence[Measure]
+) -> str:
+    """Return a row for each result, file, source and control. A column is shown if any row has something in it."""
+    rows = [_cells(result, measures) for result in results]
+    for breakdown in breakdowns:
+        rows += [_cells(result, measures) for result in breakdown.results.values()]
+        rows.append({"": f"mean of {breakdown.kind}s", **_estimate_cells(breakdown.mean, measures)})
+    rows += [_cells(control, measures) for control in controls]
+    columns = [column for column in rows[0] if any(row.get(column) for row in rows)]
+    header = ["95% interval" if column.endswith(" interval") else column for column in columns]
+    return table([header, *([row.get(column, "") for column in columns] for row in rows)])
 
 
 def metrics_table(estimates: Mapping[str, Estimate], probed: Mapping[str, float]) -> str:
@@ -22,15 +29,22 @@ def metrics_table(estimates: Mapping[str, Estimate], probed: Mapping[str, float]
     return table(rows)
 
 
-def _cells(result: Result) -> dict[str, str]:
-    measure, estimate = result.measure, result.estimate
+def _estimate_cells(estimates: Mapping[str, Estimate], measures: Sequence[Measure]) -> dict[str, str]:
+    cells = {}
+    for measure in measures:
+        estimate = estimates.get(measure.key)
+        cells[measure.name] = format(estimate.mean, measure.form).rjust(6) if estimate else ""
+        cells[f"{measure.name} interval"] = estimate.interval(measure.form) if estimate else ""
+    return cells
+
+
+def _cells(result: Result, measures: Sequence[Measure]) -> dict[str, str]:
     tokens = f"{sum(result.tokens.values()):.0f}"
     if len(result.tokens) > 1:
         tokens += " = " + " + ".join(f"{role} {count:.0f}" for role, count in result.tokens.items())
     return {
-        "name": result.name,
-        "score": format(estimate.mean, measure.form).rjust(6),
-        "95% interval": estimate.interval(measure.form),
+        "": printable(result.name),
+        **_estimate_cells(result.estimates, measures),
         "won": _share(result.seat.get("win")),
         "drawn": _share(result.seat.get("draw")),
         "illegal": _share(result.illegal or None),

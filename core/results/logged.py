@@ -1,19 +1,73 @@
-"""Reading a run's episode logs back, so that its reports are computed as its metrics were."""
+"""Reading a run's episode logs back, so that its intervals are of the very means that it logged."""
 
-from pathlib import Path
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from verl_arena.results.metrics import finished
+from cachetools import LRUCache, cached
+
+from verl_arena.results.intervals import Estimate
+from verl_arena.results.measures import ByProblem, Measure, measures_of
+from verl_arena.results.metrics import Measured, seating_name
+from verl_arena.results.subsets import kinds_to_list
 from verl_arena.storage.episode_lines import read_episode
-from verl_arena.storage.run_folder import RunFolder, step_in
+from verl_arena.storage.run_folder import Log, RunFolder
 from verl_arena.types.episode import Episode
 from verl_arena.utils.json_lines import readable_rows
 
-
-def episode_logs(run: RunFolder, split: str) -> list[Path]:
-    """Return the logs of `train` or `val`, oldest first."""
-    return sorted(run.episodes.glob(f"{split}_*.jsonl"), key=step_in)
+_CACHED_PROBLEMS = 1_000_000
+"""Counted once for each metric and log."""
 
 
-def logged_episodes(log: Path) -> list[Episode]:
-    """Return a log's episodes that did not fail."""
-    return finished(map(read_episode, readable_rows(log, "turns", finished=True)))
+@dataclass(frozen=True)
+class Logged:
+    """What one log's episodes measure."""
+
+    step: int
+    measures: list[Measure]
+    """The main one first."""
+    kinds: list[str]
+    """Which of file and source have several names."""
+    values: ByProblem
+    estimates: dict[str, Estimate]
+
+    def estimate(self, metric: str, value: float | None) -> Estimate | None:
+        """Return the interval of a value in `metrics.jsonl`, or None if the log does not give that value."""
+        estimate = self.estimates.get(metric)
+        is_same = estimate and value is not None and math.isclose(estimate.mean, value, abs_tol=1e-9)
+        return estimate if is_same else None
+
+
+Reader = Callable[[Log], Logged]
+
+
+def read_log(log: Log) -> Logged:
+    episodes = [read_episode(row) for row in readable_rows(log.path, "turns", finished=True)]
+    if log.split == "val":
+        episodes = list(map(_with_seating, episodes))
+    measured = Measured(episodes, log.split)
+    return Logged(log.step, measures_of(episodes), kinds_to_list(episodes), measured.values, measured.estimates())
+
+
+def validation_at(run: RunFolder, step: int) -> Logged | None:
+    log = next((log for log in run.episode_logs("val") if log.step == step), None)
+    return read_log(log) if log else None
+
+
+def cached_reader() -> Reader:
+    """Return a `read_log` that reads a log again only if it has changed."""
+    cache = LRUCache[Any, Logged](_CACHED_PROBLEMS, lambda logged: sum(map(len, logged.values.values())))
+    read = cached(cache)(lambda log, changed: read_log(log))
+    return lambda log: read(log, log.path.stat().st_mtime_ns)
+
+
+def main_measures(logs: Sequence[Logged]) -> list[Measure]:
+    """Return the measures for comparing several logs. A reward may show its partial credit in only some of them."""
+    return max((logged.measures for logged in reversed(logs)), key=len)
+
+
+def _with_seating(episode: Episode) -> Episode:
+    """Name the seating by who spoke, where the log has no name for it, as in formats 1 and 2."""
+    spoken = seating_name({turn.role: turn.policy for turn in episode.turns})
+    return replace(episode, seating=episode.seating or spoken)

@@ -16,7 +16,8 @@ def meanings() -> dict[str, str]:
 
 
 def meaning_of(key: str) -> str:
-    plain = key.removeprefix("val/")
+    # The name of a file or a source may have slashes.
+    plain = re.sub(r"^(source|file)/.+/(?=[^/]+$)", r"\1/NAME/", key.removeprefix("val/"))
     for pattern, text in meanings().items():
         if any(re.fullmatch(re.escape(pattern).replace(r"\*", "[^/]+"), name) for name in (plain, f"train/{plain}")):
             return text

@@ -1,4 +1,4 @@
-"""How episodes are scored for a reader: by the share of right answers, by a reward model, or by a game's payoff."""
+"""How a team's outcome is measured: by its accuracy, by its reward function's score, or by a game's payoff."""
 
 import math
 from collections import defaultdict
@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from verl_arena.results.intervals import UNBOUNDED, Estimate, mean_of, paired_difference
-from verl_arena.results.payoffs import our_payoffs
+from verl_arena.results.intervals import UNBOUNDED, Estimate, Scores, mean_of, paired_difference
+from verl_arena.results.payoffs import against_opponents, our_payoffs
 from verl_arena.types.episode import Episode
 
 Keyed = Iterable[tuple[str, Any]]
 """Values, each with a key such as a metric's name or a problem's id. A key may repeat."""
-Scores = dict[str, list[float]]
-"""Each sample's value, by problem."""
 ByProblem = dict[str, Scores]
 """The values behind some means, by metric and problem."""
 
@@ -28,20 +26,28 @@ class Paired:
     better: int
     worse: int
 
+    @property
+    def is_clear(self) -> bool:
+        return self.problems > 1 and not self.difference.within_noise
+
 
 @dataclass(frozen=True)
 class Measure:
-    """A kind of score, with its intervals and its formats."""
+    """A kind of outcome, with its intervals and its formats."""
 
+    key: str
+    """How its metrics end, as in `val/acc`."""
     name: str
+    """What `eval` calls it."""
     form: str
-    """The format of a score."""
-    estimate_difference: Callable[[Sequence[float]], Estimate]
-    describe_difference: Callable[[Estimate], str]
+    """The format of a value."""
+    estimate_difference: Callable[[Sequence[float]], Estimate] = lambda gaps: mean_of(gaps, UNBOUNDED)
+    describe_difference: Callable[[Estimate], str] = lambda gap: gap.describe("+.3f")
 
     def compare(self, first: Scores, second: Scores) -> Paired | None:
         """Pair two sides' scores by problem. Return None if they share no problem."""
-        gaps = [fmean(first[problem]) - fmean(second[problem]) for problem in first if problem in second]
+        # Without rounding, gaps that are equal could differ in their last bits and pass for a spread.
+        gaps = [round(fmean(first[problem]) - fmean(second[problem]), 12) for problem in first if problem in second]
         if not gaps:
             return None
         better = sum(gap > 0 for gap in gaps)
@@ -49,39 +55,47 @@ class Measure:
         return Paired(self.estimate_difference(gaps), len(gaps), better, worse)
 
 
-PASS_RATE = Measure(
+ACCURACY = Measure(
+    key="acc",
     name="pass@1",
     form=".1%",
     estimate_difference=paired_difference,
     describe_difference=lambda gap: f"{100 * gap.mean:+.1f} points [{100 * gap.low:+.1f}, {100 * gap.high:+.1f}]",
 )
-PAYOFF = Measure(
-    name="payoff",
-    form="+.3f",
-    estimate_difference=lambda gaps: mean_of(gaps, UNBOUNDED),
-    describe_difference=lambda gap: f"{gap.mean:+.3f} in payoff {gap.interval('+.3f')}",
-)
-REWARD = Measure(
-    name="reward",
-    form="+.3f",
-    estimate_difference=lambda gaps: mean_of(gaps, UNBOUNDED),
-    describe_difference=lambda gap: f"{gap.mean:+.3f} in reward {gap.interval('+.3f')}",
-)
+SCORE = Measure(key="score", name="score", form=".3f")
+PAYOFF = Measure(key="payoff", name="payoff", form="+.3f")
 
 
-def measure_of(episodes: Sequence[Episode]) -> Measure:
-    """Where a reward model has graded any answer, all are measured by their scores."""
+def measures_of(episodes: Sequence[Episode]) -> list[Measure]:
+    """Return the measures that describe these episodes, the main one first.
+
+    A reward with partial credit is measured by its score too. The score leads, unless the reward function says itself
+    which answers are correct, and some are.
+    """
     if any(episode.outcomes for episode in episodes):
-        return PAYOFF
-    return REWARD if any(episode.grade.correct is None for episode in episodes) else PASS_RATE
+        return [PAYOFF]
+    grades = [episode.grade for episode in episodes if episode.grade.score is not None]
+    if any(grade.correct is None for grade in grades):
+        return [SCORE]
+    if all(grade.score == grade.correct for grade in grades):
+        return [ACCURACY]
+    has_verdicts = any(grade.correct and "acc" in grade.details for grade in grades)
+    return [ACCURACY, SCORE] if has_verdicts else [SCORE, ACCURACY]
 
 
-def score_of(episode: Episode, measure: Measure) -> float | None:
-    """Return what the measure takes of the answer, or else the mean payoff of our seats. There may be neither."""
-    if episode.grade.score is not None:
-        return episode.grade.score if measure is REWARD else episode.grade.correct
-    payoffs = our_payoffs(episode)
-    return fmean(payoffs.values()) if payoffs else None
+def outcomes_of(episodes: Sequence[Episode]) -> ByProblem:
+    """Return the values of each measure by its key. Payoffs are of our own seats, against opponents if any were met."""
+
+    def of_answer(episode: Episode) -> Keyed:
+        # A branch repeats the turns of a chosen episode, and would flatter the team.
+        if episode.grade.score is not None and episode.trunk is None:
+            yield SCORE.key, episode.grade.score
+            yield ACCURACY.key, episode.grade.correct
+
+    def of_game(episode: Episode) -> Keyed:
+        return ((PAYOFF.key, payoff) for payoff in our_payoffs(episode).values())
+
+    return by_problem(episodes, of_answer) | by_problem(against_opponents(episodes), of_game)
 
 
 def numbers_by_key(values: Keyed) -> dict[str, list[float]]:

@@ -1,14 +1,18 @@
 """The metrics of a batch of episodes. Failed episodes are counted, and left out of everything else."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from statistics import fmean
 from typing import Any
 
-from verl_arena.results.measures import Keyed, means_by_key
+from verl_arena.results.intervals import Estimate, estimate_of, mean_of_estimates, value_of
+from verl_arena.results.measures import ByProblem, Keyed, by_problem, means_by_key, outcomes_of
 from verl_arena.results.payoffs import is_ours, payoff_metrics
+from verl_arena.results.subsets import FILE, SEATING, SOURCE, mean_of_subsets, subsets
 from verl_arena.types.episode import Episode
 from verl_arena.types.match import BASE
-from verl_arena.types.turn import Grade, Turn
+from verl_arena.types.turn import Turn
 
 _PREFIX = {"train": "", "val": "val/"}
 """By split. Only the final answer's metrics and the payoffs begin with `train/`."""
@@ -25,14 +29,42 @@ def training_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
     return _batch_metrics(episodes, "train")
 
 
-def validation_metrics(by_seating: Mapping[str, Sequence[Episode]]) -> dict[str, float]:
-    """Return the means over all seatings, and the final answer's accuracy in each when there are several."""
-    metrics = _batch_metrics([episode for episodes in by_seating.values() for episode in episodes], "val")
-    if len(by_seating) > 1:
-        for name, episodes in by_seating.items():
-            for_seating = (_grade_metrics(episode.grade, f"val/seating/{name}/") for episode in finished(episodes))
-            metrics |= means(map(dict, for_seating))
-    return metrics
+def validation_metrics(episodes: Sequence[Episode]) -> dict[str, float]:
+    return _batch_metrics(episodes, "val")
+
+
+class Measured:
+    """The metrics of a batch that have intervals, with the values behind them, under the names that are logged."""
+
+    def __init__(self, rolled_out: Sequence[Episode], split: str) -> None:
+        episodes = finished(rolled_out)
+        self.values: ByProblem = by_problem(episodes, partial(_score_metrics, split=split))
+        self.values |= _prefixed(f"{split}/", outcomes_of(episodes))
+        for role in _graded_at_times(episodes):
+            for name in ("score", "acc"):
+                self.values.pop(f"{_PREFIX[split]}role/{role}/{name}", None)
+
+        self._averaged = defaultdict[str, list[str]](list)
+        """For each mean of files or sources, the metrics that it averages."""
+        for kind in (SEATING, SOURCE, FILE):
+            by_name = subsets(episodes, kind)
+            for name, subset in by_name.items():
+                for key, scores in outcomes_of(subset).items():
+                    metric = f"{split}/{kind}/{name}/{key}"
+                    self.values[metric] = scores
+                    if split == "val" and kind != SEATING and len(by_name) > 1:
+                        self._averaged[f"val/{mean_of_subsets(kind)}/{key}"].append(metric)
+
+    def means(self) -> dict[str, float]:
+        means = {metric: value_of(metric, scores) for metric, scores in self.values.items()}
+        return means | {metric: fmean(means[part] for part in parts) for metric, parts in self._averaged.items()}
+
+    def estimates(self) -> dict[str, Estimate]:
+        """Return the same means with their intervals."""
+        estimates = {metric: estimate_of(metric, scores) for metric, scores in self.values.items()}
+        for metric, parts in self._averaged.items():
+            estimates[metric] = mean_of_estimates([estimates[part] for part in parts])
+        return estimates
 
 
 def finished(episodes: Iterable[Episode]) -> list[Episode]:
@@ -54,8 +86,8 @@ def seating_name(seating: Mapping[str, str]) -> str:
     return "-".join(seating.values())
 
 
-def score_metrics(episode: Episode, split: str) -> Keyed:
-    """Yield an episode's scores, rewards and recipe metrics, under the names that their means are logged by."""
+def _score_metrics(episode: Episode, split: str) -> Keyed:
+    """Yield an episode's rewards, its roles' grades and its recipe's metrics."""
     turns = _our_turns(episode)
     for turn in turns:
         if split == "train" and turn.policy != BASE:
@@ -64,30 +96,22 @@ def score_metrics(episode: Episode, split: str) -> Keyed:
     # A branch repeats the turns of a chosen episode, and would flatter the team.
     if episode.trunk is not None:
         return
-    yield from _grade_metrics(episode.grade, f"{split}/")
     yield from _prefixed(_PREFIX[split], episode.stats)
     for turn in turns:
         role = f"{_PREFIX[split]}role/{turn.role}/"
         yield role + "reward", turn.reward
-        yield from _grade_metrics(turn.grade, role)
+        if turn.grade and turn.grade.score is not None:
+            yield role + "score", turn.grade.score
+            yield role + "acc", turn.grade.correct
 
 
 def _batch_metrics(rolled_out: Sequence[Episode], split: str) -> dict[str, float]:
     episodes = finished(rolled_out)
-    is_self_play = not any(episode.match for episode in episodes)
-    values: list[tuple[str, Any]] = []
-    for episode in episodes:
-        values += score_metrics(episode, split)
-        if episode.trunk is None:
-            values += _detail_metrics(episode, split)
-        if is_self_play:
-            values += ((f"{split}/payoff", payoff) for payoff in episode.outcomes.values())
-    partial = {
-        f"{_PREFIX[split]}role/{role}/{name}" for role in _graded_at_times(episodes) for name in ("score", "acc")
-    }
-    kept = [(key, value) for key, value in values if key not in partial]
+    details = (item for episode in episodes if episode.trunk is None for item in _detail_metrics(episode, split))
     counts = _counts(episodes) | {"failed_episodes": len(rolled_out) - len(episodes)}
-    return means_by_key(kept) | dict(_prefixed(f"{_PREFIX[split]}count/", counts))
+    return (
+        means_by_key(details) | Measured(episodes, split).means() | dict(_prefixed(f"{_PREFIX[split]}count/", counts))
+    )
 
 
 def _graded_at_times(episodes: Sequence[Episode]) -> set[str]:
@@ -103,10 +127,9 @@ def _graded_at_times(episodes: Sequence[Episode]) -> set[str]:
 
 
 def _detail_metrics(episode: Episode, split: str) -> Keyed:
-    """Yield an episode's metrics for its data source, its costs, and the parts of its rewards."""
+    """Yield an episode's reward function's details, its costs, and the parts of its rewards."""
     source = f"{split}/source/{episode.problem.source}/"
     details = {name: value for name, value in episode.grade.details.items() if name != "acc"}
-    yield from _grade_metrics(episode.grade, source)
     yield from _prefixed(source, details)
     yield f"{split}/tokens", sum(turn.tokens for turn in episode.turns)
     for name in _COSTS:
@@ -116,12 +139,6 @@ def _detail_metrics(episode: Episode, split: str) -> Keyed:
         yield role + "tokens", turn.tokens
         yield role + "truncated", turn.truncated
         yield from _prefixed(role + "reward/", turn.parts)
-
-
-def _grade_metrics(grade: Grade | None, prefix: str) -> Keyed:
-    if grade and grade.score is not None:
-        yield prefix + "score", grade.score
-        yield prefix + "acc", grade.correct
 
 
 def _prefixed(prefix: str, values: Mapping[str, Any]) -> Keyed:

@@ -91,11 +91,16 @@ def read_episode(row: Row) -> Episode:
         failure=Failure(**row["failure"]) if row.get("failure") else None,
         dropped=row.get("dropped", False),
         candidates=candidates,
+        seating=row.get("seating", ""),
     )
 
 
 def problem_row(problem: Problem) -> Row:
-    return {name: value for name, value in asdict(problem).items() if name != "place"}
+    row = asdict(problem)
+    del row["place"]
+    if not problem.file:
+        del row["file"]
+    return row
 
 
 def read_problem(row: Row) -> Problem:

@@ -21,19 +21,22 @@ def write_episodes(path: Path, episodes: Iterable[Episode]) -> None:
 
 
 def read_episodes(path: str | Path, split: Literal["train", "val"] = "train") -> Iterator[Episode]:
-    """A run's logged episodes, oldest first. Those of a file count as `train`. Their turns have text, and no tokens."""
+    """Yield the logged episodes of a run folder, oldest first, or those of a `verl-arena eval --episodes` file.
+
+    A file's episodes count as the `train` split. The turns have their text, but no token ids.
+    """
     path = Path(path)
     if path.is_file():
         yield from _in_file(path) if split == "train" else ()
         return
     run = RunFolder(path)
-    logs = sorted(run.episodes.glob(f"{split}_*.jsonl"))
+    logs = run.episode_logs(split)
     if not logs and split == "train":
         raise ArenaError(f"{path} has no training episodes.")
-    # The log leaves out a problem's context and extras.
+    # The log leaves out a problem's context, and whatever else is long.
     problems = {problem.id: problem for problem in run.read_problems(split)} if logs and run.has_problems() else {}
     for log in logs:
-        for episode in _in_file(log):
+        for episode in _in_file(log.path):
             yield replace(episode, problem=problems.get(episode.problem.id, episode.problem))
 
 

@@ -4,6 +4,7 @@ import itertools
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,25 @@ CRITIC = "critic"
 STARTING = "starting"
 
 _CHECKPOINT = re.compile(r"global_step_\d+")
-_OF_A_STEP = re.compile(r".+_\d+(\.jsonl?)?")
+_OF_A_STEP = re.compile(r".+_\d+(\.json|\.jsonl|\.jsonl\.gz)?")
+_LOG = re.compile(r"([a-z]+)_(\d+)\.jsonl(\.gz)?")
 _OWN_CONFIG = re.compile(rb"^\s+trainer_mode: arena\s*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Log:
+    """One file of a step's episodes."""
+
+    path: Path
+    split: str
+    """`train`, `val`, or a recipe's own, such as `pool`."""
+    step: int
+    of_failures: bool
+
+    @property
+    def id(self) -> str:
+        """The log's name in a report. An episode's id adds its line, as in `train-4-17`."""
+        return f"{'failed-' * self.of_failures}{self.split}-{self.step}"
 
 
 class RunFolder:
@@ -117,14 +135,17 @@ class RunFolder:
     def last_ratings(self) -> Path | None:
         return max(self.ratings.glob("step_*.json"), key=step_in, default=None)
 
+    def problems_file(self, split: str) -> Path:
+        return self._problems / f"{split}.jsonl"
+
     def write_problems(self, split: str, problems: Iterable[Problem]) -> None:
-        write_lines(self._problems / f"{split}.jsonl", map(problem_row, problems))
+        write_lines(self.problems_file(split), map(problem_row, problems))
 
     def has_problems(self) -> bool:
         return self._problems.is_dir()
 
     def read_problems(self, split: str) -> list[Problem]:
-        path = self._problems / f"{split}.jsonl"
+        path = self.problems_file(split)
         try:
             rows = read_uncut(path)
         except (FileNotFoundError, ValueError):
@@ -134,9 +155,18 @@ class RunFolder:
     def write_episodes(self, split: str, step: int, episodes: Sequence[Episode]) -> None:
         """Log a step's episodes and their preference pairs."""
         name = _file_of(split, step)
-        write_lines(self.episodes / name, ({"step": step, **episode.to_json()} for episode in episodes))
+        write_lines(self.episodes / f"{name}.gz", ({"step": step, **episode.to_json()} for episode in episodes))
+        # Logs were not always compressed, and a resumed run may validate a step again.
+        (self.episodes / name).unlink(missing_ok=True)
         if pairs := [pair.to_json() for episode in episodes for pair in episode.pairs]:
             write_lines(self.pairs / name, pairs)
+
+    def episode_logs(self, split: str | None = None) -> list[Log]:
+        """Return the logs of one split, or of all, oldest first."""
+        return [log for log in _logs_in(self.episodes, of_failures=False) if split in (None, log.split)]
+
+    def failure_logs(self) -> list[Log]:
+        return _logs_in(self.failures, of_failures=True)
 
     def write_failures(self, split: str, step: int, episodes: Sequence[Episode]) -> Path:
         """Append those of the episodes that failed, with their tracebacks, to the step's file. Return its path."""
@@ -226,6 +256,16 @@ class RunFolder:
 
 def _file_of(split: str, step: int) -> str:
     return f"{split}_{step:06d}.jsonl"
+
+
+def _logs_in(folder: Path, of_failures: bool) -> list[Log]:
+    """Return a folder's logs by step. A log that is there both compressed and unpacked counts once."""
+    logs = {}
+    for path in sorted(folder.glob("*.jsonl*")):
+        if named := _LOG.fullmatch(path.name):
+            split, step = named[1], int(named[2])
+            logs[step, split] = Log(path, split, step, of_failures)
+    return [logs[key] for key in sorted(logs)]
 
 
 def new_previous(folder: Path) -> Path:

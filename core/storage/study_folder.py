@@ -24,7 +24,7 @@ class StudyFolder:
         """With `.json` and `.html`."""
         self._journal = self.path / ".journal.jsonl"
 
-    def write_manifest(self, claim: str, metric: str, runs: Sequence[RunFolder]) -> None:
+    def write_manifest(self, claim: str, metric: str | None, runs: Sequence[RunFolder]) -> None:
         """Make the folder this study's. An earlier study's comparison is kept in `previous/` if it has other runs."""
         require_own(self.manifest, "study", _OPENING)
         results = [path for path in map(self.comparison.with_suffix, (".json", ".html")) if path.exists()]
@@ -47,7 +47,7 @@ class StudyFolder:
             return False
         return {run.path for run in earlier} <= {run.path for run in runs}
 
-    def read_manifest(self) -> tuple[str, str, list[RunFolder]]:
+    def read_manifest(self) -> tuple[str, str | None, list[RunFolder]]:
         """The claim, the metric and the runs."""
         try:
             about: dict[str, Any] = json.loads(self.manifest.read_text(encoding="utf-8"))

@@ -368,8 +368,11 @@ class Loop:
             self._ahead.wait()
             self._publish()
         seatings = self._settings.seatings()
-        by_seating = {seating_name(seating): self._validate_seating(problems, seating) for seating in seatings}
-        rolled_out = [episode for played in by_seating.values() for episode in played]
+        rolled_out = [
+            replace(episode, seating=seating_name(seating)) if len(seatings) > 1 else episode
+            for seating in seatings
+            for episode in self._validate_seating(problems, seating)
+        ]
         episodes = self._without_failed("val", self.step, rolled_out)
         self._run.write_episodes("val", self.step, episodes)
         if fixed := self._recipe.fix_validation(episodes):
@@ -377,7 +380,7 @@ class Loop:
         self._monitor.log_validation(episodes)
         own = means(map(self._episodes.probe, seatings)) | self._recipe.measure_validation(episodes)
         self._run.owe_validation(None)
-        return validation_metrics(by_seating) | {f"val/{name}": value for name, value in own.items()}
+        return validation_metrics(rolled_out) | {f"val/{name}": value for name, value in own.items()}
 
     def _validate_seating(self, problems: Sequence[Problem], seating: Mapping[str, str]) -> list[Episode]:
         """A game is also played against each rival, since self-play says nothing about strength."""

@@ -8,49 +8,49 @@ from verl_arena.types.match import Match
 from verl_arena.types.problem import Problem
 from verl_arena.types.turn import Grade, Turn
 
-_MAX_LOGGED_ANSWER = 1000
+_MAX_LOGGED_CHARACTERS = 1000
 Ending = Literal["illegal", "overlong"]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a game ended, such as `Outcome(scores={"first": 2, "second": -2})`."""
+    """The result that a game's workflow returns, such as `Outcome(scores={"first": 2, "second": -2})`."""
 
     scores: Mapping[str, float]
-    """Each role's payoff, on any scale."""
+    """Each role's payoff, on any scale. The default credit rule uses it as the reward of the role's turns."""
     ending: Ending | None = None
-    """For a game that did not come to its proper end, so that it is counted."""
+    """`illegal` or `overlong` if the game ended early for that reason, so that the metrics count it."""
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A router's pick among candidate turns."""
+    """The record of one `team.choose` call, in which a router picked one of several candidate turns."""
 
     candidates: tuple[Turn, ...]
-    """The turns that `team.choose` was given."""
+    """The candidate turns that were passed to `team.choose`."""
     scores: tuple[float, ...]
-    """The router's, for each candidate."""
+    """The router's score for each candidate."""
     chosen: int
     """The index of the candidate that was picked."""
     temperature: float
-    """Of the softmax over the scores."""
+    """The temperature of the softmax over the scores."""
     epsilon: float
-    """The share of the probability that is spread evenly."""
+    """The exploration rate: the probability mass that is spread uniformly over the candidates."""
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two answers to one prompt, the first preferred. They train as a group of two."""
+    """A preference pair of two answers to one prompt. The pair is trained on as a group of two."""
 
     kind: str
-    """`first_error` or `repair`."""
+    """`first_error` for a pair built from an episode's first wrong turn, or `repair` for a turn that fixed it."""
     chosen: Turn
     """The preferred answer. Its reward is 1."""
     rejected: Turn
-    """The other one. Its reward is 0."""
+    """The rejected answer. Its reward is 0."""
 
     def to_json(self) -> dict[str, Any]:
-        """The conversational form that DPO trainers read."""
+        """Return the pair in the conversational format that DPO trainers read."""
         sides = {"chosen": self.chosen, "rejected": self.rejected}
         answers = {side: [turn.message] for side, turn in sides.items()}
         about = {"kind": self.kind, "role": self.chosen.role, "policy": self.chosen.policy}
@@ -70,55 +70,84 @@ class Failure:
 
 @dataclass(eq=False)
 class Episode:
-    """One run of a workflow on one problem."""
+    """One rollout: a run of the workflow on one problem, with its turns and its result."""
 
     problem: Problem
-    """What the team was asked."""
+    """The problem that the team was given."""
     sample: int
-    """Which of the problem's episodes this is, from 0."""
+    """The index of this episode among the problem's episodes, counted from 0."""
     turns: list[Turn]
-    """In the order in which the roles were asked."""
+    """The episode's turns, in the order in which the workflow requested them."""
     final: Turn
-    """The turn that the workflow returned, or a game's last. Returned text that no role said is a turn with no role."""
+    """The team's answer: the turn that the workflow returned, or the last turn of a game.
+
+    If the workflow returned text that no role generated, this is a turn with an empty `role`.
+    """
     grade: Grade
-    """The grade of `final`. A game's has no score."""
+    """The grade of `final`. In a game, its score is None."""
     stats: dict[str, float] = field(default_factory=dict)
-    """Metrics to log, each averaged over the episodes that have it. Those named `A/B/NAME` share the chart `A/B`."""
+    """Metrics to log, each averaged over the episodes that have it.
+
+    Metrics named `A/B/NAME` share the chart `A/B` in the report.
+    """
     cost: dict[str, int] = field(default_factory=dict)
-    """`generations`, `tokens` and `gradings`, with those of its replays and judges, and counts of what went wrong."""
+    """The counts of `generations`, `tokens` and `gradings`, including those of replays and judges.
+
+    It also counts faults such as `unreadable_verdicts`.
+    """
     choices: list[Choice] = field(default_factory=list)
-    """One for each call of `team.choose`."""
+    """One record for each call of `team.choose` in the episode."""
     pairs: list[Pair] = field(default_factory=list)
-    """Preference pairs that blame has made of a failure. They are trained on beside the turns."""
+    """The preference pairs that `arena.credit.blame` built from an incorrect episode.
+
+    They are trained on in addition to the turns.
+    """
     trunk: int | None = None
-    """In a branch that is played out: the sample whose first turns it repeats, if any."""
+    """With `arena.branching=best` or `first`, the `sample` of the episode whose first turns this one repeats."""
     outcomes: dict[str, float] = field(default_factory=dict)
-    """In a game, each role's payoff."""
+    """Each role's payoff in a game. It is empty for other workflows."""
     ending: Ending | None = None
-    """Why the episode was ended early."""
+    """Why the episode ended early: `illegal` or `overlong`. None if it ended normally."""
     match: Match | None = None
-    """In a game that was not self-play: the role that our policy kept, and who filled the others."""
+    """In a game against an opponent, the role that the trained policy had and who the opponent was.
+
+    None in self-play.
+    """
     failure: Failure | None = None
-    """Set on an episode that could not be rolled out, graded or credited. Recipes and credit rules never see one."""
+    """Why the episode could not be rolled out, graded or credited, or None if it could.
+
+    Failed episodes are never passed to recipes or credit rules.
+    """
     dropped: bool = False
-    """Dynamic sampling has left its problem out of the update. The metrics and `Recipe.learn` still get it."""
+    """Whether dynamic sampling excluded this episode's problem from the update.
+
+    The episode still counts in the metrics, and is passed to `Recipe.learn`.
+    """
     candidates: list[Turn] = field(default_factory=list)
-    """With `arena.branching=turn`: the other answers to its turns' prompts. They are trained on beside the turns."""
+    """With `arena.branching=turn`, the candidate answers that the episode did not continue from.
+
+    They are trained on in addition to the turns.
+    """
+    seating: str = ""
+    """In a validation of several role assignments: this episode's, as its policies in the order of the roles."""
 
     @property
     def rewards(self) -> dict[str, float]:
-        """Each role's reward before credit: its payoff, or else the team's score. It is empty if there is neither."""
+        """Each role's reward before the credit rule: its payoff in a game, and otherwise the team's score.
+
+        It is empty if the episode has neither.
+        """
         if self.grade.score is None:
             return self.outcomes
         return {turn.role: self.grade.score for turn in self.turns}
 
     @property
     def paired_turns(self) -> list[Turn]:
-        """Both sides of each of its preference pairs."""
+        """The chosen and the rejected turn of each of the episode's preference pairs."""
         return [turn for pair in self.pairs for turn in (pair.chosen, pair.rejected)]
 
     def training_turns(self) -> list[Turn]:
-        """The turns that policies learn from, in an order that does not depend on timing."""
+        """Return the turns to train on, in an order that does not depend on timing."""
         if self.dropped:
             return []
         own = _by_conversation(sorted(self.turns, key=_rank))
@@ -126,12 +155,13 @@ class Episode:
         return [turn for turn in (*own, *candidates, *self.paired_turns) if turn.trainable]
 
     def to_json(self) -> dict[str, Any]:
-        """One line of a run folder's `episodes/` files."""
+        """Return the episode as one line of the logs in the run folder's `episodes/`."""
         return {
             "problem": self._problem_json(),
             "sample": self.sample,
             **({} if self.trunk is None else {"trunk": self.trunk}),
             **({"dropped": True} if self.dropped else {}),
+            **({"seating": self.seating} if self.seating else {}),
             **asdict(self.grade),
             **({"answer": self.final.text} if self.final.text and self.final not in self.turns else {}),
             "rewards": self.rewards,
@@ -150,12 +180,16 @@ class Episode:
         }
 
     def _problem_json(self) -> dict[str, Any]:
-        """A ground truth such as a program's tests is too large to repeat in every line."""
+        """Return the problem without its long values. A program's tests are too large to repeat in every line."""
         problem = self.problem
-        parts = problem.answer if isinstance(problem.answer, list) else [problem.answer]
-        is_short = all(isinstance(part, str | int | float) for part in parts) and len(str(parts)) <= _MAX_LOGGED_ANSWER
-        ground_truth = {"answer": problem.answer} if is_short else {}
-        return {"id": problem.id, "text": problem.text, "source": problem.source, **ground_truth}
+        row: dict[str, Any] = {"id": problem.id, "text": problem.text, "source": problem.source}
+        if _is_short(problem.answer):
+            row["answer"] = problem.answer
+        if extra := {str(name): value for name, value in problem.extra.items() if _is_short(value)}:
+            row["extra"] = extra
+        if problem.file:
+            row["file"] = problem.file
+        return row
 
     def _turns_json(self) -> list[dict[str, Any]]:
         """A turn of a conversation names the turn that it `continues`, and has only what it adds to that one."""
@@ -170,6 +204,13 @@ class Episode:
             indices[turn.role, turn.occurrence] = index
             rows.append(row)
         return rows
+
+
+def _is_short(value: Any) -> bool:
+    """Tell whether a value is a short text or a number, or a short list of them."""
+    parts = value if isinstance(value, list) else [value]
+    is_plain = all(isinstance(part, str | int | float) for part in parts)
+    return is_plain and sum(len(str(part)) for part in parts) <= _MAX_LOGGED_CHARACTERS
 
 
 def _without_prompt(candidate: Turn) -> dict[str, Any]:

@@ -13,22 +13,27 @@ class _ContentId(str):
 
 @dataclass(frozen=True)
 class Problem:
-    """One question, such as `Problem("What is 3 + 4?", answer="7")`."""
+    """One problem to train or validate on, such as `Problem("What is 3 + 4?", answer="7")`."""
 
     text: str
-    """The question. In chat data, the last user message."""
+    """The text of the problem. In chat data, it is the last user message."""
     answer: Any = None
-    """The gold, passed to the reward function as `ground_truth`."""
+    """The ground truth, which is passed to the reward function as `ground_truth`."""
     id: str = ""
-    """Unique in its data set and the same in every run; seeds and groups are derived from it. By default, a hash."""
+    """An id that is unique in the dataset and the same in every run. Seeds and advantage groups are derived from it.
+
+    Defaults to a hash of the problem's content.
+    """
     source: str = ""
-    """verl's `data_source`, which picks the reward function."""
+    """verl's `data_source`, which selects the reward function."""
     extra: dict[str, Any] = field(default_factory=dict)
-    """Passed to the reward function as `extra_info`."""
+    """Extra values, which are passed to the reward function as `extra_info`."""
     context: tuple[Message, ...] = ()
     """The chat messages that came before `text` in the data, such as a system prompt."""
     place: str = field(default="", compare=False, repr=False)
-    """Its file and row, for messages. A run folder does not keep it."""
+    """The file and row that the problem was read from, for error messages. It is not saved in the run folder."""
+    file: str = field(default="", compare=False, repr=False)
+    """Where the data has several files: a short name of this problem's file, under which its scores are reported."""
 
     def __post_init__(self) -> None:
         if not self.id or isinstance(self.id, _ContentId):

@@ -1,13 +1,19 @@
-"""JSON lines files that a reader never sees half written."""
+"""JSON lines files that a reader never sees half written. A file whose name ends in `.gz` is compressed."""
 
+import gzip
+import itertools
 import json
 import math
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from verl_arena.utils.files import written_aside
 from verl_arena.utils.notices import notice
+
+_GZIP_LEVEL = 4
+"""On episode logs, higher levels take twice as long or more, and save under a tenth."""
 
 
 class Line(NamedTuple):
@@ -34,17 +40,43 @@ def scan_lines(path: Path, start: int = 0, finished: bool = False) -> Iterator[L
 
     A last line without its newline was cut off or is still being written, unless the file is known to be `finished`.
     """
-    with path.open("rb") as file:
+    with gzip.open(path) if is_compressed(path) else path.open("rb") as file:
         end = file.seek(start)
-        for number, content in enumerate(file, 1):
+        for number in itertools.count(1):
+            try:
+                content = file.readline()
+            except (EOFError, zlib.error, gzip.BadGzipFile):
+                notice(f"{path} is cut short or damaged, and is left out from line {number} on.")
+                return
+            if not content:
+                return
             end += len(content)
             whole = finished or content.endswith(b"\n")
             if whole and content.decode("utf-8-sig", errors="replace").strip():
                 yield Line(number, end, content)
 
 
+def is_compressed(path: Path) -> bool:
+    return path.suffix == ".gz"
+
+
+def compressed(content: bytes) -> bytes:
+    """Compress with gzip. Equal contents give equal bytes."""
+    return gzip.compress(content, _GZIP_LEVEL, mtime=0)
+
+
+def text_size(path: Path) -> int:
+    """Return a file's size in bytes before compression, which gzip records at its end."""
+    size = path.stat().st_size
+    if not is_compressed(path):
+        return size
+    with path.open("rb") as file:
+        file.seek(max(0, size - 4))
+        return max(size, int.from_bytes(file.read(), "little"))
+
+
 def read_lines(path: Path) -> list[dict[str, Any]]:
-    """The rows of a file that `write_lines` or `append_line` wrote."""
+    """Return the rows of a JSON Lines file, such as one that `write_lines` wrote."""
     return [line.parse() for line in scan_lines(path)]
 
 
@@ -77,10 +109,14 @@ def append_line(path: Path, row: Mapping[str, Any]) -> None:
 
 
 def write_lines(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    """Replace the file with these rows, or leave it as it was. Its folder is made if need be."""
-    with written_aside(path) as aside, aside.open("w", encoding="utf-8") as file:
-        for row in rows:
-            file.write(as_line(row))
+    """Atomically replace a JSON Lines file with these rows, creating its folder if needed."""
+    with written_aside(path) as aside, aside.open("wb") as file:
+        lines = (as_line(row).encode() for row in rows)
+        if not is_compressed(path):
+            file.writelines(lines)
+            return
+        with gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as packed:
+            packed.writelines(lines)
 
 
 def as_line(row: Mapping[str, Any]) -> str:

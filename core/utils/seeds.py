@@ -5,6 +5,6 @@ import json
 
 
 def derive_seed(*parts: str | int) -> int:
-    """A 63-bit seed that is the same in every process, and unrelated for any other parts."""
+    """Hash `parts` into a 63-bit seed. It is the same in every process, and different parts give unrelated seeds."""
     digest = hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).digest()
     return int.from_bytes(digest, "big") >> 1

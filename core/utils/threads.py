@@ -29,7 +29,10 @@ def in_passing_thread(function: Callable[[], T]) -> T:
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, on a daemon thread: a call that hangs cannot keep the process from exiting."""
+    """Run a blocking function in a thread and await its result, like `asyncio.to_thread`.
+
+    It uses a daemon thread, so a call that hangs cannot keep the process from exiting.
+    """
     future: Future[T] = Future()
 
     def run() -> None:

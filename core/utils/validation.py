@@ -18,7 +18,7 @@ Share = Annotated[float, Ge(0), Le(1)]
 
 
 class Strict:
-    """Base of the dataclasses that `parse` fills: a key that is not a field is an error."""
+    """The base class for dataclasses that are filled from the config. An unknown config key raises an error."""
 
     __pydantic_config__ = {"extra": "forbid"}
 

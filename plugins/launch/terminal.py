@@ -16,10 +16,10 @@ from verl_arena.plugins.failures import describe
 from verl_arena.plugins.launch.preflight import Plan
 from verl_arena.plugins.stopping import exit_status
 from verl_arena.results import console
-from verl_arena.results.change import change_line
 from verl_arena.results.collapse import CollapseWatch
 from verl_arena.results.report import write_report
 from verl_arena.results.time_left import TimeLeft
+from verl_arena.results.validation_lines import before_and_after, validation_lines
 from verl_arena.utils.files import replace_text
 from verl_arena.utils.json_lines import scan_lines
 from verl_arena.utils.notices import listen
@@ -76,9 +76,7 @@ class Terminal:
 
     def finish(self, note: str | None = None) -> None:
         self._stop()
-        lines = ["", *([note] if note else []), *console.before_and_after(self._run.read_metrics(), self._shown)]
-        if change := change_line(self._run):
-            lines.append(change)
+        lines = ["", *([note] if note else []), *before_and_after(self._run, self._shown)]
         lines.append(f"results in {self._run.path}: {self._report()}metrics.jsonl, episodes/, verl.log")
         if checkpoints := self._run.checkpoints():
             lines.append(f"policies in {checkpoints[-1] / 'policies'}")
@@ -134,6 +132,6 @@ class Terminal:
                 self._warned.add(topic)
                 lines.append(f"warning: {text}")
         if "val/count/episodes" in row:
-            lines.append(console.validation_line(row, self._shown))
+            lines += validation_lines(self._run, row, self._shown)
         self._time_left.add(row)
         self.say("\n".join(lines))

@@ -31,7 +31,9 @@ def team(file):
 def check_token_rewards(run, step, base, teacher):
     """Each is what plain transformers and peft give for the teacher, less what they give for the step's student."""
     student = run / f"global_step_{step - 1}/policies/student"
-    notes = [turn["notes"] for episode in lines(run / f"episodes/train_{step:06d}.jsonl") for turn in episode["turns"]]
+    notes = [
+        turn["notes"] for episode in lines(run / f"episodes/train_{step:06d}.jsonl.gz") for turn in episode["turns"]
+    ]
     assert notes
     for note in notes[:4]:
         theirs, ours = (peft_logprobs(base, side, note["prompt_ids"], note["ids"], 1) for side in (teacher, student))

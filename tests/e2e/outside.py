@@ -42,7 +42,7 @@ def running(program):
 def check_step(run, step):
     """Return the step's episodes. Both agents have learned from the very ids that they sampled."""
     (row,) = (row for row in steps(run) if row["step"] == step)
-    episodes = lines(run / f"episodes/train_{step:06d}.jsonl")
+    episodes = lines(run / f"episodes/train_{step:06d}.jsonl.gz")
     assert row["count/failed_episodes"] == 0
     for role, policy in (("solver", "a"), ("checker", "b")):
         turns = [turn for episode in episodes for turn in episode["turns"] if turn["role"] == role]

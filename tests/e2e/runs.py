@@ -1,5 +1,6 @@
 """Starting real runs, and reading what they leave."""
 
+import gzip
 import json
 import os
 import re
@@ -76,7 +77,7 @@ def check_stayed_on_its_machine(folder):
 
 def check_no_secret_in(*paths):
     for value in SECRETS.values():
-        assert [path for path in paths if path.is_file() and value.encode() in path.read_bytes()] == []
+        assert [path for path in paths if path.is_file() and value.encode() in content_of(path)] == []
 
 
 def launch_study(folder, overrides, arms, seeds=(1, 2), **more):
@@ -196,7 +197,11 @@ def write_problems(path, count):
 
 
 def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    return [json.loads(line) for line in content_of(path).splitlines()]
+
+
+def content_of(path):
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
 
 def steps(run):

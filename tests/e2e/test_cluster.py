@@ -110,7 +110,7 @@ def test_a_study_on_two_nodes_ends_one_run_and_saves_the_next_at_sigterm(agon, o
     short, long = (tmp_path / f"runs/mine/arms/{arm}/seed-1" for arm in arms)
 
     study = launch_study(tmp_path, options, arms, seeds=[1])
-    wait_for(long / "episodes/train_000001.jsonl", study)
+    wait_for(long / "episodes/train_000001.jsonl.gz", study)
     study.send_signal(signal.SIGTERM)
     stopped = finish(study, tmp_path, check=False)
 

@@ -103,7 +103,7 @@ def test_collaboration(runs):
 
 def test_shapley_with_a_judge_and_pairs(runs):
     run, rows = runs["shapley"], steps(runs["shapley"])
-    episodes = lines(run / "episodes/train_000003.jsonl")
+    episodes = lines(run / "episodes/train_000003.jsonl.gz")
     pairs = [pair for episode in episodes for pair in episode["pairs"]]
     assert len(pairs) == rows[-1]["count/pairs"] == len(lines(run / "pairs/train_000003.jsonl")) > 0
     for pair in pairs:
@@ -139,7 +139,7 @@ def test_a_saboteur_learns_to_stop_and_the_frozen_base_gives_a_first_gradient(ru
     run = runs["sabotage"]
 
     def sabotage(step):
-        turns = [turn for e in lines(run / f"episodes/train_{step:06d}.jsonl") for turn in e["turns"]]
+        turns = [turn for e in lines(run / f"episodes/train_{step:06d}.jsonl.gz") for turn in e["turns"]]
         return fmean(share(turn["text"], string.ascii_letters) > 0 for turn in turns if turn["role"] == "saboteur")
 
     first = steps(run)[0]

@@ -110,7 +110,7 @@ def test_a_run_outlives_episodes_that_raise_return_none_or_hang(run, endings):
     done = endings["a few fail"].done
     assert done.returncode == 0, done.stderr
     assert [row["count/failed_episodes"] for row in steps(run.path)] == [0, 0, 0, 0, 0, 0, 3, 2]
-    assert len(lines(run.episodes / "train_000007.jsonl")) == 13
+    assert len(lines(run.episodes / "train_000007.jsonl.gz")) == 13
 
     failures = [row["failure"] for row in lines(run.failures / "train_000007.jsonl")]
     assert len({failure["kind"] for failure in failures}) == 3

@@ -55,7 +55,7 @@ def test_a_conversation_is_one_row(runs):
 
 def test_a_seats_turns_share_one_advantage_and_opponents_have_none(runs):
     episodes = [
-        episode for step in (1, 2, 3, 4) for episode in lines(runs["joined"] / f"episodes/train_00000{step}.jsonl")
+        episode for step in (1, 2, 3, 4) for episode in lines(runs["joined"] / f"episodes/train_00000{step}.jsonl.gz")
     ]
     assert {turn["policy"] for episode in episodes for turn in episode["turns"]} >= {"a", "a@0", "stubborn"}
     for episode in episodes:
@@ -78,3 +78,22 @@ def test_eval_rate_and_compare_show_payoffs_by_seat(runs, tmp_path, capsys):
     main(["compare", str(run), str(runs["apart"]), "--output", str(tmp_path / "comparison.json")])
     printed = capsys.readouterr().out
     assert "val/payoff" in printed and f"{last['val/against/base/second/payoff']:+.3f}" in printed
+
+
+def test_the_page_of_a_rated_game_names_opponents_numbers_moves_and_keeps_its_bands_in_range(runs, browser):
+    main(["rate", str(runs["apart"]), "--versions", "2"])
+    browser.visit((runs["apart"] / "report.html").as_uri())
+    assert list(browser.rows("Ratings")) == ["base", "stubborn", "@2", "@4"]
+    assert "against base as first val/against/base/first/payoff" in browser.rows("Validation")
+    browser.check_values_lie_in_their_intervals()
+
+    logs = runs["apart"].glob("episodes/*")
+    stake = max(abs(payoff) for log in logs for episode in lines(log) for payoff in episode["outcomes"].values())
+    drawn = browser.drawn("train/seat payoff", "chart.data.datasets.flatMap(({data}) => data.map(({y}) => y))")
+    assert max(map(abs, drawn)) <= stake
+
+    browser.choose(step="val 4")
+    assert "first against base" in " ".join(browser.texts(".head"))
+    assert browser.texts("article:first-child .turn h3")[0] == "Move 1: first (a)"
+    assert browser.texts(".expected, .problem") == []
+    browser.check_clean()

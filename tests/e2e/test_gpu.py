@@ -189,7 +189,7 @@ def test_offloading_uneven_shards_on_two_gpus_is_refused(tiny, problems, tmp_pat
 
 def check_same_gradients(expected, run):
     def texts(folder):
-        return [turn["text"] for row in lines(folder / "episodes/train_000002.jsonl") for turn in row["turns"]]
+        return [turn["text"] for row in lines(folder / "episodes/train_000002.jsonl.gz") for turn in row["turns"]]
 
     assert texts(run) == texts(expected)
     for policy in "ab":

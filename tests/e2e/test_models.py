@@ -49,7 +49,7 @@ def test_the_reference_and_the_frozen_roles_are_the_untrained_model(run):
     assert first < 1e-6 and last > 0.1
 
     def frozen_texts(step):
-        turns = [turn for episode in lines(run / f"episodes/val_{step:06d}.jsonl") for turn in episode["turns"]]
+        turns = [turn for episode in lines(run / f"episodes/val_{step:06d}.jsonl.gz") for turn in episode["turns"]]
         return [(turn["role"], turn["text"]) for turn in turns if turn["policy"] == "base"]
 
     assert frozen_texts(0) == frozen_texts(12) and {"onlooker", "counter"} <= dict(frozen_texts(0)).keys()

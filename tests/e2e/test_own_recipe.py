@@ -42,7 +42,7 @@ def tastes(trained):
 
 def test_two_policies_each_learn_their_own_output(tastes):
     def shares(step, role):
-        episodes = lines(tastes / f"episodes/train_{step:06d}.jsonl")
+        episodes = lines(tastes / f"episodes/train_{step:06d}.jsonl.gz")
         texts = [turn["text"] for episode in episodes for turn in episode["turns"] if turn["role"] == role]
         return [fmean(share(text, wanted) for text in texts) for wanted in (string.ascii_letters, string.digits)]
 
@@ -72,7 +72,7 @@ def test_a_policy_with_only_flat_groups_never_moves(tastes):
 def test_lone_and_unscored_turns_are_counted_and_teach_nothing(tastes):
     first = steps(tastes)[0]
     assert (first["policy/a/lone_turns"], first["policy/a/unscored_turns"], first["policy/a/turns"]) == (2, 22, 26)
-    turns = [turn for episode in lines(tastes / "episodes/train_000001.jsonl") for turn in episode["turns"]]
+    turns = [turn for episode in lines(tastes / "episodes/train_000001.jsonl.gz") for turn in episode["turns"]]
     assert {turn["advantage"] for turn in turns if turn["role"] == "loner"} == {0.0, None}
 
 
@@ -87,7 +87,9 @@ def test_a_policy_trains_as_it_would_alone_and_idle_steps_end_the_run(trained):
 
 def test_a_users_estimator_is_used(trained):
     runs, _ = trained
-    turns = [turn for episode in lines(runs["estimator"] / "episodes/train_000001.jsonl") for turn in episode["turns"]]
+    turns = [
+        turn for episode in lines(runs["estimator"] / "episodes/train_000001.jsonl.gz") for turn in episode["turns"]
+    ]
     scored = [turn for turn in turns if turn["reward"] is not None]
     assert scored
     assert [turn["advantage"] for turn in scored] == pytest.approx([t["reward"] * 6 - 3 for t in scored], abs=1e-5)

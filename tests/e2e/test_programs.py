@@ -39,14 +39,14 @@ def test_each_agent_learns_and_the_solvers_conversation_is_one_row(runs, program
 
 
 def test_the_agents_sdk_hands_over(runs):
-    episodes = lines(runs["on_agents_sdk"] / "episodes/train_000001.jsonl")
+    episodes = lines(runs["on_agents_sdk"] / "episodes/train_000001.jsonl.gz")
     handoffs = [turn for episode in episodes for turn in episode["turns"] if turn["role"] == "checker"]
     assert len(handoffs) >= 2
     assert handoffs[0]["messages"][-2]["tool_calls"][0]["function"]["name"] == "transfer_to_checker"
 
 
 def test_the_request_whose_response_was_lost_is_sampled_and_trained_once(runs):
-    for episode in lines(runs["on_openai"] / "episodes/train_000001.jsonl"):
+    for episode in lines(runs["on_openai"] / "episodes/train_000001.jsonl.gz"):
         assert [len(turn["messages"]) for turn in episode["turns"] if "continues" not in turn] == [2, 2, 2]
         assert episode["cost"]["generations"] == len(episode["turns"])
 
@@ -61,3 +61,17 @@ def test_a_program_with_concurrent_requests_resumes_as_if_unbroken(runs, overrid
         torch.testing.assert_close(
             tensors(tmp_path / "run", 2, policy), tensors(unbroken, 2, policy), rtol=0, atol=1e-5
         )
+
+
+def test_the_page_shows_a_programs_turns_calls_and_group(runs, browser):
+    episodes = lines(runs["on_agents_sdk"] / "episodes/train_000001.jsonl.gz")
+    browser.report(runs["on_agents_sdk"])
+    browser.choose(role="checker")
+    assert len(browser.texts("article")) == sum("checker" in episode["rewards"] for episode in episodes)
+    assert any(call.startswith("transfer_to_checker(") for call in browser.texts(".call"))
+
+    browser.press("a.group")
+    size = sum(episode["problem"] == episodes[0]["problem"] for episode in episodes)
+    assert len(browser.texts(".column")) == size
+    assert "solver advantage" in browser.texts("article th")
+    browser.check_clean()

@@ -70,7 +70,7 @@ def unbroken(interrupted):
 
 
 def test_a_native_call_reaches_the_server_and_its_result_moves_the_policy(unbroken):
-    turns = [episode["turns"][0] for episode in lines(unbroken / "run/episodes/train_000001.jsonl")]
+    turns = [episode["turns"][0] for episode in lines(unbroken / "run/episodes/train_000001.jsonl.gz")]
     calls = [call for turn in turns for call in turn.get("calls", ()) if call["valid"]]
     assert len(calls) > len(turns) / 4 and sum(turn["text"] == "ok" for turn in turns) > len(turns) / 4
     for call in calls:
@@ -107,7 +107,7 @@ def test_a_judge_that_stays_down_is_waited_for_and_the_run_saves_before_it_stops
     def judge(request):
         return (
             503
-            if (tmp_path / "run/episodes/train_000001.jsonl").exists()
+            if (tmp_path / "run/episodes/train_000001.jsonl.gz").exists()
             else {"choices": [{"message": {"content": "Yes"}}]}
         )
 

@@ -108,7 +108,7 @@ def test_the_console_is_a_header_a_line_a_step_and_a_summary(straight):
 
 def test_agon_swaps_seats_and_updates_both_policies_every_step(straight):
     for row in steps(straight):
-        episodes = lines(straight / f"episodes/train_{row['step']:06d}.jsonl")
+        episodes = lines(straight / f"episodes/train_{row['step']:06d}.jsonl.gz")
         seats = {(turn["role"], turn["policy"]) for episode in episodes for turn in episode["turns"]}
         drafter, challenger = "ab" if row["step"] % 2 == 0 else "ba"
         assert seats == {("drafter", drafter), ("challenger", challenger)}
@@ -138,7 +138,7 @@ def test_a_resumed_run_sees_the_same_rows_roles_and_rates(straight, resumed):
     assert [row["step"] for row in lines(resumed / "metrics.jsonl")] == [0, 1, 2, 3, 4]
     assert [row["step"] for row in lines(resumed / "previous/1/metrics.jsonl")] == [3, 4]
     assert [row["policy/a/lr"] for row in steps(resumed)] == pytest.approx([3e-3, 2.25e-3, 1.5e-3, 0.75e-3])
-    for name in ("train_000003.jsonl", "train_000004.jsonl", "val_000004.jsonl"):
+    for name in ("train_000003.jsonl.gz", "train_000004.jsonl.gz", "val_000004.jsonl.gz"):
         assert lines(resumed / "episodes" / name) == lines(straight / "episodes" / name)
 
 

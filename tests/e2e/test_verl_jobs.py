@@ -64,7 +64,7 @@ def test_a_reward_model_scores_each_answer_as_transformers_does(model, tmp_path)
     chats = [[*turn["messages"], {"role": "assistant", "content": turn["text"]}] for turn in turns]
     expected = verl_jobs.plain_scores(tmp_path / "scorer", chats)
     assert [turn["reward"] for turn in turns] == pytest.approx(expected, abs=1e-4)
-    assert "validation at step 2: score" in printed and "val/acc" not in steps(run)[-1]
+    assert "validation at step 2: val/score" in printed and "val/acc" not in steps(run)[-1]
 
 
 @pytest.fixture(scope="module")

@@ -110,7 +110,8 @@ def check_same_step(run, original, step):
 
 
 def turns(run, step):
-    return [turn for episode in lines(run / f"episodes/train_{step:06}.jsonl") for turn in episode["turns"]]
+    (log,) = run.glob(f"episodes/train_{step:06}.jsonl*")
+    return [turn for episode in lines(log) for turn in episode["turns"]]
 
 
 def state(checkpoint):

@@ -1,5 +1,7 @@
 """What earlier releases left on disk opens whole: it evaluates, rates, reports, exports and searches."""
 
+import base64
+import gzip
 import json
 import re
 import shutil
@@ -46,7 +48,9 @@ def report(run):
     """Write a run's report, and return the data that its page shows."""
     main(["report", str(run)])
     page = (run / "report.html").read_text()
-    return json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page, re.DOTALL)[1])
+    data = json.loads(re.search(r'<script id="data"[^>]*>(.*?)</script>', page, re.DOTALL)[1])
+    logs = [gzip.decompress(base64.b64decode(log["gzip"])) for log in data["logs"]]
+    return data["summary"] | {"episodes": [json.loads(line) for log in logs for line in log.splitlines()]}
 
 
 def texts(episode):

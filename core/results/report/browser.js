@@ -1,147 +1,164 @@
-// The episodes. All of the browser's state is in the address, so that a link, a reload and Back keep it.
+// The episode browser. All of its state is in the address, so that a link, a reload and Back keep it.
 
 const PAGE = 20;
 const ALL_STEPS = "all";
+const CONTROLS = ["step", ...Object.keys(FILTERS), "sort", "text"];
+const TYPING_PAUSE = 200;
 
-function winner(outcomes) {
-  const roles = Object.keys(outcomes);
-  const best = Math.max(...Object.values(outcomes));
-  const winners = roles.filter((role) => outcomes[role] === best);
-  if (winners.length < roles.length) return `${winners.join(" and ")} won`;
-  return roles.length > 1 ? "draw" : "played";
+const stateOf = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+
+function go(changes, how = "pushState") {
+  const kept = Object.entries({ ...stateOf(), episode: "", group: "", shown: "", ...changes }).filter(([, value]) => value);
+  history[how](null, "", `#${new URLSearchParams(kept)}`);
 }
 
-function outcome(grade) {
-  if (grade.ending) return grade.ending;
-  if (grade.outcomes) return winner(grade.outcomes);
-  if (grade.score === null) return "unscored";
-  if (grade.correct === null) return "scored";
-  return grade.correct ? "right" : "wrong";
+// Add names to a menu, which keeps those that it has.
+function offer(menu, names) {
+  const known = new Set([...byId(menu).options].map(({ value }) => value));
+  for (const name of new Set(names)) if (!known.has(name)) byId(menu).append(new Option(name, name));
 }
 
-const tag = (text, tone = "soft") => html("span", `tag ${tone}`, text);
-const outcomeTag = (grade) => tag(outcome(grade), { right: "good", wrong: "bad" }[outcome(grade)]);
-const folded = (label, ...content) => html("details", "", html("summary", "", label), ...content);
-const shown = (value) => (typeof value === "number" ? number(value) : JSON.stringify(value));
-const callsOf = (message) => (message.tool_calls ?? []).map((call) => `${call.function.name}(${call.function.arguments})`);
-const textOf = (message) => [message.content, ...callsOf(message)].filter(Boolean).join("\n");
-const promptOf = (turn) => turn.messages.map((message) => `[${message.role}]\n${textOf(message)}`).join("\n\n");
-const stepOf = (episode) => `${episode.split} ${episode.step}`;
+class Browser {
+  #search = null;
+  #cards = new Map();
+  #limit = PAGE;
+  #reading = Promise.resolve();
 
-function callCard({ name, argument, result, valid }) {
-  const title = html("div", "soft", `${name || "a call"}(${argument})`, !valid && tag("failed", "bad"));
-  return html("div", "call", title, html("pre", "result", result));
-}
+  constructor(steps, sample) {
+    Object.assign(this, { steps, sample });
+    byId("step").append(new Option(ALL_STEPS));
+    for (const name of Object.keys(FILTERS)) byId(name).append(new Option(name === "failure" ? "no filter" : "all", ""));
+    byId("sort").append(new Option("log order", ""));
+    offer("sort", SORTS.keys());
+    offer("failure", [ANY_FAILURE]);
+    if (sample) {
+      byId("sampled").hidden = false;
+      byId("sampled").textContent =
+        `This file holds a sample: ${plural(sample.episodes, "episode")} from ${sample.logs} of ${plural(sample.of, "log")}. ` +
+        "To see and search all of them, run verl-arena view on the run folder.";
+    }
+    this.#listen();
+  }
 
-function turnCard(turn, label) {
-  const { first_error, repair, chosen, ...notes } = turn.notes;
-  const flags = Object.entries({ first_error, repair, chosen }).filter(([, on]) => on).map(([name]) => name);
-  const parts = Object.entries(turn.parts).map(([name, value]) => `${name} ${signed(value)}`).join(", ");
-  const facts = [
-    turn.reward !== null && `reward ${signed(turn.reward)}${parts && ` (${parts})`}`,
-    turn.advantage !== null && `advantage ${signed(turn.advantage)}`,
-    ...Object.entries(notes).map(([name, value]) => `${name} ${shown(value)}`),
-    `${turn.tokens} tokens`,
-  ];
-  const text = turn.calls
-    ? turn.exchanges.flatMap((said, n) => [said && html("pre", "said", said), turn.calls[n] && callCard(turn.calls[n])])
-    : [(turn.text || !turn.tool_calls) && html("pre", "said", turn.text), ...callsOf(turn).map((call) => html("div", "call", call))];
-  const results = turn.continues === undefined ? [] : turn.messages.filter(({ role }) => role === "tool");
-  return html(
-    "div",
-    ["turn", ...flags].join(" "),
-    html("h3", "", label ?? (turn.policy === turn.role ? turn.role : `${turn.role} (${turn.policy})`)),
-    turn.grade && outcomeTag(turn.grade),
-    ...flags.map((flag) => tag(flag.replace("_", " "), flag === "first_error" ? "bad" : "good")),
-    turn.truncated && tag("cut off"),
-    ...results.map(({ content }) => html("div", "call", html("div", "soft", "result"), html("pre", "result", content))),
-    ...text,
-    html("div", "soft", facts.filter(Boolean).join(" · ")),
-    folded(turn.continues === undefined ? "prompt" : "prompt, after this role's last", html("pre", "prompt", promptOf(turn))),
-  );
-}
+  #listen() {
+    for (const name of CONTROLS.slice(0, -1)) byId(name).addEventListener("change", () => (go({ [name]: byId(name).value }), this.show()));
+    let typing;
+    byId("text").addEventListener("input", () => {
+      // One entry in the history for a search, and not one for each letter.
+      go({ text: byId("text").value }, stateOf().text ? "replaceState" : "pushState");
+      byId("browser").ariaBusy = true;
+      this.#search = null;
+      clearTimeout(typing);
+      typing = setTimeout(() => this.show(), TYPING_PAUSE);
+    });
+    byId("widen").addEventListener("click", () => {
+      const { episode, group } = stateOf();
+      go({ step: this.steps.holding(episode ?? group ?? "") ?? ALL_STEPS });
+      byId("step").focus();
+      this.show();
+    });
+    byId("more").addEventListener("click", async () => {
+      const firstNew = byId("episodes").children.length;
+      this.#limit = firstNew + PAGE;
+      go({ shown: this.#limit }, "replaceState");
+      await this.#fill(this.#search);
+      byId("episodes").children[firstNew]?.focus();
+    });
+    addEventListener("popstate", () => this.show());
+  }
 
-function episodeCard(episode) {
-  const facts = [
-    `sample ${episode.sample}`,
-    episode.score !== null && `score ${number(episode.score)}`,
-    episode.match && `${episode.match.role} against ${episode.match.opponent}`,
-    ...Object.entries(episode.outcomes ?? {}).map(([role, payoff]) => `${role} ${signed(payoff)}`),
-  ];
-  const details = Object.entries({ ...episode.details, ...episode.stats }).map(([name, value]) => `${name}: ${shown(value)}`);
-  const link = html("a", "link", episode.id);
-  link.href = `#${new URLSearchParams({ episode: episode.id })}`;
-  return html(
-    "article",
-    "",
-    outcomeTag(episode),
-    html("span", "soft", facts.filter(Boolean).join(", ")),
-    link,
-    episode.problem.text && html("pre", "problem", episode.problem.text),
-    episode.expected && html("pre", "expected", html("span", "soft", "expected: "), episode.expected),
-    html("div", "turns", ...episode.turns.map((turn) => turnCard(turn))),
-    episode.answer && html("pre", "expected", html("span", "soft", "the program's answer: "), episode.answer),
-    ...episode.pairs.map(({ kind, chosen, rejected }) =>
-      folded(
-        `pair for the ${chosen.role}: ${kind.replace("_", " ")}`,
-        html("div", "turns", turnCard(chosen, "preferred"), turnCard(rejected, "rejected")),
-      ),
-    ),
-    details.length && folded("grade and metrics", html("pre", "", details.join("\n"))),
-  );
-}
-
-function holds(episode, text) {
-  const ofTurn = (turn) => [promptOf(turn), turn.text, ...callsOf(turn), ...(turn.calls ?? []).flatMap((call) => [call.argument, call.result])];
-  episode.searched ??= [episode.id, episode.problem.text, episode.expected, episode.answer, ...episode.turns.flatMap(ofTurn)].join("\n").toLowerCase();
-  return episode.searched.includes(text.toLowerCase());
-}
-
-function browser({ episodes, sampled, files }) {
-  byId("step").append(...[ALL_STEPS, ...new Set(episodes.map(stepOf))].map((step) => new Option(step)));
-  const usual = episodes.some((episode) => episode.outcomes) ? [] : ["right", "wrong", "unscored"];
-  for (const name of new Set([...usual, ...episodes.map(outcome).sort()])) byId("outcome").append(new Option(name));
-  byId("sampled").hidden = !sampled;
-  byId("sampled").textContent =
-    `This is a sample: ${episodes.length} episodes from ${files[0]} of ${files[1]} logs, and only these are searched. ` +
-    "All are in the run's episodes/ folder.";
-  const last = episodes.findLast((episode) => episode.split === "train");
-  let matching = [];
-
-  const state = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  const go = (changes, how = "pushState") => {
-    const kept = Object.entries({ ...state(), episode: "", shown: "", ...changes }).filter(([, value]) => value);
-    history[how](null, "", `#${new URLSearchParams(kept)}`);
-  };
-  const fill = (limit) => {
-    byId("episodes").append(...matching.slice(byId("episodes").children.length, limit).map(episodeCard));
-    byId("more").hidden = matching.length <= limit;
-  };
-  const show = () => {
-    const { step: chosen, outcome: wanted = "", text = "", episode: id, shown: limit } = state();
+  async show() {
+    const query = stateOf();
+    const linked = query.episode ?? query.group;
+    const { names } = this.steps;
+    const latest = names.findLast((name) => name.startsWith("train ")) ?? names.at(-1);
     // A search looks in every step, unless one has been chosen.
-    const step = chosen ?? (text || id || !last ? ALL_STEPS : stepOf(last));
-    Object.entries({ step, outcome: wanted, text }).forEach(([name, value]) => byId(name).value !== value && (byId(name).value = value));
-    const anywhere = episodes.filter((own) => (id ? own.id === id : (!wanted || outcome(own) === wanted) && (!text || holds(own, text))));
-    matching = anywhere.filter((own) => step === ALL_STEPS || stepOf(own) === step);
-    const elsewhere = anywhere.length - matching.length;
-    byId("count").textContent = id && !matching.length ? `This report does not hold ${id}.` : `${matching.length} of ${episodes.length} episodes`;
-    byId("widen").hidden = !(id || elsewhere);
-    byId("widen").textContent = id ? "Show all episodes" : `Show ${elsewhere} more from other steps`;
+    const step = linked ? (this.steps.holding(linked) ?? ALL_STEPS) : (query.step ?? (query.text || !latest ? ALL_STEPS : latest));
+    for (const name of CONTROLS) {
+      const value = name === "step" ? step : (query[name] ?? "");
+      if (name !== "text") offer(name, [value]);
+      if (byId(name).value !== value) byId(name).value = value;
+    }
+    const isFiltered = CONTROLS.slice(1).some((name) => query[name]);
+    byId("widen").hidden = !linked && (step === ALL_STEPS || !isFiltered);
+    byId("widen").textContent = linked ? "Back to the list" : "Look in all steps";
+    byId("more").hidden = true;
     byId("episodes").replaceChildren();
-    fill(Number(limit) || PAGE);
-    if (id) byId("browser").scrollIntoView();
-  };
+    byId("damage").replaceChildren();
+    this.#cards.clear();
+    this.#limit = Number(query.shown) || PAGE;
 
-  for (const name of ["step", "outcome"]) byId(name).addEventListener("change", () => (go({ [name]: byId(name).value }), show()));
-  // One entry in the history for a search, and not one for each letter.
-  byId("text").addEventListener("input", () => (go({ text: byId("text").value }, state().text ? "replaceState" : "pushState"), show()));
-  byId("widen").addEventListener("click", () => (go({ step: ALL_STEPS }), show()));
-  byId("more").addEventListener("click", () => {
-    const limit = byId("episodes").children.length + PAGE;
-    go({ shown: limit }, "replaceState");
-    fill(limit);
-  });
-  addEventListener("popstate", show);
-  show();
+    const chosen = step === ALL_STEPS ? names.toReversed() : [step];
+    const search = (this.#search = new Search(this.steps, chosen, query));
+    await (linked ? this.#showLinked(search, linked) : this.#fill(search));
+  }
+
+  async #showLinked(search, id) {
+    byId("browser").ariaBusy = true;
+    const { episodes, damage } = await this.steps.read(this.steps.holding(id));
+    if (search !== this.#search) return;
+    const episode = episodes.find((each) => each.id === id);
+    const look = { source: this.steps.source };
+    byId("damage").replaceChildren(...damage.map(remark));
+    if (!episode) {
+      byId("count").textContent = this.sample ? `This file does not hold ${id}. The same link opens it in verl-arena view.` : `The run has no episode ${id}.`;
+    } else if (search.query.episode) {
+      byId("count").textContent = `Episode ${id}`;
+      byId("episodes").append(episodeCard(episode, look));
+    } else {
+      const group = episodes.filter(({ problem }) => problem.id === episode.problem.id);
+      byId("count").textContent = `${plural(group.length, "episode")} of one problem in ${stepName(episode)}`;
+      byId("episodes").append(groupCard(group, look));
+    }
+    byId("browser").ariaBusy = false;
+    byId("browser").scrollIntoView();
+    byId("episodes").firstChild?.focus({ preventScroll: true });
+  }
+
+  // Read until the page is full, and show the results so far after each step. One search reads at a time.
+  #fill(search) {
+    const fill = async () => {
+      while (search && search === this.#search) {
+        const isBusy = search.needsMore(this.#limit);
+        this.#render(search, isBusy);
+        if (!isBusy) return;
+        const episodes = await search.advance();
+        for (const [name, namesOf] of Object.entries(FILTERS)) offer(name, episodes.flatMap((episode) => namesOf(episode)));
+        // A step from the cache would otherwise leave the page no time to answer.
+        await new Promise((resolve) => setTimeout(resolve));
+      }
+    };
+    byId("browser").ariaBusy = true;
+    this.#reading = this.#reading.then(fill).catch((error) => {
+      byId("damage").append(remark(`These episodes cannot be shown: ${error.message}`));
+      byId("browser").ariaBusy = false;
+    });
+    return this.#reading;
+  }
+
+  #render(search, isBusy) {
+    const look = { source: this.steps.source, pattern: search.pattern, role: search.query.role };
+    const page = search.matches.slice(0, this.#limit);
+    const list = byId("episodes");
+    // Cards that stay are not touched, so that what is open or has the focus stays so.
+    const kept = new Set(page);
+    for (const [episode, card] of this.#cards) if (!kept.has(episode)) card.remove(), this.#cards.delete(episode);
+    page.forEach((episode, place) => {
+      if (this.#cards.has(episode)) return;
+      this.#cards.set(episode, list.insertBefore(episodeCard(episode, look), list.children[place] ?? null));
+      revealHits(this.#cards.get(episode));
+    });
+    byId("more").hidden = search.matches.length <= this.#limit;
+    byId("damage").replaceChildren(...search.damage.map(remark));
+    byId("count").textContent = countOf(search, isBusy);
+    byId("browser").ariaBusy = isBusy;
+  }
+}
+
+function countOf({ names, done, found, seen, matches, isComplete }, isBusy) {
+  if (!names.length) return "No episode has been logged yet.";
+  if (!done) return "Reading…";
+  const scope = isComplete ? "" : ` in the last ${done} of ${plural(names.length, "step")}`;
+  const cut = matches.length < found ? `, of which the first ${matches.length.toLocaleString("en")} can be shown` : "";
+  return `${found.toLocaleString("en")} of ${plural(seen, "episode")}${scope}${cut}${isBusy ? ". Reading on…" : ""}`;
 }

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from verl_arena.results.console import Row
-from verl_arena.results.intervals import estimate_of
+from verl_arena.results.logged import Logged
 from verl_arena.results.meanings import meaning_of
-from verl_arena.results.measures import ByProblem
 
 MAX_POINTS = 10_000
 # (section, pattern): a key's `title` names its chart, and its `line` its curve. The first that matches counts.
 _LAYOUT = (
     ("Outcome", r"(?P<line>train|val)/(?P<title>acc|score|tokens)"),
     ("Outcome", r"(?P<title>val/(?:role|seating))/(?P<line>[^/]+)/(?P<figure>acc)"),
+    ("Outcome", r"(?P<title>val/(?:file|source))/(?P<line>.+)/(?P<figure>acc|score|payoff)"),
     ("Outcome", r"(?P<title>(train|val)/(seat|against/[^/]+))/(?P<line>[^/]+)/(?P<figure>payoff|win)"),
     ("Outcome", r"(?P<title>count)/(?P<line>illegal_moves|overlong_games)"),
     ("Outcome", r"(?:(?P<line>val)/)?count/(?P<title>failed_episodes)"),
@@ -25,20 +25,23 @@ _LAYOUT = (
     ("Roles", r"role/(?P<line>[^/]+)/(?P<title>acc|reward|tokens|truncated|reward/.+)"),
     ("Cost", r"(?P<title>timing_s)/(?P<line>step|gen|update_actor)"),
     ("Cost", r"(?P<title>cost/.+|perf/throughput)"),
-    (None, r"(val/)?(policy|role|seating|source|count|cost|train|critic)/.*|step|credit/.+/standard_error"),
+    (
+        None,
+        r"(val/)?(policy|role|seating|source|file|mean_of_files|mean_of_sources|count|cost|train|critic)/.*|step|credit/.+/standard_error",
+    ),
     (None, r"(timing_s|timing_per_token_ms|perf)/.*"),
-    ("The recipe's own", r"(?P<title>(val/)?credit)/(?P<line>[^/]+)"),
+    ("Roles", r"(?P<title>(val/)?credit)/(?P<line>[^/]+)"),
     # Metrics named A/B/NAME share the chart A/B.
-    ("The recipe's own", r"(?P<title>(val/)?(?!val/|credit/)[^/]+/[^/]+)/(?P<line>[^/]+)"),
-    ("The recipe's own", r"(?:(?P<line>val)/)?(?P<title>.+)"),
+    ("Recipe metrics", r"(?P<title>(val/)?(?!val/|credit/)[^/]+/[^/]+)/(?P<line>[^/]+)"),
+    ("Recipe metrics", r"(?:(?P<line>val)/)?(?P<title>.+)"),
 )
 _SHARES = ("/acc", "/win", "/truncated", "/signal")
-_TITLES = {"val/role acc": "validation acc by role", "val/seating acc": "validation acc by seating"}
-_SECTIONS = ("Outcome", "The recipe's own", "Policies", "Roles", "Cost")
+_BY_SUBSET = re.compile(r"val/(role|seating|file|source) (\w+)")
+_SECTIONS = ("Outcome", "Recipe metrics", "Policies", "Roles", "Cost")
 
 
-def charts(rows: Sequence[Row], train: Mapping[int, ByProblem], val: Mapping[int, ByProblem]) -> list[dict[str, Any]]:
-    """Return the charts in order. `train` and `val` have the values behind the means, by step."""
+def charts(rows: Sequence[Row], train: Mapping[int, Logged], val: Mapping[int, Logged]) -> list[dict[str, Any]]:
+    """Return the charts in order. `train` and `val` have the intervals, by step."""
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for key in dict.fromkeys(key for row in rows for key in row):
         section, title, line = _place(key)
@@ -46,28 +49,44 @@ def charts(rows: Sequence[Row], train: Mapping[int, ByProblem], val: Mapping[int
         if not section or is_empty_count:
             continue
         # A step may have two rows, if it was validated later.
-        by_step = {row["step"]: float(f"{row[key]:.5g}") for row in rows if row.get(key) is not None}
+        by_step = {row["step"]: row[key] for row in rows if row.get(key) is not None}
         if by_step:
             about = {"meaning": meaning_of(key), "share": key.endswith(_SHARES), "lines": []}
-            chart = found.setdefault(
-                (section, title), {"section": section, "title": _TITLES.get(title, title), **about}
-            )
-            band = list(_band(key, val if key.startswith("val/") else train))
-            chart["lines"].append({"name": line, "points": _thinned(sorted(by_step.items())), "band": band})
+            shown_title = _BY_SUBSET.sub(r"validation \2 by \1", title) if section == "Outcome" else title
+            chart = found.setdefault((section, title), {"section": section, "title": shown_title, **about})
+            points = _thinned([(step, _rounded(value)) for step, value in sorted(by_step.items())])
+            band = list(_band(key, by_step, val if key.startswith("val/") else train))
+            chart["lines"].append({"name": line, "points": points, "band": band})
     for chart in found.values():
         chart["lines"].sort(key=lambda line: line["name"])
-    score, acc = (found.get(("Outcome", title), {}).get("lines", ()) for title in ("score", "acc"))
-    if [line["points"] for line in score] == [line["points"] for line in acc]:
-        found.pop(("Outcome", "score"), None)
+    for title in _repeats(found):
+        found.pop(("Outcome", title), None)
     return sorted(found.values(), key=lambda chart: _SECTIONS.index(chart["section"]))
 
 
-def _band(key: str, by_step: Mapping[int, ByProblem]) -> Iterator[tuple[int, float, float]]:
-    for step, values in by_step.items():
-        if key in values:
-            estimate = estimate_of(key, values[key])
-            if estimate.low < estimate.high:
-                yield step, float(f"{estimate.low:.3g}"), float(f"{estimate.high:.3g}")
+def _repeats(found: Mapping[tuple[str, str], dict[str, Any]]) -> list[str]:
+    """Return the titles of the charts of outcomes that show nothing new, such as a score that equals the accuracy."""
+
+    def curves(title: str) -> list[Any]:
+        return sorted(line["points"] for line in found.get(("Outcome", title), {}).get("lines", ()))
+
+    repeats = [f"{of}score" for of in ("", "val/file ", "val/source ") if curves(f"{of}score") == curves(f"{of}acc")]
+    for measure in ("acc", "score", "payoff"):
+        by_source = curves(f"val/source {measure}")
+        if len(by_source) < 2 or by_source == curves(f"val/file {measure}"):
+            repeats.append(f"val/source {measure}")
+    return repeats
+
+
+def _band(key: str, values: Mapping[int, float], logs: Mapping[int, Logged]) -> Iterator[tuple[int, float, float]]:
+    for step, logged in logs.items():
+        if estimate := logged.estimate(key, values.get(step)):
+            yield step, _rounded(estimate.low), _rounded(estimate.high)
+
+
+def _rounded(value: float) -> float:
+    """Keep a long run's page small. All digits before the point stay."""
+    return float(f"{value:.5g}") if abs(value) < 10 else round(value, 4)
 
 
 def _place(key: str) -> tuple[str | None, str, str]:

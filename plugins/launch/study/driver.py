@@ -21,6 +21,7 @@ from verl_arena.plugins.launch.study.progress import Progress
 from verl_arena.plugins.stopping import exit_status
 from verl_arena.results.comparison import Comparison
 from verl_arena.results.comparison_page import comparison_text, write_comparison
+from verl_arena.results.headline_metric import headline_metric
 from verl_arena.storage.study_folder import StudyFolder
 
 
@@ -93,9 +94,10 @@ def _train_in_turn(jobs: Sequence[Job], folder: StudyFolder, progress: Progress,
 
 def _compare(study: Study, done: Sequence[Job], failed: Sequence[Job], folder: StudyFolder, progress: Progress) -> None:
     in_arms_order = sorted(done, key=lambda job: list(study.arms).index(job.arm))
-    arms, notes = arms_of([job.run for job in in_arms_order])
+    runs = [job.run for job in in_arms_order]
+    arms, notes = arms_of(runs)
     notes += [f"{job} failed, and is left out." for job in failed]
-    comparison = Comparison(arms, study.metric, study.claim, notes)
+    comparison = Comparison(arms, study.metric or headline_metric(runs), study.claim, notes)
     data, page = write_comparison(comparison, folder.comparison)
     progress.say(f"\n{comparison_text(comparison)}\n\nresults in {folder.path}: {page.name}, {data.name}, arms/")
     if failed:

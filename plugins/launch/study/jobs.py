@@ -90,8 +90,8 @@ def open_job(
             plan = prepare(config)
             if plan.changes:
                 raise ArenaError(f"{plan.run.path} was begun with other settings: {'; '.join(plan.changes)}.")
-            if study.metric.startswith("val/") and not plan.val:
-                raise ArenaError(f"there are no validation problems to measure {study.metric} on.")
+            if not plan.val and (not study.metric or study.metric.startswith("val/")):
+                raise ArenaError(f"there are no validation problems to measure {study.metric or 'its score'} on.")
             if study.metric == "val/acc" and plan.arena.game:
                 raise ArenaError("a game has no val/acc. Give the study a `metric`, such as val/payoff.")
             if study.metric == "val/acc" and not plan.arena.settings.has_right_answers:

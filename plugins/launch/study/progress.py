@@ -12,6 +12,7 @@ from verl_arena.hydra_config.arms import share_done
 from verl_arena.plugins.launch.study.jobs import Job
 from verl_arena.plugins.launch.terminal import divert_output
 from verl_arena.results.collapse import CollapseWatch
+from verl_arena.results.headline_metric import headline_metric
 from verl_arena.results.report import write_report
 from verl_arena.storage.study_folder import StudyFolder
 from verl_arena.utils.progress import Display
@@ -20,7 +21,7 @@ from verl_arena.utils.progress import Display
 class Progress:
     """Follows the study's journal. Once it is made, the output of verl, Ray and vLLM goes to the study's log."""
 
-    def __init__(self, folder: StudyFolder, jobs: Sequence[Job], metric: str) -> None:
+    def __init__(self, folder: StudyFolder, jobs: Sequence[Job], metric: str | None) -> None:
         self._folder = folder
         self._total = len(jobs)
         self._metric = metric
@@ -53,9 +54,10 @@ class Progress:
     def _report_result(self, job: Job) -> None:
         """Show the run's score, and warn of a collapse once for each arm."""
         rows = job.run.read_metrics()
-        values = [row[self._metric] for row in rows if row.get(self._metric) is not None]
+        metric = self._metric or headline_metric([job.run])
+        values = [row[metric] for row in rows if row.get(metric) is not None]
         score = f"{values[-1]:.3f}" if values else "not logged"
-        self._report(job, f"{self._metric} {score} at step {rows[-1]['step']}{self._time_left(self._done)}")
+        self._report(job, f"{metric} {score} at step {rows[-1]['step']}{self._time_left(self._done)}")
         watch = CollapseWatch()
         warnings = [text for row in rows for _, text in watch.warnings(row)]
         if warnings and job.arm not in self._warned_arms:

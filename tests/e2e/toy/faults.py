@@ -67,7 +67,7 @@ class Faulty(Agon):
         if stage.step != STEP:
             return
         if FAULT == "disk full":
-            (stage.run.episodes / f".train_{STEP:06d}.jsonl.partial").symlink_to("/dev/full")
+            (stage.run.episodes / f".train_{STEP:06d}.jsonl.gz.partial").symlink_to("/dev/full")
         elif FAULT == "SIGTERM":
             driver().terminate()
         elif FAULT == "SIGINT twice":
