@@ -1,6 +1,6 @@
 claim: >-
-  On a task that is easier to check than to solve, Agon beats GRPO at equal tokens, and its bonus for correcting a draft
-  beats the cooperative reward where a placebo bonus does not.
+  On a task that is easier to check than to solve, Agon beats GRPO at equal tokens. Agon's bonus for correcting a draft
+  beats the cooperative reward, and a placebo bonus does not.
 # Predicted: Agon is 5 to 15 points above GRPO at a draft's limit, and 5 to 15 below GRPO at the limit of both turns, at
 # either budget. Agon, the placebo and the cooperative reward are within 2 points. The self-cascade and fixed roles are
 # up to 8 above them.

@@ -1,6 +1,6 @@
 claim: >-
-  On SVAMP, training lifts a pretrained model with a calculator, and a solver with a checker ends above one agent at
-  equal tokens, most of all when each role is paid for its own answer.
+  On SVAMP, training improves a pretrained model that has a calculator. At equal tokens, a solver with a checker ends
+  with higher accuracy than one agent, and the lead is largest when each role is rewarded for its own answer.
 # Predicted: training adds 5 to 15 points, and the rest of the claim fails. The three trained arms are within 5 points
 # of each other, with the shared reward last. The untrained team is within 2 of the untrained agent.
 # Predicted once the teams had run: the distilled agent keeps up to half of its team's gain, at one agent's tokens.

@@ -1,6 +1,6 @@
 claim: >-
-  In a chain of five steps, blaming the first error beats a shared reward at equal tokens if its judge knows each
-  step's answer, but a plain reward for each step from the same knowledge beats blame.
+  In a chain of five steps, blaming the first error beats a shared reward at equal tokens if the judge knows each step's
+  correct answer. A plain reward for each step, from the same judge, beats blame.
 # Predicted: blame is 25 to 40 points above shared, and the step reward 5 to 18 above blame, as it is with fallible
 # knowledge. AT-GRPO is within 6 of the step reward. No judge without outside knowledge is above shared, and the random
 # one is below. At five times the tokens, the gap between the step reward and shared is under half as large.

@@ -20,7 +20,7 @@ def draw(arms: Mapping[str, Sequence[float]], label: str, target: Path) -> None:
         axes.errorbar(found.mean, row, xerr=reach, fmt="D", color="#1f5fa8", capsize=3, markersize=5)
     axes.set_yticks(range(len(arms)), list(arms))
     axes.set_ylim(len(arms) - 0.5, -0.5)
-    figure.supxlabel(f"{label}: each seed, and the mean with its interval", size="medium")
+    figure.supxlabel(f"{label}: each seed, and the mean with its 95% interval", size="medium")
     axes.grid(axis="x", color="0.92")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(target, dpi=110)

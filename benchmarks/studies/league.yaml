@@ -1,6 +1,6 @@
 claim: >-
-  In Kuhn poker, playing half of the games against past selves ends less exploitable than plain self-play, and playing
-  them against a copy of the present self does not.
+  In Kuhn poker, a policy that plays half of its games against its past checkpoints ends less exploitable than with
+  plain self-play. A policy that plays those games against a copy of its current weights does not.
 # Predicted: the league is within 0.03 of self-play, and the pull is worth more than the league.
 metric: val/exploitability
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]

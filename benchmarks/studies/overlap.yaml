@@ -1,6 +1,6 @@
 claim: >-
-  At equal tokens and one rate, playing each step while the one before trains learns as much as playing it afterwards,
-  if stale turns are clipped against the sampler.
+  At equal tokens and the same learning rate, rolling out each step during the previous step's update learns as much as
+  on-policy training, if the off-policy turns' PPO ratio is clipped against the policy that sampled them.
 # Predicted: with a shared reward, overlap is within 5 points either way. With blame, weights lose 5 to 12 points, and
 # the clip wins 2 to 6 of those back. The clip is the default unless it is lower than the weights, summed over both rules.
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]

@@ -50,7 +50,7 @@ def draw_all() -> None:
     for name, shown in SHOWN.items():
         done = {arm: arm for arm in study_of(name).arms if arm in read_result(name)}
         _draw(name, done, f"{shown.score} ({shown.unit})", name)
-    _draw("blame", HEADLINE, "Chains with the right total (%)", "headline")
+    _draw("blame", HEADLINE, "Accuracy of a chain of five roles (%)", "headline")
 
 
 def _draw(name: str, arms: dict[str, str], label: str, file: str) -> None:
@@ -67,15 +67,15 @@ def _chooser(page: Path) -> str:
         gaps = [gap and gap_of(result, gap) for gap in (choice.gap, choice.longer)]
         gains = [_with_interval(gap, "+.1f") if gap else "" for gap in gaps]
         rows.append([choice.have, choice.use and f"**{choice.use}**", f"[{choice.compared}]({link})", *gains])
-    return _table(["You have", "Use", "Measured", "Gain, points", "With a longer budget"], rows)
+    return _table(["You have", "Use", "Comparison", "Gain (points)", "Gain with more tokens"], rows)
 
 
 def _study(name: str) -> str:
     study, result, shown = study_of(name), read_result(name), SHOWN[name]
     done = [arm for arm in study.arms if arm in result]
-    cost_headings = {"steps": "Steps", "tokens": "Tokens"}
+    cost_headings = {"steps": "Steps", "tokens": "Sampled tokens"}
     if shown.answer_tokens:
-        cost_headings["answer_tokens"] = "Tokens an answer"
+        cost_headings["answer_tokens"] = "Tokens per answer"
     arms = []
     for arm in done:
         runs = list(result[arm]["runs"].values())
@@ -87,16 +87,17 @@ def _study(name: str) -> str:
         arms.append([title, score, *own, tuning.spelled(rate) if rate else "", *costs])
     found = {gap: gap_of(result, gap) for gap in shown.gaps}
     gaps = [[" minus ".join(gap), _with_interval(own, "+.1f"), _verdict(own)] for gap, own in found.items() if own]
-    headings = [f"{shown.score}, {shown.unit}", *(f"{heading}, %" for heading in shown.figures)]
+    headings = [f"{shown.score} ({shown.unit})", *(f"{heading} (%)" for heading in shown.figures)]
     minutes = sum(run["seconds"] for arm in done for run in result[arm]["runs"].values()) / 60
     machines = " and ".join(dict.fromkeys(result[arm]["machine"] for arm in done))
     command = shown.command or f"make testbed STUDY={name}"
+    gap_unit = "points" if shown.unit == "%" else shown.unit
     parts = [
         f"**Claim.** {study.claim}",
         f"![Each arm's scores in the {name} study]({name}.png)",
-        _table(["Arm", *headings, "Rate", *cost_headings.values()], arms),
-        _table(["Gap", "Points" if shown.unit == "%" else shown.unit.capitalize(), "Verdict"], gaps) if gaps else "",
-        _tuning(study, read_result(f"{name}-tuning")),
+        _table(["Arm", *headings, "Learning rate", *cost_headings.values()], arms),
+        _table(["Comparison", f"Difference ({gap_unit})", "Verdict"], gaps) if gaps else "",
+        _tuning(study, read_result(f"{name}-tuning"), f"{shown.score.lower()} ({shown.unit})"),
         f"`{command}` ran {len(study.seeds)} seeds in {minutes:.0f} minutes on {machines}.",
     ]
     return "\n\n".join(filter(None, parts))
@@ -110,11 +111,15 @@ def _verdict(gap: Estimate) -> str:
     return "higher" if gap.mean > 0 else "lower"
 
 
-def _tuning(study: Study, result: Result) -> str:
+def _tuning(study: Study, result: Result, score: str) -> str:
     grids = {arm: grid for arm in study.arms if (grid := tuning.grid_of(study, arm, result))}
     rates = sorted({rate for grid in grids.values() for rate in grid})
     rows = [[arm, *(_percent(grid.get(rate)) for rate in rates)] for arm, grid in grids.items()]
-    return _table(["On the spare seeds, at the rate", *map(tuning.spelled, rates)], rows) if rows else ""
+    if not rows:
+        return ""
+    caption = f"The learning-rate sweep, as mean {score} over {len(tuning.SPARE_SEEDS)} tuning seeds:"
+    headings = ["Arm", *(f"lr {tuning.spelled(rate)}" for rate in rates)]
+    return f"{caption}\n\n{_table(headings, rows)}"
 
 
 def _demo() -> str:
@@ -131,9 +136,9 @@ def _demo() -> str:
         ]
         for seed, own in result["seeds"].items()
     ]
-    headings = ["Seed", "Before, %", "After, %", "Gain, points", "Of which format", "By seating, %"]
-    headings += ["Last entropy", "Seconds"]
-    return f"{_table(headings, rows)}\n\n`python -m benchmarks.studies.demo` ran them on {result['machine']}."
+    headings = ["Seed", "Accuracy before (%)", "Accuracy after (%)", "Gain (points)", "Gain from format (points)"]
+    headings += ["Accuracy by role assignment (%)", "Final entropy", "Time (s)"]
+    return f"{_table(headings, rows)}\n\n`python -m benchmarks.studies.demo` ran these seeds on {result['machine']}."
 
 
 def _kuhn() -> str:
@@ -144,14 +149,15 @@ def _kuhn() -> str:
         [seed, *(f"{value:.3f}" for value in own["exploitability"].values()), str(own["seconds"])]
         for seed, own in runs.items()
     ]
-    headings = ["Seed", *(f"Step {step}" for step in steps), "Seconds"]
-    return f"{_table(headings, rows)}\n\n`python -m benchmarks.kuhn seeds` ran them on {result['machine']}."
+    headings = ["Seed", *(f"Step {step}" for step in steps), "Time (s)"]
+    return f"{_table(headings, rows)}\n\n`python -m benchmarks.kuhn seeds` ran these seeds on {result['machine']}."
 
 
 def _memory() -> str:
     result = read_result("league-memory")
     sizes = " and ".join(f"{held:,} MiB with {size} snapshots" for size, held in result["mebibytes"].items())
-    return f"All processes of a run held {sizes}, by `python -m benchmarks.kuhn memory` on {result['machine']}."
+    command = "python -m benchmarks.kuhn memory"
+    return f"In total, a run's processes used {sizes}, measured by `{command}` on {result['machine']}."
 
 
 def _percent(share: float | None) -> str:

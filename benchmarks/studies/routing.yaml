@@ -1,6 +1,6 @@
 claim: >-
-  When the router can read how sure a specialist is, doubly robust credit beats a shared reward and winner-take-all,
-  which teaches bluffing. Under a blind router the rules do not differ.
+  When the router can see each specialist's stated confidence, doubly robust credit beats both a shared reward and
+  winner-take-all, and winner-take-all teaches bluffing. When the router cannot see it, the rules do not differ.
 # Predicted: doubly robust is 10 to 25 points above winner-take-all, and 0 to 8 above shared at either budget. The floor
 # under the deviation adds 0 to 10 points, in the worst seeds; it is the default unless it is lower. The blind arms are
 # within 5. Added after the tuning: at four times the best rate, the floor adds 5 to 15 points.

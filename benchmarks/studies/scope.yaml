@@ -1,7 +1,7 @@
 claim: >-
-  Where the solver outgrows a frozen challenger, a challenger that learns takes it further, over as many iterations and
-  at equal tokens. It gains nothing from shuffled grades, or where the frozen one already sets every kind of question.
-  Holding it to its number of searches does no harm.
+  When the solver outgrows a frozen challenger, a trained challenger produces a better solver, both after the same
+  number of iterations and at equal tokens. Training the challenger gains nothing if its grades are shuffled, or if the
+  frozen challenger already writes every kind of question. Enforcing the challenger's number of searches does no harm.
 # Predicted, after pilots on one spare seed: SCOPE ends 0 to 5 points above a frozen challenger over as many iterations,
 # and 0 to 5 below at equal tokens. At twice the budget it is 0 to 5 above. Uniform tasks are 15 to 25 above SCOPE.
 # Shuffled grades end within 4 of frozen, and so does SCOPE where all kinds are set. Not held, SCOPE loses 0 to 10.

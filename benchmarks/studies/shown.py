@@ -40,7 +40,7 @@ _GRPO = "GRPO, both turns' limit"
 
 SHOWN = {
     "blame": Shown(
-        "Right",
+        "Accuracy",
         [
             *_over("shared", "step reward", "blame"),
             *_over("shared, blame's rate", "step reward", "blame"),
@@ -55,7 +55,7 @@ SHOWN = {
         ],
     ),
     "team": Shown(
-        "Jobs done",
+        "Jobs solved",
         [
             *_over("shared", "leave-one-out", "at full cost"),
             ("leave-one-out, 3x", "shared, 3x"),
@@ -65,7 +65,7 @@ SHOWN = {
         ],
     ),
     "routing": Shown(
-        "Right",
+        "Accuracy",
         [
             *_over("frozen agents", "winner-take-all", "shared", "doubly robust"),
             ("doubly robust", "winner-take-all"),
@@ -76,10 +76,10 @@ SHOWN = {
             ("doubly robust, high rate", "doubly robust, no floor, high rate"),
             ("blind doubly robust", "blind shared"),
         ],
-        {"Bluffing": "routing/bluffing", "Some agent right": "routing/oracle_acc"},
+        {"Bluffing": "routing/bluffing", "Oracle accuracy": "routing/oracle_acc"},
     ),
     "agon": Shown(
-        "Right",
+        "Accuracy",
         [
             ("Agon", "GRPO, one turn's limit"),
             ("Agon", "GRPO, one turn's limit, Agon's rate"),
@@ -91,7 +91,7 @@ SHOWN = {
         ],
     ),
     "app": Shown(
-        "Right",
+        "Accuracy",
         [
             ("untrained team", "untrained agent"),
             ("one agent", "untrained agent"),
@@ -104,7 +104,7 @@ SHOWN = {
         answer_tokens=True,
     ),
     "svamp": Shown(
-        "Right", [*_over("untrained", "GRPO", "Agon"), ("Agon", "GRPO")], command="make svamp DATA=SVAMP.json"
+        "Accuracy", [*_over("untrained", "GRPO", "Agon"), ("Agon", "GRPO")], command="make svamp DATA=SVAMP.json"
     ),
     "scope": Shown(
         "Exact match",
@@ -114,7 +114,11 @@ SHOWN = {
             *(("SCOPE", arm) for arm in ("frozen", "frozen, SCOPE's rate", "uniform tasks", "SCOPE, not held")),
             ("SCOPE, 2x", "frozen, 2x"),
         ],
-        {"Rarest 4 kinds": "hops/right_if_rare", "At 3 hops": "hops/right_at_3", "Last pool's yield": "pool/yield"},
+        {
+            "On the 4 rarest kinds": "hops/right_if_rare",
+            "On 3-hop questions": "hops/right_at_3",
+            "Final pool yield": "pool/yield",
+        },
     ),
     "league": Shown(
         "Exploitability",
@@ -122,10 +126,10 @@ SHOWN = {
             *_over("self-play", "present self", "league", "hard league", "self-play without pull"),
             ("league", "present self"),
         ],
-        unit="chips in 100 hands",
+        unit="chips per 100 hands",
     ),
     "overlap": Shown(
-        "Right",
+        "Accuracy",
         [
             *_over("shared", "shared, weighted", "shared, clipped"),
             *_over("blame", "blame, weighted", "blame, clipped"),
@@ -146,21 +150,21 @@ CHOICES = [
     ),
     Choice("", "", "blame minus step reward", "blame", ("blame", "step reward"), ("blame, 5x", "step reward, 5x")),
     Choice(
-        "a judge that is 85% right",
+        "a step judge with 85% accuracy",
         "its verdict as each step's reward",
         "step reward minus shared",
         "blame",
         ("fallible step reward", "shared"),
     ),
     Choice(
-        "a score at the end, and roles in a chain",
+        "only a final score, and sequential roles",
         "a shared reward",
         "blame by rollouts minus shared",
         "blame",
         ("blame by rollouts", "shared"),
     ),
     Choice(
-        "a score at the end, and roles side by side",
+        "only a final score, and parallel roles",
         "leave-one-out",
         "leave-one-out minus shared",
         "team",
@@ -168,7 +172,7 @@ CHOICES = [
         ("leave-one-out, 3x", "shared, 3x"),
     ),
     Choice(
-        "a score at the end, and a router",
+        "only a final score, and a router",
         "doubly robust or shared",
         "doubly robust minus shared",
         "routing",
@@ -176,7 +180,7 @@ CHOICES = [
         ("doubly robust, 3x", "shared, 3x"),
     ),
     Choice(
-        "a score at the end, and no team yet",
+        "only a final score, and no team yet",
         "GRPO",
         "Agon minus GRPO",
         "agon",
@@ -185,8 +189,8 @@ CHOICES = [
     ),
     Choice(
         "documents, and no tasks",
-        "SCOPE, with either challenger",
-        "trained minus frozen",
+        "SCOPE, with a trained or frozen challenger",
+        "trained minus frozen challenger",
         "scope",
         ("SCOPE", "frozen"),
         ("SCOPE, 2x", "frozen, 2x"),
@@ -194,7 +198,7 @@ CHOICES = [
     Choice(
         "a game",
         "self-play",
-        "league minus self-play, in chips saved in 100 hands",
+        "league against self-play: drop in exploitability, in chips per 100 hands",
         "league",
         ("self-play", "league"),
     ),

@@ -1,6 +1,7 @@
 claim: >-
-  Among six workers, leave-one-out credit beats a shared reward while its replays are free, because it takes the
-  teammates' noise away. With one worker the two are equal. Shapley values do no better than leave-one-out.
+  With six workers, leave-one-out credit beats a shared reward as long as its replays cost no tokens, because it removes
+  the reward noise that teammates add. With one worker, the two are equal. Shapley values do no better than
+  leave-one-out.
 # Predicted: leave-one-out is 1 to 4 points above shared, within 1 at three times the tokens, and 8 to 16 below at full
 # cost. Shapley values are within 2 points of leave-one-out.
 seeds: [1, 2, 3, 4, 5, 6, 7, 8]
