@@ -197,8 +197,8 @@ class Arena:
             raise ArenaError("arena.league needs a game: a workflow that is declared `-> Outcome`.")
         if arena.off_policy_steps and overrides(self.recipe, "batch") and not overrides(self.recipe, "waits_at"):
             raise ArenaError(
-                "arena.off_policy_steps=1 chooses a step's problems before the step before has trained. This recipe "
-                "chooses its own, so it must say in `waits_at` which steps cannot be played early."
+                "arena.off_policy_steps=1 chooses a step's problems before the previous update has finished. This "
+                "recipe chooses its own problems, so it must say in `waits_at` which steps cannot be rolled out early."
             )
 
     def _check_game(self) -> None:
@@ -276,5 +276,7 @@ def _load_workflow(settings: Settings, recipe: Recipe) -> tuple[Workflow, bool]:
     is_replayable = parse(bool, spec.pop("replayable", True), f"{key}.replayable")
     named = load_async_function(spec, key)
     if not named and not overrides(recipe, "workflow") and len(settings.roles) > 1:
-        raise ArenaError(f"With several roles, {key} must say who speaks: give it a path and a name, or a command.")
+        raise ArenaError(
+            f"With several roles, {key} must say which role generates when: give it a path and a name, or a command."
+        )
     return named or recipe.workflow, is_replayable

@@ -60,7 +60,7 @@ class Refusals:
         if error:
             self._note(error)
         listed = "".join("\n  - " + reason.replace("\n", "\n    ") for reason in self._reasons)
-        several = _Several(f"several things are refused:{listed}" if len(self._reasons) > 1 else self._reasons[0])
+        several = _Several(f"there are several errors:{listed}" if len(self._reasons) > 1 else self._reasons[0])
         several.reasons = self._reasons
         raise several from None
 

@@ -227,7 +227,7 @@ def load_recipe(settings: Settings) -> Recipe:
     if seats := recipe.seats():
         recipe.settings = _with_seats(settings, seats)
     if settings.distillation and not recipe.distils:
-        raise ArenaError("distillation.enabled is on, and this recipe asks no teacher. Use +recipe=distill.")
+        raise ArenaError("distillation.enabled is on, and this recipe does not query a teacher. Use +recipe=distill.")
     recipe.check()
     return recipe
 

@@ -58,9 +58,9 @@ class SelfPlay(Recipe):
     def course(self) -> Course:
         """Return a course with the total number of steps and no problems, since the challenger writes them."""
         header = [
-            "data        none to train on, since the challenger writes it: data.train_files is not read",
-            f"phases      {self.iterations} x ({self.challenger_steps} steps of the challenger, a pool from "
-            f"{self.proposals:,} proposals, {self.solver_steps} of the solver), {self.batch_size} problems a step",
+            "data        the challenger generates the training problems: data.train_files is not read",
+            f"phases      {self.iterations} x ({self.challenger_steps} challenger steps, a pool from "
+            f"{self.proposals:,} proposals, {self.solver_steps} solver steps), {self.batch_size} problems per step",
         ]
         return Course([], [], self.iterations * (self.challenger_steps + self.solver_steps), header)
 

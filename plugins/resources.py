@@ -45,8 +45,8 @@ class Pool:
         if sum(min(free.get("GPU", 0) // gpus, free.get("CPU", 0) // cpus) for free in nodes) >= self.nodes:
             return None
         return (
-            f"{self.name} needs {gpus} GPUs and {cpus} CPUs on each of {self.nodes} nodes, and beside "
-            f"TransferQueue the nodes have free: {'; '.join(map(_amounts, nodes))}"
+            f"{self.name} needs {gpus} GPUs and {cpus} CPUs on each of {self.nodes} nodes, but after TransferQueue's "
+            f"share, the nodes have only these free: {'; '.join(map(_amounts, nodes))}"
         )
 
 
@@ -95,7 +95,7 @@ class Needs:
         if free.get("GPU", 0) >= self.gpus and free.get("CPU", 0) >= self.cpus:
             return None
         return (
-            f"the run needs {self.gpus} GPUs and {self.cpus} CPUs ({CPUS_A_RANK} a GPU, and {self.queue_cpus} for "
+            f"the run needs {self.gpus} GPUs and {self.cpus} CPUs ({CPUS_A_RANK} per GPU, and {self.queue_cpus} for "
             f"TransferQueue), and the cluster has {_amounts(free)} free"
         )
 
@@ -130,7 +130,7 @@ def wait_until_none(lacking: Callable[[], str | None], timeout: float, say: Call
         now = time.monotonic()
         if now - started >= timeout:
             raise ArenaError(
-                f"After arena.resource_timeout={timeout:g} s, {lack}. Ray's CPUs are only counters: "
+                f"After arena.resource_timeout={timeout:g} s, {lack}. Ray's CPUs are only logical resources: "
                 "`ray start --num-cpus` may name more than a node has."
             )
         if lack != said or now - said_at >= _REPEAT_SECONDS:

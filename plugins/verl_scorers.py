@@ -33,7 +33,7 @@ def compute_score(
     if kind == "code" and not sandbox_fusion_url:
         raise ArenaError(
             f"verl's scorer for {data_source} would run the model's programs on this machine with no sandbox. Set "
-            f"reward.sandbox_fusion.url, or use our sandbox with +arena.reward.by_source.{data_source}=code."
+            f"reward.sandbox_fusion.url, or use the built-in sandbox with +arena.reward.by_source.{data_source}=code."
         )
     sandbox = sandbox_fusion_url, _slots(max_concurrent), memory_limit_mb
     return default_compute_score(data_source, solution_str, ground_truth, extra_info, *sandbox)

@@ -46,7 +46,7 @@ def check(**options: Any) -> None:
     with waiting(AT_THE_START):
         passed, _ = run_cases(program, [Printing("49\n", "7")], patient)
     if not passed:
-        raise ArenaError(f"A right program failed in the code reward's sandbox. Check the limits in {WHERE}.")
+        raise ArenaError(f"A correct program failed in the code reward's sandbox. Check the limits in {WHERE}.")
 
 
 def right_answer(gold: Any, extra_info: Any = None) -> str | None:

@@ -97,6 +97,6 @@ def _golds(gold: Any, source: str) -> list[str]:
     else:
         cause = f"is a {type(gold).__name__}"
     raise ArenaError(
-        f"The gold answer of a {source!r} problem {cause}. The math reward needs text, a number or a list of them: "
+        f"The ground truth of a {source!r} problem {cause}. The math reward needs text, a number or a list of them: "
         "check the data's answer column, or choose another reward function."
     )

@@ -42,7 +42,7 @@ def right_answer(gold: Any, extra_info: Any = None) -> str:
 def _golds(gold: Any) -> list[str]:
     golds = _flattened(gold)
     if not golds:
-        raise ArenaError(f"The qa reward needs a gold answer, or a list of them, not {gold!r:.200}.")
+        raise ArenaError(f"The qa reward needs a ground-truth answer, or a list of them, not {gold!r:.200}.")
     return golds
 
 

@@ -100,7 +100,7 @@ def read_gold(gold: Any) -> tuple[list[str], list[float] | None, str]:
         criteria = [line.strip() for line in criteria.splitlines() if line.strip()]
     criteria = list(criteria) if isinstance(criteria, Iterable) else []
     if not criteria or not all(isinstance(criterion, str) for criterion in criteria):
-        raise ArenaError(f"The rubric reward's gold must hold a list of criteria, not {gold!r:.200}.")
+        raise ArenaError(f"The rubric reward's ground truth must hold a list of criteria, not {gold!r:.200}.")
     if weights and (len(weights) != len(criteria) or min(weights) < 0 or not sum(weights)):
         raise ArenaError(f"A rubric needs a weight of 0 or more for each criterion, not {weights}.")
     return criteria, weights, fields.get("task") or ""

@@ -201,5 +201,5 @@ def test_partial_credit_in_any_script(answer, gold, f1):
 
 @pytest.mark.parametrize("gold", [[], [[]], {"text": [], "answer_start": []}, {"name": "Oslo"}, " "])
 def test_a_short_answer_needs_a_gold(gold):
-    with pytest.raises(ArenaError, match="needs a gold answer"):
+    with pytest.raises(ArenaError, match="needs a ground-truth answer"):
         qa.compute_score("", "Oslo", gold)

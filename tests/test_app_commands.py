@@ -63,13 +63,13 @@ def test_a_new_app_passes_its_own_test(shop):
 def test_try_shows_a_programs_calls_and_check_does_not_run_it(shop, scripted, capsys):
     main(["try", shop[0], "What is 4 + 1?", *shop[1:], "--answer", "5"])
     printed = capsys.readouterr().out
-    assert 'call of calculate, handed back:\n  | {"expression": "4 + 1"}' in printed
-    assert "[its prompt and its call above, and then]\n  | \n  | <result>\n  | 5\n" in printed
-    assert "result    right, score 1" in printed
+    assert 'call of calculate, returned to the caller:\n  | {"expression": "4 + 1"}' in printed
+    assert "[the prompt and the tool call above, followed by]\n  | \n  | <result>\n  | 5\n" in printed
+    assert "result    correct, score 1" in printed
 
     Path("shop/app.py").write_text("open('ran', 'w')")
     main(["check", *shop])
-    assert "only the command knows" in capsys.readouterr().out
+    assert "the workflow is an external command" in capsys.readouterr().out
     assert not Path("ran").exists()
 
 

@@ -168,7 +168,10 @@ def test_the_choice(named, pack, model_type, kernels, expected, said):
 
 def test_sequence_parallelism_takes_transformers_flash_attention():
     chosen = choose_attention(None, True, AutoConfig.for_model("qwen3"), WITH_PACKAGE, needs="splitting")
-    assert str(chosen) == "packed sequences on FlashAttention (no shared prefixes: splitting takes verl's own pass)"
+    assert (
+        str(chosen)
+        == "packed sequences on FlashAttention (no shared prefixes: splitting needs verl's own forward pass)"
+    )
     assert chosen.implementation == FLASH
 
 

@@ -113,25 +113,25 @@ def test_every_paper_scale_config_fits_its_stated_cards(check, inputs, recipe, s
     assert f"bf16 on {gpus} rank" in printed
     assert "packed sequences on FlashAttention\n" in printed
     assert "vllm sampler" in printed
-    assert int(re.search(r"([\d,]+) answers of .* fit at once in a server", printed)[1].replace(",", "")) >= 8
+    assert int(re.search(r"([\d,]+) sequences of .* fit in a rollout server at once", printed)[1].replace(",", "")) >= 8
     assert re.search(r"^generations (about|at most) \d", printed, re.MULTILINE)
     assert "note:" not in printed and printed.endswith("from starting.\n")
 
 
 def test_golds_that_the_reward_cannot_read_are_refused_with_their_line(check, inputs, bubblewrap):
-    with pytest.raises(SystemExit, match=r"problems.jsonl, line \d+: .*The code reward needs a gold like"):
+    with pytest.raises(SystemExit, match=r"problems.jsonl, line \d+: .*The code reward needs a ground truth like"):
         check("agon_code", *ON_A_GPU, f"data.train_files={inputs / 'problems.jsonl'}")
 
 
 def test_the_plan_has_the_models_roles_problems_generations_and_memory(check):
     printed = check("agon", *ON_A_GPU)
-    assert "drafter: a/b, challenger: b/a" in printed and "450 to train, 50 to validate" in printed
-    assert "about 256 a step (2 an episode" in printed
+    assert "drafter: a/b, challenger: b/a" in printed and "450 problems to train on, 50 to validate on" in printed
+    assert "about 256 per step (2 per episode" in printed
     # Qwen3-0.6B has 596 M weights, and each of two adapters 16 x 22,528 x 28.
     assert "weights 2.30 GiB, gradient and optimizer 0.19 GiB" in printed
     # 28 layers x 2 x 8 heads x 128 x 2 bytes x 16,384 tokens.
-    assert "sampling: weights 1.17 GiB, a full answer 1.75 GiB" in printed
-    assert "The GPUs' size is unknown here" in printed
+    assert "sampling: weights 1.17 GiB, KV cache per full-length sequence 1.75 GiB" in printed
+    assert "The GPU memory size is unknown" in printed
     assert not Path("runs").exists()
 
 
@@ -146,7 +146,7 @@ def test_a_model_of_several_modalities_is_planned_too(check):
     byte_tokenizer().save_pretrained("other")
     printed = check("agon", f"{MODEL}.path=other", *ON_A_GPU, "--gpu-memory", "80")
     assert "no shared prefixes: it has several parts" in printed
-    assert "fit at once in a server" in printed
+    assert "fit in a rollout server at once" in printed
 
 
 def test_replays_are_counted_and_neither_an_endpoint_nor_the_reward_is_called(check):
@@ -155,7 +155,7 @@ def test_replays_are_counted_and_neither_an_endpoint_nor_the_reward_is_called(ch
     with json_server(calls.append) as url:
         judge = f"+arena.roles.judge.endpoint={{url:'{url}',model:m}}"
         printed = check("shapley", *ON_A_GPU, judge, "reward.custom_reward_function.path=reward.py")
-    assert float(re.search(r"\(([\d.]+) an episode", printed)[1]) > 8 and calls == []
+    assert float(re.search(r"\(([\d.]+) per episode", printed)[1]) > 8 and calls == []
 
 
 @pytest.fixture
@@ -187,10 +187,10 @@ def test_the_number_of_gpus_is_written_down_before_ray_starts(overrides, one_gpu
             "flash-attn is missing",
         ),
         ("arena.gpu_memory=4", "does not fit GPUs of 4.00 GiB"),
-        (f"{ROLLOUT}.nnodes=1", "the run takes 2 GPUs, and torch sees 1"),
+        (f"{ROLLOUT}.nnodes=1", "the run needs 2 GPUs, and torch sees 1"),
         (f"{ACTOR}.ulysses_sequence_parallel_size=2", "above 1 needs FlashAttention"),
-        (f"{ACTOR}.use_dynamic_bsz=false", "verl refuses this config"),
-        (f"{ACTOR}.loss_agg_mode=sum", "verl refuses this config"),
+        (f"{ACTOR}.use_dynamic_bsz=false", "verl rejects this config"),
+        (f"{ACTOR}.loss_agg_mode=sum", "verl rejects this config"),
         (f"+{ROLLOUT}.novelty=1", "novelty"),
         (f"{MODEL}.target_modules=[nowhere]", "nowhere"),
         (f"{ROLLOUT}.gpu_memory_utilization=50", "gpu_memory_utilization must be in"),
@@ -227,7 +227,9 @@ def test_verls_older_name_for_the_schedule_is_honoured(overrides):
 @pytest.mark.paper
 def test_scopes_full_scale_trains_two_whole_models_beside_a_frozen_judge(check):
     printed = check("scope", "scale=full", *ON_A_GPU)
-    assert all(held in printed for held in ("all weights for challenger", "all weights for solver", ", frozen, "))
+    assert all(
+        held in printed for held in ("full fine-tuning for challenger", "full fine-tuning for solver", ", frozen, ")
+    )
     assert compose(["+recipe=scope", "scale=full"]).actor_rollout_ref.actor.optim.lr == 1e-6
 
 
@@ -247,6 +249,6 @@ def test_distillation_on_a_gpu_gets_passes_whose_logits_fit(overrides):
 def test_sequence_parallelism_is_refused_for_a_game_with_choices_and_not_for_one_in_free_text(check):
     split = [f"{ACTOR}.ulysses_sequence_parallel_size=2", f"{MODEL}.override_config.attn_implementation={FLASH}"]
     split += ["hardware=gpu", "trainer.n_gpus_per_node=2", "--elsewhere"]
-    assert "takes verl's own pass" in check("textarena", *split)
+    assert "needs verl's own forward pass" in check("textarena", *split)
     with pytest.raises(SystemExit, match="ulysses_sequence_parallel_size of 1"):
         check("kuhn", *split)

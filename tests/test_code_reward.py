@@ -93,7 +93,7 @@ def test_no_program_gives_the_same_keys():
     ],
 )
 def test_a_bad_gold_is_refused_whatever_the_answer(gold):
-    with pytest.raises(ArenaError, match="needs a gold like"):
+    with pytest.raises(ArenaError, match="needs a ground truth like"):
         compute_score("code", "no program", gold)
 
 

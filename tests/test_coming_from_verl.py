@@ -114,14 +114,15 @@ def mixed(job, tmp_path):
 def test_the_header_names_each_sources_function_and_says_where_ours_takes_the_place_of_verls(mixed):
     printed = header(mixed("arena.reward.name=math", "+arena.reward.by_source.aime24=verl"))
     assert (
-        "graded by   our math reward: openai/gsm8k, lighteval/MATH\ngraded by   our qa reward: searchR1_nq" in printed
+        "graded by   the built-in math reward: openai/gsm8k, lighteval/MATH\n"
+        "graded by   the built-in qa reward: searchR1_nq" in printed
     )
     assert "graded by   verl's own scorers: aime24" in printed
     assert (
         "verl has scorers of its own for openai/gsm8k, lighteval/MATH, searchR1_nq. arena.reward.name=verl" in printed
     )
-    assert "8 of 8 golds score, and no empty answers do" in header(mixed())
-    assert "our qa reward: openai/gsm8k" in header(mixed("arena.reward.name=qa"))
+    assert "8 of 8 ground truths are rewarded, and no empty answers are rewarded" in header(mixed())
+    assert "the built-in qa reward: openai/gsm8k" in header(mixed("arena.reward.name=qa"))
 
 
 @pytest.mark.parametrize(
@@ -167,7 +168,7 @@ def test_every_refusal_is_listed_at_once(job):
     with pytest.raises(ArenaError) as refused:
         prepare(job("lora", *wrong))
     first, *items = str(refused.value).split("\n  - ")
-    assert first == "several things are refused:" and len(items) == len(wrong)
+    assert first == "there are several errors:" and len(items) == len(wrong)
     assert all(any(text in item for item in items) for text in wrong.values())
 
 
@@ -197,7 +198,7 @@ def test_a_fault_of_ours_shows_unless_something_was_refused_before_it():
         ("reward model", "reward.reward_model.rollout.max_model_len=80", "add up to 88, and the reward model reads 80"),
         ("reward model", "reward.reward_model.enable_resource_pool=true", "reward.reward_model.nnodes"),
         ("reward model", f"reward.custom_reward_function.path={TOY / 'toy.py'}", "nothing would use"),
-        ("reward model", "arena.credit.success_only=true", "success_only needs answers that are right or wrong"),
+        ("reward model", "arena.credit.success_only=true", "success_only needs answers that are correct or wrong"),
     ],
 )
 def test_a_wrong_setting_is_refused_by_name(job, name, override, message):
@@ -207,7 +208,7 @@ def test_a_wrong_setting_is_refused_by_name(job, name, override, message):
 
 def test_a_role_that_needs_no_group_trains_on_one_answer_a_problem(job):
     printed = header(job("lora", "+arena.roles.solver.advantage=moving_baseline", f"{ROLLOUT}.n=1"))
-    assert "role        solver: advantage by moving_baseline" in printed
+    assert "role        solver: advantage estimator moving_baseline" in printed
 
 
 def warnings_of(config):
@@ -216,9 +217,9 @@ def warnings_of(config):
 
 
 def test_a_rate_for_the_other_kind_of_training_gets_a_warning(job):
-    assert "lr=1e-06 is a rate for full weights" in header(job("lora", f"{ACTOR}.optim.lr=1e-6"))
+    assert "lr=1e-06 is a learning rate for full fine-tuning" in header(job("lora", f"{ACTOR}.optim.lr=1e-6"))
     (warning,) = warnings_of(job("grpo", "+arena.policies.a.lr=1e-4"))
-    assert "arena.policies.a.lr=0.0001 is a rate for LoRA" in warning
+    assert "arena.policies.a.lr=0.0001 is a learning rate for LoRA" in warning
     assert warnings_of(compose(["+recipe=scope", "hardware=cpu", "scale=full"])) == []
 
 

@@ -150,7 +150,7 @@ def test_a_crash_on_a_silent_role_is_said_to_be_a_replays():
 @pytest.mark.parametrize(
     ("workflow", "roles", "message"),
     [
-        ({"command": ["no-such-program"]}, {}, "'no-such-program' is no program"),
+        ({"command": ["no-such-program"]}, {}, "'no-such-program' is not an executable program"),
         ({"command": ["python", "missing.py"]}, {}, "no such file: missing.py"),
         ({"command": "python app.py"}, {}, "arena.workflow.command: "),
         ({"command": []}, {}, "arena.workflow.command: "),

@@ -32,7 +32,7 @@ def test_a_cut_checkpoint_is_named_before_ray_starts_and_so_is_the_one_before(co
     plan = open_config(config())
     first, last = (add_checkpoint(plan, tiny, step) for step in (1, 2))
     (last / name).write_bytes((last / name).read_bytes()[:-9])
-    with pytest.raises(ArenaError, match="global_step_2.* global_step_1 is whole: add") as refusal:
+    with pytest.raises(ArenaError, match="global_step_2.* global_step_1 is intact: add") as refusal:
         prepare(config())
     assert open_config(config(*str(refusal.value).split()[-2:])).checkpoint == first
     assert prepare(config()).checkpoint == first
@@ -79,7 +79,7 @@ def talker(answer, **credit):
 
 def test_blame_ends_its_search_at_the_limit_and_says_so_first():
     arena = talker(8, blame={"judge": {"rollouts": 4}, "repair_judge": {"rollouts": 4}})
-    assert "at most 4,000 generations an episode, 32,000 a step" in arena.crediting.cost_lines(8)[0]
+    assert "at most 4,000 generations per episode, 32,000 per step" in arena.crediting.cost_lines(8)[0]
     (episode,) = train(arena)
     assert episode.cost["generations"] == len(arena.sampler.calls) == 100 + 4000
     assert episode.turns[0].notes["first_error"] and training_metrics([episode])["count/unfinished_blames"] == 1

@@ -183,7 +183,7 @@ def test_golds_that_a_format_has_changed(read, tmp_path, capsys):
         read("a.tsv", "question\tanswer\nHalf of 7?\t3,5\n")
     assert read("a.tsv", "question\tanswer\nQ\t1,200\n")[0].answer == "1,200"
     assert read("a.csv", 'question,answer\nQ,"3,5"\n')[0].answer == "3,5"
-    assert "line 2: a gold such as 3,5 is read as a list" in capsys.readouterr().err
+    assert "line 2: a ground truth such as 3,5 is read as a list" in capsys.readouterr().err
 
     single = pyarrow.float32()
     for kind, gold in ((single, 1234.56), (pyarrow.struct({"target": pyarrow.list_(single)}), {"target": [0.1]})):
@@ -193,7 +193,7 @@ def test_golds_that_a_format_has_changed(read, tmp_path, capsys):
 
     for gold in (r"\frac{1}{2}", r"\boxed{2\times 3}", r"\text{no}", r"x \neq 3"):
         assert read("a.jsonl", f'{{"question": "Q", "answer": "{gold}"}}')[0].answer == gold
-        assert "line 1: a LaTeX command in the gold had one backslash" in capsys.readouterr().err
+        assert "line 1: a LaTeX command in the ground truth had one backslash" in capsys.readouterr().err
     with pytest.raises(ArenaError, match="line 1: not valid JSON.*backslash"):
         read("a.jsonl", r'{"question": "Q", "answer": "\sqrt{2}"}')
 

@@ -151,10 +151,13 @@ def test_verls_own_command_line_distils_bare_prompts_with_one_answer_each(small,
         (["arena.roles.teacher.model=other_tokens"], "other_tokens .*cannot score .* tokenizers differ"),
         (["arena.roles.teacher.adapter=narrow_adapter"], "does not fit .* Name its own base, .*narrow"),
         (["arena.roles.teacher.adapter=missing"], "missing is not a readable PEFT adapter"),
-        (["+arena.roles.teacher.endpoint={url:'http://127.0.0.1:9',model:m}"], "an endpoint, which scores no"),
+        (
+            ["+arena.roles.teacher.endpoint={url:'http://127.0.0.1:9',model:m}"],
+            "an endpoint, which cannot compute the log-probs",
+        ),
         (["+arena.roles.coder={policy:base,teaches:[defualt]}"], "the coder teaches: .*Did you mean 'default'"),
         (["+arena.roles.coder={policy:student}"], "are all students"),
-        (["arena.recipe.name=verl_arena.Recipe"], "this recipe asks no teacher"),
+        (["arena.recipe.name=verl_arena.Recipe"], "this recipe does not query a teacher"),
     ],
 )
 def test_a_teacher_or_a_loss_that_cannot_work_is_refused_before_ray(small, tiny, tmp_path, overrides, message):

@@ -126,7 +126,7 @@ def test_a_family_that_verl_cannot_train_is_sampled_and_its_training_refused(fam
     answers, model = sample(EmbeddedSampler(ModelSettings(str(folder))), *requests), plain(folder)
     for (_, prompt, _, _), answer in zip(requests, answers, strict=True):
         assert (logprobs(model, prompt, answer.ids) - torch.tensor(answer.logprobs)).abs().max() < 1e-3
-    with pytest.raises(ArenaError, match=f"verl trains no {family}"):
+    with pytest.raises(ArenaError, match=f"verl cannot train a {family}"):
         prepared(folder)
 
 

@@ -195,8 +195,8 @@ BAD_REQUESTS = [
     ({"body": CHAT | {"tools": [LOOKUP, LOOKUP]}}, 400, "the same name"),
     ({"body": CHAT | {"tool_choice": "required"}}, 400, "tool_choice: "),
     ({"body": with_tool(name="a b")}, 400, "tools[0]: A tool's schema needs a name"),
-    ({"body": with_tool(parameters={"properties": 3})}, 400, "no JSON Schema"),
-    ({"body": with_schema({"type": "nothing"})}, 400, "response_format: it is no JSON Schema"),
+    ({"body": with_tool(parameters={"properties": 3})}, 400, "not a valid JSON Schema"),
+    ({"body": with_schema({"type": "nothing"})}, 400, "response_format: it is not a valid JSON Schema"),
     ({"body": {"input": [{"type": "item_reference"}]}, "path": "responses"}, 400, "input[0]: "),
     ({"body": {"input": "Q", "previous_response_id": "resp_1"}, "path": "responses"}, 400, "No response 'resp_1'"),
 ]

@@ -184,7 +184,9 @@ def test_the_runs_sampling_holds_and_a_request_can_only_shorten_its_limit(capsys
     play_one(arena)
     samplings = [call["sampling"] for call in arena.sampler.calls]
     assert [(own.temperature, own.top_p, own.max_tokens) for own in samplings] == [(0.6, 1.0, 5), (0.6, 1.0, 400)]
-    assert capsys.readouterr().err.count("sets temperature, top_p, presence_penalty, and the run's own") == 1
+    assert (
+        capsys.readouterr().err.count("sets temperature, top_p, presence_penalty, but the run's sampling settings") == 1
+    )
 
 
 @pytest.mark.parametrize(

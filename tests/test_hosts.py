@@ -97,7 +97,7 @@ def test_each_model_gets_its_own_config_and_a_share_of_the_gpus_that_it_is_on(us
 def test_check_shows_every_model(usual, other, capsys):
     main(["check", *usual, "+arena.policies.b.lora_rank=0", *ON_A_GPU])
     printed = capsys.readouterr().out
-    assert all(f"{other}, {held}, vllm" in printed for held in ("all weights for b", "frozen"))
+    assert all(f"{other}, {held}, vllm" in printed for held in ("full fine-tuning for b", "frozen"))
     assert printed.count("            training ") == 2 and printed.count("            sampling ") == 3
 
 
@@ -106,16 +106,19 @@ def test_check_shows_every_model(usual, other, capsys):
     [
         ("arena.policies.b.model=/nowhere", "arena.policies.b.model: cannot load a model"),
         ("+arena.policies.a.lora_rank=-1", "arena.policies.a.lora_rank"),
-        ("+arena.policies.a.lora_rank=0 +arena.policies.a.init_std=1", "trains all weights, so it has no adapter"),
+        ("+arena.policies.a.lora_rank=0 +arena.policies.a.init_std=1", "uses full fine-tuning, so it has no adapter"),
         ("+arena.roles.first.model=x", "is frozen, so it has no policy"),
         ("+arena.roles.first.gpus=1", "and it names none"),
-        ("+arena.policies.a.gpus=1 +arena.policies.b.gpus=1", "Leave one on the run's"),
-        ("arena.policies.b.model=null +arena.policies.a.gpus=1 +arena.policies.b.gpus=2", "differ, and are for one"),
+        ("+arena.policies.a.gpus=1 +arena.policies.b.gpus=1", "Leave at least one on the run's"),
+        (
+            "arena.policies.b.model=null +arena.policies.a.gpus=1 +arena.policies.b.gpus=2",
+            "differ, but they apply to the same",
+        ),
         ("algorithm.adv_estimator=gae", "A critic reads one model's tokens"),
         ("arena.off_policy_steps=2", "arena.off_policy_steps"),
         ("arena.off_policy_steps=1", "vLLM cannot sleep through the update"),
         (f"{ROLLOUT}.n_gpus_per_node=3", "only with .*nnodes"),
-        (f"+arena.policies.a.model=OTHER {MODEL}.custom_chat_template=x", "every seat has another model"),
+        (f"+arena.policies.a.model=OTHER {MODEL}.custom_chat_template=x", "every role uses another model"),
     ],
 )
 def test_what_cannot_work_is_refused_before_ray(usual, other, overrides, message):
@@ -127,7 +130,7 @@ def test_overlap_on_vllm_takes_gpus_that_do_not_train(usual, capsys):
     main(
         ["check", *usual, "arena.off_policy_steps=1", f"{ROLLOUT}.nnodes=1", f"{ROLLOUT}.n_gpus_per_node=3", *ON_A_GPU]
     )
-    assert capsys.readouterr().out.count("vllm sampler on 3 GPUs that do not train") == 2
+    assert capsys.readouterr().out.count("vllm sampler on 3 dedicated rollout GPUs") == 2
 
 
 def test_a_checkpoint_of_other_models_or_of_an_adapter_is_refused(usual, tiny):

@@ -123,7 +123,7 @@ def test_the_launch_names_what_is_damaged_and_the_way_on(config, tiny):
     first, last = (add_checkpoint(plan, tiny, step) for step in (1, 2))
     add_played(last, {"a": 1, "b": 1}, [])
     cut(last / PLAYED)
-    with pytest.raises(ArenaError, match=f"{PLAYED} is cut short.*global_step_1 is whole"):
+    with pytest.raises(ArenaError, match=f"{PLAYED} is cut short.*global_step_1 is intact"):
         prepare(own.copy())
 
     shutil.rmtree(last)

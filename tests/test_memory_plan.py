@@ -56,7 +56,7 @@ def planned(tmp_path_factory):
 
 
 def answers_in(header):
-    return [int(count) for count in re.findall(r"(\d+) answers of", header)]
+    return [int(count) for count in re.findall(r"(\d+) sequences of", header)]
 
 
 def test_a_small_model_leaves_its_sampler_most_of_the_gpu(planned):
@@ -82,7 +82,7 @@ def test_a_server_spans_the_fewest_gpus_that_hold_eight_answers(planned):
     header, (rollout,) = planned("32B", gpus=8)
     assert rollout.tensor_model_parallel_size == 2
     assert answers_in(header)[0] >= 8
-    assert "A model has 4, of 2 GPUs" in header
+    assert "Each model has 4 servers, with 2 GPUs per server" in header
 
 
 def test_models_on_one_gpu_get_shares_by_their_size(planned):
@@ -105,11 +105,16 @@ def test_samplers_that_never_sleep_leave_room_for_the_update(planned):
 @pytest.mark.parametrize(
     ("size", "overrides", "message", "remedy"),
     [
-        ("14B", [], "the samplers need .* beside the 5. GiB that training keeps. Set .*param_offload=true", OFFLOAD),
+        (
+            "14B",
+            [],
+            "the samplers need .* in addition to the 5. GiB that training keeps. Set .*param_offload=true",
+            OFFLOAD,
+        ),
         (
             "4B",
             [FULL, f"{ROLLOUT}.gpu_memory_utilization=0.5"],
-            "gives the samplers 40 GiB, beside the 4. GiB",
+            "gives the samplers 40 GiB, in addition to the 4. GiB",
             OFFLOAD,
         ),
         ("8B", [FULL], "an update takes 1.. GiB .*offload_policy=true", [f"{ACTOR}.fsdp_config.offload_policy=true"]),

@@ -131,7 +131,7 @@ def test_the_steps_hook_sees_all_problems_and_its_rewards_are_trained_on(tmp_pat
 
     run = Run(tmp_path, script=lambda *_: "x", recipe=Ranked, total_steps=1)
     if bonus == math.inf:
-        with pytest.raises(ArenaError, match="After Recipe.credit_step: The first was paid"):
+        with pytest.raises(ArenaError, match="After Recipe.credit_step: The first got the reward"):
             run.train()
     else:
         assert (run.train().weight("a"), run.weight("b")) == (2 * 7 / 8, 0)
@@ -140,7 +140,7 @@ def test_the_steps_hook_sees_all_problems_and_its_rewards_are_trained_on(tmp_pat
 
 def test_dynamic_sampling_is_refused_since_it_would_not_see_those_rewards(tiny):
     options = ["hardware=cpu", f"actor_rollout_ref.model.path={tiny}", "algorithm.filter_groups.enable=true"]
-    with pytest.raises(ArenaError, match="before the step is whole"):
+    with pytest.raises(ArenaError, match="before the step's batch is complete"):
         prepare(compose(["+recipe=r_zero", *options]))
 
 

@@ -117,7 +117,7 @@ def test_an_index_is_built_once_and_again_when_the_corpus_changes(lines, tmp_pat
 
 
 def test_a_folder_of_other_things_is_never_written_over(lines, tmp_path):
-    with pytest.raises(ArenaError, match="is no index"):
+    with pytest.raises(ArenaError, match="is not an index"):
         Index.of(Corpus(str(lines)), tmp_path)
 
 

@@ -80,7 +80,7 @@ def test_a_saved_router_goes_on_as_if_it_had_never_stopped(tmp_path):
     worker.recipe.restore(pickle.loads(pickle.dumps(resumed.recipe.snapshot())))
     weights = [arena.recipe.snapshot()[1] for arena in (straight, worker)]
     assert all(torch.equal(weights[0][name], weights[1][name]) for name in weights[0])
-    with pytest.raises(ArenaError, match="no router for this run's roles"):
+    with pytest.raises(ArenaError, match="not a router for this run's roles"):
         routed("arena.roles.terse=null").recipe.load(tmp_path / "recipe")
 
 

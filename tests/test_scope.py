@@ -216,7 +216,7 @@ def test_phases_alternate_and_held_out_documents_give_no_training_tasks(scope, t
     assert not {problem.text for problem in drawn} & {problem.text for problem in course.val}
     asked = Counter(problem.extra["searches"] for problem in drawn)
     assert asked[1] > asked[3] > 0 and len({problem.extra["kind"] for problem in drawn}) == 4
-    assert "at most 3,072 a challenger step, 264 a solver step" in "\n".join(course.header)
+    assert "at most 3,072 per challenger step, 264 per solver step" in "\n".join(course.header)
     episodes = asyncio.run(arena.validate(course.val[0], 1, arena.settings.seating(0)))
     (task,) = recipe.fix_validation(episodes)
     (again,) = asyncio.run(arena.validate(task, 1, arena.settings.seating(0)))
@@ -367,7 +367,7 @@ def test_the_baseline_trains_the_solver_on_given_tasks_and_their_rubrics(scope, 
     assert [train(arena, task)[0].final.parts["rubric"] for task in tasks] == [0.5, 0.75]
     assert not plays and arena.recipe.learners(1) == {"solver"}
     assert {call["policy"] for call in arena.sampler.calls} == {"solver", "base"}
-    assert "tasks       2 given, 2 a step" in arena.recipe.course().header
+    assert "tasks       2 given, 2 per step" in arena.recipe.course().header
 
 
 def test_the_baseline_refuses_tasks_without_rubrics_and_the_demos_tasks_on_another_corpus(scope, tmp_path):

@@ -66,7 +66,7 @@ def test_a_reasoning_model_can_judge(capsys):
             return 400, {}, "Unsupported value: 'temperature' must be 1."
         return YES if request.json["max_completion_tokens"] == 512 else 404
 
-    assert judged(answer).grade.score == 1 and "m takes no temperature" in capsys.readouterr().err
+    assert judged(answer).grade.score == 1 and "m does not accept temperature" in capsys.readouterr().err
 
 
 def test_a_server_samples_as_training_does_and_streams():
@@ -125,8 +125,10 @@ def test_faulty_golds_are_reported_with_their_rows_before_training(config, tmp_p
     golds = ["7", r"\frac{1}{2", worked, *map(str, range(9))]
     (tmp_path / "own.csv").write_text("question,answer\n" + "".join(f'Q{n},"{gold}"\n' for n, gold in enumerate(golds)))
     header = prepare(config("data.train_files=own.csv")).header
-    assert "reward      tried on 12 rows: 10 of 12 golds score, and no empty answers do" in header
-    assert sorted(line.split(": ")[1] for line in header if "does not score" in line) == [
+    assert (
+        "reward      tried on 12 rows: 10 of 12 ground truths are rewarded, and no empty answers are rewarded" in header
+    )
+    assert sorted(line.split(": ")[1] for line in header if "is not rewarded" in line) == [
         f"{tmp_path / 'own.csv'}, line {line}" for line in (3, 4)
     ]
     assert not any("reward " in line for line in prepare(config("arena.reward.check_rows=0")).header)
@@ -149,8 +151,10 @@ def test_a_users_function_is_tried_in_several_forms_and_may_not_pay_for_nothing(
         arena = scripted_arena(None, settings(custom_reward={"path": f"pkg://{__name__}", "name": name}))
         return try_reward(arena, [Problem("Q", "7", place="a.csv, line 2")])[1:]
 
-    assert lines("after_hashes") == ["reward      tried on 1 rows: 1 of 1 golds score, and no empty answers do"]
-    assert lines("contained")[1:] == ["warning: a.csv, line 2: the gold '7' gives a score to no answer"]
+    assert lines("after_hashes") == [
+        "reward      tried on 1 rows: 1 of 1 ground truths are rewarded, and no empty answers are rewarded"
+    ]
+    assert lines("contained")[1:] == ["warning: a.csv, line 2: the ground truth '7' lets an empty answer earn a reward"]
 
 
 def test_a_data_sets_own_solution_is_run_against_its_tests(bubblewrap):

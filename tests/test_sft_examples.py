@@ -59,7 +59,7 @@ def test_the_runs_column_names_hold_where_the_examples_have_them(taught):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([{"question": "Q", "answer": ["a", "b"]}], "line 1: the answer .* is no text to learn"),
+        ([{"question": "Q", "answer": ["a", "b"]}], "line 1: the answer .* is not text that can be trained on"),
         ([{"messages": [user("Q"), assistant("a"), {"role": "tool", "content": "r"}, assistant("b")]}], "3 messages"),
         ([], "holds no examples"),
     ],

@@ -235,7 +235,10 @@ def test_verls_tool_is_made_from_the_config():
         ({"url": "localhost"}, "is not a URL"),
         ({"command": ["no-such-program"]}, "arena.tools.mine.command cannot be run"),
         ({"command": ["python"], "pass_env": ["NOT_SET_ANYWHERE"]}, "NOT_SET_ANYWHERE is not set"),
-        ({"name": f"{__name__}.convert", "schema": {"name": "c", "parameters": {"type": 1}}}, "no JSON Schema"),
+        (
+            {"name": f"{__name__}.convert", "schema": {"name": "c", "parameters": {"type": 1}}},
+            "not a valid JSON Schema",
+        ),
     ],
 )
 def test_a_faulty_entry_is_refused_before_training(entry, message):

@@ -59,7 +59,7 @@ def test_a_person_takes_a_seat_and_sees_no_other_seats_prompt_before_the_end(sma
     main(
         ["try", "+recipe=agon", "3 + 4?", "--answer", "7", "--seat", "challenger", *small, "data.max_response_length=5"]
     )
-    assert "answer:\n  | It is\n  | #### 7\n" in (printed := capsys.readouterr().out) and "result    right" in printed
+    assert "answer:\n  | It is\n  | #### 7\n" in (printed := capsys.readouterr().out) and "result    correct" in printed
 
     main(["new", "guess", "--game"])
     monkeypatch.setattr("sys.stdin", io.StringIO("neither\n" + "red\nblue\n" * 9))

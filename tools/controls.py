@@ -24,7 +24,11 @@ MAX_VOTES = 64
 
 def add_control_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--mute", action="append", default=[], metavar="ROLE", help="also score the team with ROLE at its baseline"
+        "--mute",
+        action="append",
+        default=[],
+        metavar="ROLE",
+        help="also score the team with ROLE replaced by its baseline",
     )
     parser.add_argument(
         "--swap",
@@ -73,7 +77,7 @@ async def play_controls(
     for first, second in args.swap:
         swapped = [{**seating, first: seating[second], second: seating[first]} for seating in seatings]
         if all(seating in seatings for seating in swapped):
-            print("note: --swap gives seatings that the team has already, so only their rows above can differ")
+            print("note: --swap gives role assignments that the team has already, so only their rows above can differ")
         results.append(team_result(f"{first} and {second} swapped", await rollouts.run(swapped)))
     for role in args.vote:
         turns = (turn for episode in episodes for turn in episode.turns if turn.role == role)

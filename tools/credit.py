@@ -1,9 +1,9 @@
-"""Show who earned the reward and where failures began, by role and by message. It trains nothing.
+"""Show each role's credit and where the first errors are, by role and by message. It trains nothing.
 
   verl-arena credit +recipe=cofi_collab --limit 20         the untrained model, under the recipe's own rule
   verl-arena credit runs/mine arena.credit.name=shapley    a trained team, under another rule
 
-A recipe that names no rule gets Shapley values. One that looks for no first errors gets a search by rollouts.
+A recipe that names no rule gets Shapley values. If it sets no blame, first errors are found by rollouts.
 """
 
 import argparse
@@ -38,7 +38,9 @@ def run(args: argparse.Namespace) -> None:
         require_own(args.output, "credit", _OPENING)
     target = targets.find_target(args)
     if target.arena().game:
-        raise ArenaError("A game has no right answers to give credit for. verl-arena eval shows each seat's payoff.")
+        raise ArenaError(
+            "A game has payoffs, and no correct answers to assign credit for. verl-arena eval shows each seat's payoff."
+        )
     credit = target.config.arena.credit
     credit.name = credit.name or "shapley"
     # Pairs are for training, so no resamples are drawn.

@@ -20,13 +20,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--text", action="append", metavar="COLUMN", help="the problem's column; repeat it to join several"
     )
-    parser.add_argument("--answer", metavar="COLUMN", help='the gold\'s column, or "none"')
+    parser.add_argument("--answer", metavar="COLUMN", help='the ground truth\'s column, or "none"')
     parser.add_argument("--source", metavar="COLUMN", help="the column passed to the reward as data_source")
     parser.add_argument(
         "--options",
         action="append",
         metavar="COLUMN",
-        help='the column of a question\'s options, one for each, or "none"',
+        help='the column of a question\'s options; repeat it if each option has a column, or give "none"',
     )
     parser.add_argument("--system", metavar="COLUMN", help='the system prompt\'s column, or "none"')
 

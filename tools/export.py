@@ -83,7 +83,7 @@ def _export_policies(args: argparse.Namespace) -> None:
     alike: dict[str, list[str]] = {}
     for policy in policies:
         what = "merged into" if args.merge else "as adapters for"
-        what = "all weights, trained from" if is_whole_model(checkpoint / "policies" / policy) else what
+        what = "full weights, trained from" if is_whole_model(checkpoint / "policies" / policy) else what
         alike.setdefault(f"{what} {manifest.base_of(policy)}", []).append(policy)
     for what, names in alike.items():
         print(f"{args.output}: {', '.join(names)} at step {manifest.step}, {what}")

@@ -3,7 +3,7 @@
   verl-arena rate runs/kuhn-demo                  writes ratings/ in the run folder, and adds them to report.html
   verl-arena rate runs/kuhn-demo --with random    and the built-in random player
 
-Each pair plays the same deals with the seats swapped, and a deal is won by the higher total payoff.
+Each pair plays the same game seeds with the seats swapped, and the higher total payoff wins a game seed.
 """
 
 import argparse
@@ -43,13 +43,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=positive,
         default=6,
         metavar="N",
-        help="so many snapshots and checkpoints, spread evenly up to the last (default: %(default)s)",
+        help="how many snapshots and checkpoints to rate, spread evenly up to the last (default: %(default)s)",
     )
     parser.add_argument(
-        "--with", dest="players", action="append", default=[], metavar="PLAYER", help="beside those that the run names"
+        "--with",
+        dest="players",
+        action="append",
+        default=[],
+        metavar="PLAYER",
+        help="also rate this player, in addition to those in the run's config",
     )
-    parser.add_argument("--limit", type=positive, metavar="N", help="so many validation problems")
-    parser.add_argument("--samples", type=positive, default=1, metavar="N", help="deals a problem (default: 1)")
+    parser.add_argument("--limit", type=positive, metavar="N", help="how many validation problems to use")
+    parser.add_argument("--samples", type=positive, default=1, metavar="N", help="game seeds per problem (default: 1)")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -57,7 +62,7 @@ def run(args: argparse.Namespace) -> None:
     target = Target(str(args.folder), saved_config(folder, args.overrides), folder, checkpoint)
     arena = target.arena()
     if not arena.game or len(arena.settings.learning_roles) < 2:
-        raise ArenaError(f"{args.folder} is no game between two or more trained roles. Try verl-arena eval.")
+        raise ArenaError(f"{args.folder} is not a game between two or more trained roles. Try verl-arena eval.")
     if args.versions > MAX_VERSIONS:
         raise ArenaError(f"--versions {args.versions} is over the limit of {MAX_VERSIONS}.")
     require_known(args.players, arena.players, "--with")
@@ -79,10 +84,13 @@ def run(args: argparse.Namespace) -> None:
     output = folder.ratings / f"step_{max(versions)}.json"
     deals = len(problems) * args.samples
     replace_text(output, json.dumps(ratings.to_json() | {"deals": deals}, indent=2) + "\n")
-    print(f"{args.folder}: {deals} deals a pair, in every seat. A cell has the share won, and the lead in payoff.")
+    print(
+        f"{args.folder}: {deals} game seeds per pair, in every seat. Each cell shows the row's win rate and mean "
+        "payoff margin."
+    )
     print(ratings.text())
     if ratings.failures:
-        print(f"{len(ratings.failures)} episodes failed, and each one's deal is left out for its pair.")
+        print(f"{len(ratings.failures)} episodes failed. Each one's game seed is left out for that pair of players.")
     print(f"\nresults in {output} and {write_report(folder)}")
 
 

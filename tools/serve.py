@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     targets.add_target_arguments(parser)
     parser.add_argument("--roles", action="store_true", help="serve each role as a model, and run no workflow")
     parser.add_argument("--host", default="127.0.0.1", help="default: %(default)s")
-    parser.add_argument("--port", type=int, default=8080, help="0 takes a free one (default: %(default)s)")
-    parser.add_argument("--api-key", metavar="KEY", help=f"what clients must send (default: ${KEY_VARIABLE})")
+    parser.add_argument("--port", type=int, default=8080, help="0 picks a free port (default: %(default)s)")
+    parser.add_argument("--api-key", metavar="KEY", help=f"the key that clients must send (default: ${KEY_VARIABLE})")
     parser.add_argument(
         "--max-request-bytes", type=targets.positive, default=2**20, metavar="N", help="default: %(default)s"
     )

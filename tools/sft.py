@@ -41,12 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a run whose successes to learn, or a file from `eval --episodes` (default: RECIPE's)",
     )
     parser.add_argument(
-        "--all-turns", action="store_true", help="a lone policy learns all turns of another team, not just its answers"
+        "--all-turns",
+        action="store_true",
+        help="a single policy learns all turns of another team, not just its answers",
     )
     parser.add_argument("--output", type=Path, required=True, metavar="DIR", help="a new folder, for DIR/POLICY")
     parser.add_argument("--epochs", type=targets.positive, default=3, metavar="N", help="default: %(default)s")
     parser.add_argument("--batch-size", type=targets.positive, default=8, metavar="N", help="default: %(default)s")
-    parser.add_argument("--lr", type=float, metavar="RATE", help="default: 3e-4, or 1e-5 for all weights")
+    parser.add_argument("--lr", type=float, metavar="RATE", help="default: 3e-4, or 1e-5 for full fine-tuning")
     parser.add_argument("--config-dir", type=Path, metavar="DIR", help="where recipe/NAME.yaml is")
     # The policies begin as a new run's would.
     parser.set_defaults(base=True)

@@ -91,7 +91,7 @@ def warm_policies(config: DictConfig) -> tuple[str, ...]:
 def add_target_arguments(parser: argparse.ArgumentParser, rest: str = "KEY=VALUE") -> None:
     parser.add_argument("target", metavar="RUN", help="a run folder, one of its checkpoints, or +recipe=NAME")
     parser.add_argument("overrides", nargs="*", metavar=rest)
-    parser.add_argument("--base", action="store_true", help="seat the untrained base in the run's roles")
+    parser.add_argument("--base", action="store_true", help="use the untrained base model for the run's roles")
     parser.add_argument("--endpoint", metavar="URL", help="sample from this OpenAI-compatible server (…/v1)")
     parser.add_argument(
         "--served",
@@ -114,7 +114,7 @@ def add_problem_arguments(parser: argparse.ArgumentParser, output: str) -> None:
     parser.add_argument(
         "--limit", type=positive, metavar="N", help="only the first N problems, shared evenly among the files"
     )
-    parser.add_argument("--samples", type=positive, metavar="N", help="episodes a problem (default: val_kwargs.n)")
+    parser.add_argument("--samples", type=positive, metavar="N", help="episodes per problem (default: val_kwargs.n)")
     parser.add_argument("--output", type=writable, metavar="FILE", help=output)
 
 

@@ -1,10 +1,10 @@
-"""Play one episode on the real model, without Ray, and print every prompt, answer, tool call, reward and credit.
+"""Roll out one episode on the real model, without Ray, and print every prompt, answer, tool call, reward and credit.
 
   verl-arena try +recipe=agon "What is 17 + 25?" --answer 42
   verl-arena try runs/agon-quick                     the trained team, on its first validation problem
   verl-arena try +recipe=kuhn --seat player0         you take a seat, and answer in the terminal
 
-It is sampled and credited as in training. A text without --answer cannot be graded, and is only played.
+It is sampled and credited as in training. A TEXT without --answer is rolled out, but gets no score.
 """
 
 import argparse
@@ -35,15 +35,15 @@ from verl_arena.utils.time_limits import untimed
 from verl_arena.utils.validation import require_known
 
 PERSON = "you"
-_AS_ABOVE = "[its prompt and its call above, and then]\n"
+_AS_ABOVE = "[the prompt and the tool call above, followed by]\n"
 _OVERRIDE = re.compile(r"[+~]{0,2}(?:[a-z_]\w+(?:\.[\w-]+)+|scale|hardware)=")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     targets.add_target_arguments(parser, "[TEXT] [KEY=VALUE]")
-    parser.add_argument("--answer", metavar="GOLD", help="the right answer to TEXT")
+    parser.add_argument("--answer", metavar="ANSWER", help="the ground truth for TEXT")
     parser.add_argument("--seat", action="append", default=[], metavar="ROLE", help="answer for this role yourself")
-    parser.add_argument("--seed", type=int, metavar="N", help="for other samples, or another deal")
+    parser.add_argument("--seed", type=int, metavar="N", help="the seed for sampling, and for a game's random events")
     parser.set_defaults(data=None, limit=1)
 
 
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         target.config.arena.seed = args.seed
     credit = target.config.arena.credit
     if args.seat and (credit.name or credit.split or credit.blame):
-        print("A rule that replays the episode would ask you again and again, so the reward is shared instead.")
+        print("With --seat, the reward is shared: a credit rule that replays the episode would ask you repeatedly.")
         OmegaConf.update(target.config, "arena.credit", {"name": "shared"}, merge=False)
     # A copy parses the changed config anew.
     asyncio.run(_play(replace(target), args, texts))
@@ -87,7 +87,7 @@ async def _play(target: targets.Target, args: argparse.Namespace, texts: Sequenc
         if args.seat:
             result = await playing
         else:
-            with doing("playing"):
+            with doing("rolling out"):
                 result = await playing
 
     print(f"{target.name}\n")

@@ -125,15 +125,15 @@ class Crediting:
     def cost_lines(self, episodes: int) -> list[str]:
         """For the start of a run with so many episodes a step, if the rule asks for more generations."""
         limit = self._steps.max_generations
-        parts = [f"up to {self._replays:,} replays an episode"] if self._replays else []
+        parts = [f"up to {self._replays:,} replays per episode"] if self._replays else []
         if self._steps.split:
-            parts.append("a judgement for each turn")
+            parts.append("a judge's verdict on each turn")
         if self._steps.blame:
-            parts.append(f"a search through each failure, judged by {self._steps.blame.judge}")
+            parts.append(f"a search for the first error of each wrong episode, judged by {self._steps.blame.judge}")
         if not parts:
             return []
         return [
-            f"credit      {', '.join(parts)}; at most {limit:,} generations an episode, {limit * episodes:,} a step"
+            f"credit      {', '.join(parts)}; at most {limit:,} generations per episode, {limit * episodes:,} per step"
         ]
 
     def grouping(self, settings: Settings, game: GameSettings | None) -> Grouping:
@@ -141,7 +141,7 @@ class Crediting:
         asked = self._steps.group_by
         if game and game.baseline == "state":
             if asked:
-                raise ArenaError(f"{KEY}.group_by and arena.game.baseline=state both say what is compared. Keep one.")
+                raise ArenaError(f"{KEY}.group_by and arena.game.baseline=state both define the groups. Keep one.")
             return "state"
         needs_turns = {
             f"{KEY}.name={self._built_in}": self._built_in in _PAY_TURNS_APART,
@@ -162,7 +162,7 @@ class Crediting:
             )
         for step in _NEED_RIGHT_ANSWERS:
             if getattr(self._steps, step):
-                raise ArenaError(f"{KEY}.{step} needs an answer that is right or wrong, and a game has none.")
+                raise ArenaError(f"{KEY}.{step} needs an answer that is correct or wrong, and a game has none.")
 
     def check_for_candidates(self) -> None:
         """The rest need an episode that has come to its end."""
@@ -171,8 +171,8 @@ class Crediting:
             keys.insert(0, f"{KEY}.name={self._built_in}")
         if keys:
             raise ArenaError(
-                f"{keys[0]} needs a whole episode, and arena.branching=turn pays each turn before the next is asked "
-                "for. Use arena.branching=best, which plays each branch out."
+                f"{keys[0]} needs a whole episode, and arena.branching=turn rewards each turn before the next is "
+                "generated. Use arena.branching=best, which rolls out each branch to its end."
             )
 
     async def apply(self, plays: Sequence[Play]) -> None:
@@ -269,7 +269,7 @@ def check_rewards(turns: Iterable[Turn]) -> None:
     """Fail an episode whose reward would spoil its whole group, or its policy's update."""
     for turn in turns:
         if not (turn.reward is None or is_finite(turn.reward)):
-            message = f"The {turn.role} was paid {turn.parts or turn.reward!r}, which is not a finite number."
+            message = f"The {turn.role} got the reward {turn.parts or turn.reward!r}, which is not a finite number."
             raise EpisodeError(message, "a reward that is not finite")
         if not isinstance(turn.token_rewards, list) or len(turn.token_rewards) not in (0, len(turn.ids)):
             message = f"The {turn.role}'s token_rewards must be a list of {len(turn.ids)} numbers, one for each id."

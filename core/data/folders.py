@@ -79,7 +79,10 @@ def _shards(folder: Path, split: str | None) -> list[Path]:
     visible = (Path(name) for name in glob.glob(os.path.join(glob.escape(base), "**"), recursive=True))
     others = [path for path in visible if path.is_file() and path not in in_splits and not _is_about_data(path)]
     if others:
-        notice(f"{folder}: left out {len(others)} of its files, such as {others[0].name}, as no data or of no split.")
+        notice(
+            f"{folder}: left out {len(others)} of its files, such as {others[0].name}, because they are not data or "
+            "belong to no split."
+        )
     if len(parents := {shard.parent.name for shard in shards}) > 1:
         notice(f"{folder}: read the files of {len(parents)} folders as one: {', '.join(sorted(parents)[:5])}.")
     return shards

@@ -70,7 +70,10 @@ def has_doubtful_comma(gold: Any, separator: str | None) -> bool:
 
 def refuse_spreadsheet_date(gold: Any) -> None:
     if isinstance(gold, str) and _DATE.fullmatch(gold):
-        raise ArenaError(f"the answer is the date {gold[:10]}, as a sheet makes of 1/2. Format the column as text.")
+        raise ArenaError(
+            f"the answer is the date {gold[:10]}, probably because a spreadsheet converted a value such as 1/2. "
+            "Format the column as text."
+        )
 
 
 def with_backslashes(value: Any) -> Any:

@@ -164,11 +164,14 @@ def _reading(graded: Sequence[tuple[Problem, Options]]) -> Reading:
         fewest = min(misfits.values(), key=len)
         raise ArenaError(
             f"{fewest[0].place}: the answer {fewest[0].answer!r:.60} is none of its options' letters, numbers or "
-            f'texts, read as in the other rows. If those are no options, set {setting("options")} to "none".'
+            "texts, read as in the other rows. If the rows have no options, "
+            f'set {setting("options")} to "none".'
         )
     if fitting[0] != "label" and "text" in fitting[1:] and isinstance(first.answer, str):
         raise ArenaError(f"{first.place}: every answer could be an option's number or its text. Write letters instead.")
     if fitting[0] == "index" and len(fitting) > 1:
         example = LETTERS[_READINGS["index"](_golds(first)[0], own) or 0]
-        notice(f"{first.place}: answers count the options from 0, so {first.answer} is {example}. Else use letters.")
+        notice(
+            f"{first.place}: answers count the options from 0, so {first.answer} is {example}. Otherwise, use letters."
+        )
     return _READINGS[fitting[0]]

@@ -19,8 +19,8 @@ from verl_arena.utils.notices import notice
 
 _MEDIA = ("image", "images", "decodedimage", "image1", "video", "videos", "audio", "audios")
 _BOOKKEEPING = re.compile(r"(.*[\s_-])?(id|idx|index)|unnamed: \d+|__index_level_\d+__|ability|split", re.IGNORECASE)
-_COMMA = "a gold such as 3,5 is read as a list. If it is a decimal, write it with a point"
-_MENDED = "a LaTeX command in the {} had one backslash where JSON needs two, and has been put right"
+_COMMA = "a ground truth such as 3,5 is read as a list. If it is a decimal, write it with a point"
+_MENDED = "a LaTeX command in the {} had one backslash where JSON needs two, and has been corrected"
 
 
 def to_problems(table: Table, columns: Columns, worked: bool = False, needs_answers: bool = True) -> list[Problem]:
@@ -90,7 +90,7 @@ def _problem(row: Row, layout: Layout, separator: str | None, worked: bool, plac
     gold = golds.with_backslashes(answer) if has_escapes else answer
     doubts = {
         _COMMA: not worked and golds.has_doubtful_comma(answer, separator),
-        _MENDED.format("gold"): gold != answer,
+        _MENDED.format("ground truth"): gold != answer,
         _MENDED.format("question"): text != asked.text,
     }
     source = cell(row, layout.source)

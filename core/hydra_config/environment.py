@@ -166,8 +166,8 @@ def _keep_open(leaf: _Leaf) -> None:
     for name in names:
         if name in os.environ and _is_credential(name):
             raise ArenaError(
-                f"{leaf.name} comes from {name}, which looks like a credential, and verl would print and log it there. "
-                "Let the code that needs it read the variable. If it is no credential, use another variable."
+                f"{leaf.name} comes from {name}, which looks like a credential, and verl would print and log it "
+                "there. Let the code that needs it read the variable. If it is not a credential, use another variable."
             )
 
 

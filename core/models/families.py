@@ -52,9 +52,9 @@ def why_no_tree(shape: Any) -> str | None:
     """
     kind = _model_class(shape)
     if kind is None:
-        return "it brings its own code"
+        return "it uses custom model code"
     if has_recurrent_layers(shape):
-        return "a recurrent layer would run on into the next sequence"
+        return "a recurrent layer would carry its state into the next sequence"
     if is_multimodal(shape) or shape.sub_configs:
         return "it has several parts, such as a vision tower"
     # transformers' flags say that a family hands positions and windows to the attention, and needs no mask.

@@ -59,8 +59,8 @@ def adapter_of(
     if config.target_parameters:
         raise ArenaError(
             f"actor_rollout_ref.model.target_modules reaches the experts of {shape.name_or_path} "
-            f"({', '.join(sorted(config.target_parameters))}), and adapters go on linear layers only. "
-            f"Leave it at {ALL_LINEAR}, or train all weights with a lora_rank of 0."
+            f"({', '.join(sorted(config.target_parameters))}), and adapters go on linear layers only. Leave it at "
+            f"{ALL_LINEAR}, or use full fine-tuning, with a lora_rank of 0."
         )
     if hasattr(model.get_output_embeddings(), "lora_A") and not getattr(shape, "tie_word_embeddings", False):
         raise ArenaError(

@@ -45,12 +45,12 @@ def _has_mastered(row: Row) -> bool:
 
 def _remedy(row: Row) -> str:
     if _has_mastered(row):
-        return "The team gets nearly everything right: use harder problems"
+        return "Nearly all of the team's answers are correct: use harder problems"
     score = row.get("train/score")
     if score is not None and score < 0.1:
         return (
-            "The team gets nearly nothing right: check that the reward finds the answer, use easier problems, "
-            "or raise actor_rollout_ref.rollout.n"
+            "Almost none of the team's answers are correct: check that the reward finds the answer, use easier "
+            "problems, or raise actor_rollout_ref.rollout.n"
         )
     return f"It may have collapsed. {_loosening(row)}"
 

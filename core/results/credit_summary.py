@@ -16,14 +16,14 @@ def summary(episodes: Sequence[Episode]) -> str:
     failures = sum(episode.grade.failed for episode in episodes)
     cost = means(episode.cost for episode in episodes)
     verdicts = [episode.grade.correct for episode in episodes if episode.grade.correct is not None]
-    counts = f", {sum(verdicts)} right and {failures} wrong" if verdicts else ""
+    counts = f", {sum(verdicts)} correct and {failures} wrong" if verdicts else ""
     lines = [
         f"{len(episodes)} episodes{counts}. "
         f"Each cost {cost['generations']:.1f} generations and {cost['tokens']:.0f} tokens."
     ]
     nobody = means(episode.stats for episode in episodes).get("credit/nobody/score")
     if nobody is not None:
-        lines.append(f"With every role at its baseline the score is {nobody:.3f}.")
+        lines.append(f"With every role replaced by its baseline, the score is {nobody:.3f}.")
     seats = dict.fromkeys((turn.role, turn.occurrence) for episode in episodes for turn in episode.turns)
     roles = dict.fromkeys(role for role, _ in seats)
     header = ["credit", "95% interval", "first errors", "repairs"]

@@ -42,8 +42,8 @@ class Failures:
             commonest = max(by_kind.values(), key=len)
             raise ArenaError(
                 f"{failed} of {len(episodes)} episodes failed, which is more than "
-                f"arena.max_failed_share={self._max_share:g} allows. All tracebacks are in {where}. "
-                f"The commonest failure, in {len(commonest)} of them:\n{commonest[0]}"
+                f"arena.max_failed_share={self._max_share:g} allows. All tracebacks are in {where}. The most common "
+                f"failure, in {len(commonest)} of them:\n{commonest[0]}"
             )
         return kept
 

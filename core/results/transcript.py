@@ -9,7 +9,7 @@ from verl_arena.types.episode import Episode
 from verl_arena.types.message import Message, spelled_out
 from verl_arena.types.turn import Grade, Turn
 
-CREDIT_HEADER = ["role", "tokens", "reward", "made of", "remarks"]
+CREDIT_HEADER = ["role", "tokens", "reward", "components", "notes"]
 
 
 def for_terminal(text: str) -> str:
@@ -31,7 +31,7 @@ def turn_text(turn: Turn, prompt: str, label: str | None = None) -> str:
         if call:
             parts.append(_block(f"call of {printable(call.name)} with {printable(call.argument)}", call.result))
     for function in (call["function"] for call in turn.tool_calls):
-        parts.append(_block(f"call of {printable(function['name'])}, handed back", function["arguments"]))
+        parts.append(_block(f"call of {printable(function['name'])}, returned to the caller", function["arguments"]))
     if turn.truncated:
         parts.append(f"It was cut off after {turn.tokens} tokens.")
     return "\n".join(parts) + "\n"
@@ -51,7 +51,9 @@ def verdict_text(episode: Episode) -> str:
         if details := episode.grade.details:
             lines.append("details   " + ", ".join(f"{name} {printable(str(own)):.60}" for name, own in details.items()))
     cost = episode.cost
-    lines.append(f"cost      {cost['generations']} generations and {cost['tokens']} tokens, with replays and judges")
+    lines.append(
+        f"cost      {cost['generations']} generations and {cost['tokens']} tokens, including replays and judges"
+    )
     rows = [CREDIT_HEADER, *map(credit_row, episode.turns)]
     return "\n".join([*lines, "", table(rows)])
 
@@ -82,7 +84,7 @@ def _graded(grade: Grade) -> str:
 def verdict(grade: Grade) -> str:
     if grade.correct is None:
         return "scored"
-    return "right" if grade.correct else "wrong"
+    return "correct" if grade.correct else "wrong"
 
 
 def _block(title: str, text: str) -> str:

@@ -33,7 +33,8 @@ class Command:
         program = sys.executable if program == "python" else program
         if not shutil.which(program):
             raise ArenaError(
-                f"{KEY}.command: {program!r} is no program that can be run. Give each word apart, in a list."
+                f"{KEY}.command: {program!r} is not an executable program. Give the program and each argument as "
+                "separate items of a list."
             )
         if arguments and _SCRIPT.fullmatch(arguments[0]) and not Path(arguments[0]).exists():
             raise ArenaError(f"{KEY}.command: no such file: {arguments[0]}")

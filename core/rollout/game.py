@@ -33,7 +33,9 @@ def check_game(settings: Settings) -> None:
         raise ArenaError("arena.branching does not work in a game. arena.game.baseline=state compares equal prompts.")
     league = settings.arena.league
     if league and league.plays_others and len(settings.learning_roles) < 2:
-        raise ArenaError("arena.league.opponents needs two or more roles that are trained, so that one can be lent.")
+        raise ArenaError(
+            "arena.league.opponents needs two or more roles that are trained, so that an opponent can take one of them."
+        )
 
 
 def payoffs_of(outcome: Outcome, spoke: Collection[str], settings: Settings) -> dict[str, float]:
@@ -42,9 +44,13 @@ def payoffs_of(outcome: Outcome, spoke: Collection[str], settings: Settings) -> 
     for role, payoff in scores.items():
         if role not in roles:
             hint = suggest(str(role), roles)
-            raise EpisodeError(f"The Outcome pays {role!r}, not one of {', '.join(roles)}.{hint}", _FAULTY)
+            raise EpisodeError(
+                f"The Outcome has a payoff for {role!r}, which is not one of {', '.join(roles)}.{hint}", _FAULTY
+            )
         if not is_finite(payoff):
-            raise EpisodeError(f"The Outcome pays the {role} {payoff!r}, which is not a finite number.", _FAULTY)
+            raise EpisodeError(
+                f"The Outcome gives the {role} the payoff {payoff!r}, which is not a finite number.", _FAULTY
+            )
     for role in settings.learning_roles:
         if role in spoke and role not in scores:
             raise EpisodeError(f"The Outcome has no payoff for the {role}, which is trained.", _FAULTY)

@@ -20,8 +20,8 @@ def checked_return(returned: object, turns: Sequence[Turn], is_game: bool) -> Tu
         raise EpisodeError(f"{wanted}, not {type(returned).__name__}.", "what the workflow returned")
     if not turns:
         message = (
-            "The workflow gave an answer, and no role had spoken. A program must send its requests to team.base_url, "
-            "or if it is a command, to OPENAI_BASE_URL."
+            "The workflow gave an answer, but no role had generated a turn. A program must send its requests to "
+            "team.base_url, or if it is a command, to OPENAI_BASE_URL."
         )
         raise EpisodeError(message, "asking no role")
     return encodable(returned)

@@ -54,12 +54,12 @@ async def check_rewards(grader: Grader, problems: Sequence[Problem], rows: int) 
     tried = [trial for trial in trials if trial.gold_scores is not None]
     failed = [trial for trial in tried if not trial.gold_scores]
     lenient = [trial for trial in trials if trial.empty_scores]
-    summary = f"{len(tried) - len(failed)} of {len(tried)} golds score, and " if tried else ""
-    lines = [f"reward      tried on {len(trials)} rows: {summary}{len(lenient) or 'no'} empty answers do"]
-    if not tried:
-        lines[0] = lines[0].removesuffix("do") + "score"
+    summary = f"{len(tried) - len(failed)} of {len(tried)} ground truths are rewarded, and " if tried else ""
+    lines = [f"reward      tried on {len(trials)} rows: {summary}{len(lenient) or 'no'} empty answers are rewarded"]
     return (
-        lines + _warnings(failed, "does not score as its own answer") + _warnings(lenient, "gives a score to no answer")
+        lines
+        + _warnings(failed, "is not rewarded when given as the answer")
+        + _warnings(lenient, "lets an empty answer earn a reward")
     )
 
 
@@ -96,9 +96,14 @@ def _is_right(grade: Grade, empty: Grade) -> bool:
 
 
 def _warnings(trials: Sequence[_Trial], fault: str) -> list[str]:
-    lines = [f"warning: {_where(t.problem)}: the gold {printable(repr(t.problem.answer)):.60} {fault}" for t in trials]
+    lines = [
+        f"warning: {_where(t.problem)}: the ground truth {printable(repr(t.problem.answer)):.60} {fault}"
+        for t in trials
+    ]
     if len(lines) > _SHOWN:
-        lines[_SHOWN:] = [f"warning: and so for {len(lines) - _SHOWN} more. Check the answer column and arena.reward"]
+        lines[_SHOWN:] = [
+            f"warning: {len(lines) - _SHOWN} more rows have this problem. Check the answer column and arena.reward"
+        ]
     return lines
 
 

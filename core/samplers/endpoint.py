@@ -150,7 +150,7 @@ class ChatEndpoint:
         for name in (name for name in _MAY_BE_REFUSED if name in body):
             if re.search(rf"\b{name}\b", refusal) and re.search("unsupported|not support", refusal, re.I):
                 if name not in self._renamed and name != "stop":
-                    notice(f"{self._model} takes no {name}, so it is asked without one.")
+                    notice(f"{self._model} does not accept {name}, so requests are sent without it.")
                 self._renamed[name] = None
                 return True
         return False

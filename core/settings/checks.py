@@ -20,7 +20,7 @@ def checked(settings: Settings) -> Settings:
 
 def _check_roles(settings: Settings) -> None:
     if not settings.roles:
-        raise ArenaError("arena.roles is empty. Seat a policy, as in arena.roles: {solver: {policy: a}}.")
+        raise ArenaError("arena.roles is empty. Assign a policy to a role, as in arena.roles: {solver: {policy: a}}.")
     if BASE in settings.arena.policies:
         raise ArenaError(f"arena.policies.{BASE}: that name is taken by the frozen model.")
     with Refusals() as refusals:
@@ -32,7 +32,10 @@ def _check_roles(settings: Settings) -> None:
 def _check_role(name: str, role: RoleSettings, settings: Settings) -> None:
     key = f"arena.roles.{name}"
     if not name.isidentifier() or name.startswith("_") or name == "choose":
-        raise ArenaError(f"{key}: a workflow reaches a role as team.NAME, so it must be a free Python name.")
+        raise ArenaError(
+            f"{key}: a workflow reaches a role as team.NAME, so the name must be a Python identifier that is not "
+            "reserved."
+        )
     _check_policy(key, role, settings.arena.policies)
     sampling = settings.sampling_for(name, training=True)
     if sampling.temperature < 0 or (name in settings.learning_roles and sampling.temperature == 0):
@@ -47,8 +50,8 @@ def _check_role(name: str, role: RoleSettings, settings: Settings) -> None:
         raise ArenaError(f"{key} is a judge, which is not trained. Remove its reward, advantage and loss_weight.")
     if role.match is not None:
         if role.judge:
-            raise ArenaError(f"{key}.match: a judge is no part of the team, so a program cannot ask it.")
-        with explained(f"{key}.match is no regular expression", re.error):
+            raise ArenaError(f"{key}.match: a judge is not part of the team, so a program cannot query it.")
+        with explained(f"{key}.match is not a valid regular expression", re.error):
             re.compile(role.match)
 
 
@@ -83,8 +86,8 @@ def _check_models(settings: Settings) -> None:
     for name, policy in settings.policies.items():
         if settings.trains_all_weights(name) and (policy.adapter or policy.init_std):
             raise ArenaError(
-                f"arena.policies.{name} trains all weights, so it has no adapter and no init_std. "
-                "To start from other weights, name them as its model."
+                f"arena.policies.{name} uses full fine-tuning, so it has no adapter and no init_std. To start from "
+                "other weights, name them as its model."
             )
 
 
@@ -92,6 +95,6 @@ def _check_reward_model(settings: Settings) -> None:
     if settings.reward_model_is_default and settings.custom_reward.get("path"):
         raise ArenaError(
             f"With reward.custom_reward_function, nothing would use {REWARD_MODEL_KEY}: a function gets no address to "
-            f"call it at. To mix the two, set +arena.roles.NAME.reward.name={REWARD_MODEL}. For a judge that writes, "
+            f"call it at. To mix the two, set +arena.roles.NAME.reward.name={REWARD_MODEL}. For a generative judge, "
             "serve it yourself, and give its address in the function's reward_kwargs."
         )

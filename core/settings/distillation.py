@@ -44,7 +44,7 @@ class Distillation:
             return teacher
         raise ArenaError(
             f"No teacher has the data source {source!r}. They have {', '.join(self.by_source)}. Add it to a role's "
-            f"`teaches`, or seat arena.roles.{TEACHER} for all other sources."
+            f"`teaches`, or define arena.roles.{TEACHER} for all other sources."
         )
 
     def check_sources(self, sources: Collection[str]) -> None:
@@ -67,13 +67,16 @@ def distillation_of(section: Mapping[str, Any], roles: Roles) -> tuple[Distillat
     teachers = {name: role for name, role in roles.items() if role and (role.teaches or name == TEACHER)}
     if not teachers:
         raise ArenaError(
-            f"There is no teacher. Set {_MODELS}.{ONLY_TEACHER}.model_path, or seat arena.roles.{TEACHER}."
+            f"There is no teacher. Set {_MODELS}.{ONLY_TEACHER}.model_path, or define arena.roles.{TEACHER}."
         )
 
     by_source: dict[str, str] = {}
     for name, role in teachers.items():
         if role.endpoint:
-            raise ArenaError(f"arena.roles.{name} is an endpoint, which scores no given tokens. Name a local `model`.")
+            raise ArenaError(
+                f"arena.roles.{name} is an endpoint, which cannot compute the log-probs of given tokens. Name a local "
+                "`model`."
+            )
         for source in role.teaches:
             if by_source.setdefault(source, name) != name:
                 raise ArenaError(f"The {by_source[source]} and the {name} both teach {source!r}. Keep one.")
@@ -102,9 +105,9 @@ def _with_verls_teachers(entries: Mapping[str, Any], roles: Roles) -> Roles:
     further = {name: entry for name, entry in entries.items() if name != ONLY_TEACHER}
     for name, entry in further.items():
         if not entry.get("model_path") or (len(further) > 1 and entry.get("key") is None):
-            raise ArenaError(f"{_MODELS}.{name} needs a model_path, and beside other teachers a key.")
+            raise ArenaError(f"{_MODELS}.{name} needs a model_path, and also a key if there are several teachers.")
         if _is_filled(roles.get(name)):
-            raise ArenaError(f"{_MODELS}.{name} and arena.roles.{name} name one seat. Rename one of them.")
+            raise ArenaError(f"{_MODELS}.{name} and arena.roles.{name} name the same role. Rename one of them.")
     if len(further) > 1:
         for name, entry in further.items():
             roles[name] = RoleSettings(model=entry["model_path"], teaches=(str(entry["key"]),))

@@ -174,8 +174,8 @@ class Settings:
         """
         if not self.has_right_answers:
             raise ArenaError(
-                f"{user} needs answers that are right or wrong, and a reward model gives only a score. Grade the team "
-                f"with a function, and give a role the model with +arena.roles.NAME.reward.name={REWARD_MODEL}."
+                f"{user} needs answers that are correct or wrong, and a reward model gives only a score. Grade the "
+                f"team with a function, and give a role the model with +arena.roles.NAME.reward.name={REWARD_MODEL}."
             )
 
     def rank_of(self, policy: str) -> int:

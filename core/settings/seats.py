@@ -144,7 +144,9 @@ def _bases_by_path(
         asked |= {f"arena.roles.{name}.gpus": role.gpus for name, role in roles.items() if role.model == path}
         asked = {key: gpus for key, gpus in asked.items() if gpus}
         if len(set(asked.values())) > 1:
-            raise ArenaError(f"{' and '.join(asked)} differ, and are for one model, which is loaded once.")
+            raise ArenaError(
+                f"{' and '.join(asked)} differ, but they apply to the same model, which is loaded only once."
+            )
         frozen = {
             adapter_label(name): role.adapter
             for name, role in roles.items()

@@ -53,7 +53,7 @@ def by_schema(schema: Schema) -> Convert:
     try:
         validator = validator_of(schema)
     except ValueError as error:
-        raise ValueError(f"its parameters are no JSON Schema: {error}") from None
+        raise ValueError(f"its parameters are not a valid JSON Schema: {error}") from None
 
     def convert(arguments: dict[str, Any]) -> dict[str, Any]:
         values = converted(arguments, schema, schema)

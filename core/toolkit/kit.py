@@ -95,7 +95,7 @@ def _local(entry: ToolSettings, key: str) -> Offered:
     if isinstance(found, type) and hasattr(found, "execute"):
         found = _instance_of(found, entry, key)
     elif entry.config:
-        raise ArenaError(f"{key}.config is for a subclass of verl's BaseTool, and {entry.name} is none.")
+        raise ArenaError(f"{key}.config is for a subclass of verl's BaseTool, and {entry.name} is not one.")
     tool = found if isinstance(found, Tool) else Tool(found)
     side_effects = tool.side_effects if entry.side_effects is None else entry.side_effects
     try:

@@ -118,8 +118,8 @@ def _require_metric(metric: str, episodes: Sequence[Episode]) -> None:
     known = dict.fromkeys(name for episode in episodes if not episode.ending for name in _figures(episode.grade))
     if known and metric not in known:
         raise ArenaError(
-            f"algorithm.filter_groups.metric={metric} is no number that the reward function returns. "
-            f"Choose one of reward, {', '.join(known)}."
+            f"algorithm.filter_groups.metric={metric} is not a number that the reward function returns. Choose one of "
+            f"reward, {', '.join(known)}."
         )
 
 

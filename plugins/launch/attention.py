@@ -67,7 +67,7 @@ def choose_attention(
     named: str | None, pack: bool, shape: Any, kernels: Kernels, needs: str | None = None
 ) -> Attention:
     """`shape` is the model's transformers config. `needs` names a setting that needs transformers' FlashAttention."""
-    no_tree = f"{needs} takes verl's own pass" if needs else why_no_tree(shape)
+    no_tree = f"{needs} needs verl's own forward pass" if needs else why_no_tree(shape)
     if pack and not no_tree and named in (None, FLASH, "sdpa", *PACKED):
         if named in ("sdpa", PACKED_SDPA):
             return Attention(PACKED_SDPA, True)

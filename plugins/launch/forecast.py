@@ -12,20 +12,19 @@ def generation_lines(plan: Plan) -> list[str]:
     if any(line.startswith("generations") for line in plan.header):
         return []  # The recipe has counted its own.
     if isinstance(plan.arena.workflow, Command):
-        return ["generations unknown, because only the command knows. verl-arena try runs it once"]
+        return ["generations unknown, because the workflow is an external command. verl-arena try runs it once"]
     if not plan.train:
-        return ["generations unknown, because the recipe makes its problems as it goes"]
+        return ["generations unknown, because the recipe generates its problems during training"]
     try:
         each = generations_an_episode(plan.arena, plan.train[0])
     except ArenaError as error:
-        return [f"generations unknown, because an episode of made-up answers did not end: {error}"]
+        return [f"generations unknown, because a dry run with placeholder answers did not finish: {error}"]
     settings = plan.arena.settings
     episodes = plan.loop.batch_size * settings.samples
     own_filter = plan.loop.filter_groups
     if own_filter and own_filter.batch_size:
         episodes = math.ceil(plan.loop.batch_size / own_filter.batch_size) * own_filter.batch_size * settings.samples
     return [
-        f"generations {'at least' if own_filter else 'about'} {episodes * each:,.0f} a step "
-        f"({each:.3g} an episode, with replays and judges), "
-        f"of up to {settings.sampling.max_tokens:,} tokens"
+        f"generations {'at least' if own_filter else 'about'} {episodes * each:,.0f} per step ({each:.3g} per "
+        f"episode, including replays and judges), each of up to {settings.sampling.max_tokens:,} tokens"
     ]

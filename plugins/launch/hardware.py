@@ -47,8 +47,8 @@ def check_this_machine(config: DictConfig, settings: Settings) -> None:
     in_all = Needs.of(config, settings).gpus
     if config.trainer.device != "cpu" and in_all > seen:
         raise ArenaError(
-            f"With those of single models and of the samplers, the run takes {in_all} GPUs, and torch sees {seen} on "
-            "this machine. Lower trainer.n_gpus_per_node, which is all of them by default."
+            f"Including the GPUs dedicated to single models and to the samplers, the run needs {in_all} GPUs, and "
+            f"torch sees {seen} on this machine. Lower trainer.n_gpus_per_node, which is all of them by default."
         )
     if "vllm" in config.actor_rollout_ref.rollout.name and not importlib.util.find_spec("vllm"):
         raise ArenaError(
@@ -102,7 +102,8 @@ def _size_own_ray(config: DictConfig, needs: Needs) -> None:
     if init.num_cpus is not None and init.num_cpus < needs.cpus:
         raise ArenaError(
             f"ray_kwargs.ray_init.num_cpus={init.num_cpus} would leave the run waiting: it reserves {needs.cpus} "
-            f"({CPUS_A_RANK} a GPU, and {needs.queue_cpus} for TransferQueue). They are only counters, so unset it."
+            f"({CPUS_A_RANK} per GPU, and {needs.queue_cpus} for TransferQueue). Ray's CPUs are only logical "
+            "resources, so unset the key."
         )
     sizes = {"address": "local", "num_cpus": init.num_cpus or max(usable_cores(), needs.cpus + _SPARE_CPUS)}
     if config.trainer.device == "cpu":

@@ -34,7 +34,7 @@ def learning_lines(settings: Settings, loop: LoopSettings) -> list[str]:
     """Say what the roles and the policies have of their own, and what DAPO's parts do."""
     lines = []
     for name, role in settings.roles.items():
-        own = [f"advantage by {role.advantage}"] if role.advantage else []
+        own = [f"advantage estimator {role.advantage}"] if role.advantage else []
         own += [f"loss weight {role.loss_weight:g}"] if role.loss_weight != 1 else []
         lines += [f"role        {name}: {', '.join(own)}"] if own else []
     for name, policy in settings.policies.items():
@@ -43,11 +43,15 @@ def learning_lines(settings: Settings, loop: LoopSettings) -> list[str]:
     if penalty := settings.overlong_penalty:
         start = penalty.limit - penalty.buffer
         lines.append(
-            f"overlong    a turn loses up to {penalty.factor:g} between {start:,} and {penalty.limit:,} tokens"
+            f"overlong    a turn's reward drops by up to {penalty.factor:g} between {start:,} and {penalty.limit:,} "
+            "tokens"
         )
     if own_filter := loop.filter_groups:
         limit = f", in up to {own_filter.max_batches} batches" if own_filter.max_batches else ""
-        lines.append(f"dynamic     problems are kept if some role's {own_filter.metric or 'reward'} differs{limit}")
+        lines.append(
+            f"dynamic     problems are kept if some role's {own_filter.metric or 'reward'} varies within its "
+            f"group{limit}"
+        )
     return lines
 
 
@@ -58,9 +62,9 @@ def teacher_lines(settings: Settings) -> list[str]:
         return []
     shares = [f"the {teacher} for {source}" for source, teacher in distillation.by_source.items()]
     if distillation.default:
-        shares.append(f"the {distillation.default} for {'the rest' if shares else 'all problems'}")
+        shares.append(f"the {distillation.default} for {'all other sources' if shares else 'all problems'}")
     mix = (
-        f"weight {distillation.weight:g} beside the task's reward"
+        f"weight {distillation.weight:g} in addition to the task reward"
         if distillation.uses_task_rewards
         else "no task reward"
     )
@@ -74,11 +78,11 @@ def rate_warnings(settings: Settings, loop: LoopSettings) -> list[str]:
         rate = loop.schedule.for_policy(policy, total=1).peak
         key = f"{ACTOR}.optim.lr" if policy.lr is None else f"arena.policies.{name}.lr"
         if settings.trains_all_weights(name) and rate >= _TOO_HIGH_FOR_ALL_WEIGHTS:
-            lines.append(f"warning: {key}={rate:g} is a rate for LoRA, and all weights are trained. Try 1e-6")
+            lines.append(f"warning: {key}={rate:g} is a learning rate for LoRA, but this is full fine-tuning. Try 1e-6")
         elif not settings.trains_all_weights(name) and 0 < rate <= _TOO_LOW_FOR_LORA:
             lines.append(
-                f"warning: {key}={rate:g} is a rate for full weights, and LoRA adapters are trained. "
-                f"Try 1e-5 or more, or set {MODEL}.lora_rank=0"
+                f"warning: {key}={rate:g} is a learning rate for full fine-tuning, but LoRA adapters are trained. Try "
+                f"1e-5 or more, or set {MODEL}.lora_rank=0"
             )
     return list(dict.fromkeys(lines))
 
@@ -91,19 +95,19 @@ def league_lines(settings: Settings) -> list[str]:
     shares = ", ".join(f"{name} {weight / total:.0%}" for name, weight in league.opponents.items() if weight)
     drawn = f", drawn as {league.draw}" if settings.snapshots_held else ""
     if settings.snapshots_held and settings.snapshots_a_step < league.loaded:
-        drawn += ", one a step since it has all weights"
+        drawn += ", one per step because each is a full model"
     return [f"opponents   {shares}" + (f"; a snapshot every {league.every} steps{drawn}" if league.every else "")]
 
 
 def steps_line(settings: Settings, loop: LoopSettings, course: Course, resumed_after: int | None) -> str:
     line = f"steps       {loop.total_steps}"
     if not course.steps:
-        unit = "candidates a turn" if settings.arena.branching == "turn" else "episodes"
+        unit = "candidates per turn" if settings.arena.branching == "turn" else "episodes"
         line += f" of {loop.batch_size} problems x {settings.samples} {unit}"
     if settings.arena.token_budget:
         line += f", or until {settings.arena.token_budget:,} tokens are sampled"
     if settings.arena.off_policy_steps:
-        line += ", each played while the one before trains"
+        line += ", each rolled out during the previous step's update"
     if resumed_after is not None:
         line += f", resuming after step {resumed_after}"
     return line

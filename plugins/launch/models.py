@@ -73,7 +73,9 @@ def _settle(config: DictConfig, settings: Settings, instance: ModelInstance, her
     if not instance.ranks:
         return []
     if not hasattr(shape.get_text_config(), "num_key_value_heads"):
-        raise ArenaError(f"{instance.key}: verl trains no {shape.model_type} model. It can fill a frozen role.")
+        raise ArenaError(
+            f"{instance.key}: verl cannot train a {shape.model_type} model. You can use it for a frozen role."
+        )
     if instance.rank:
         _settle_adapters(config, settings, instance, shape)
     attention = settle_attention(config, MODEL, shape, here)
@@ -151,24 +153,27 @@ def _faults(config: DictConfig, settings: Settings, instances: Sequence[ModelIns
     if config.critic.enable and (len(trained) > 1 or trained[0].model != settings.model):
         yield f"A critic reads one model's tokens, so the policies must share one copy of {MODEL}.path."
     if instances[0].gpus:
-        yield "Every trained model has `gpus` of its own. Leave one on the run's, trainer.n_gpus_per_node."
+        yield (
+            "Every trained model has `gpus` of its own. Leave at least one on the run's shared GPUs "
+            "(trainer.n_gpus_per_node)."
+        )
     if all(instance.model != settings.model for instance in instances):
         for key in (f"{MODEL}.tokenizer_path", f"{MODEL}.custom_chat_template", "arena.reasoning_markers"):
             if OmegaConf.select(config, key):
-                yield f"{key} is for {MODEL}.path, and every seat has another model."
+                yield f"{key} is for {MODEL}.path, but every role uses another model."
     rollout = config.actor_rollout_ref.rollout
     each = rollout.tensor_model_parallel_size * rollout.data_parallel_size
     for pool in (pool for pool in pools_of(config, instances) if pool.sampled):
         # verl would round the number of samplers down, even to none.
         if each < 1 or pool.gpus % each:
             yield (
-                f"A sampler takes {each} GPUs ({ROLLOUT}.tensor_model_parallel_size x data_parallel_size), "
-                f"which must divide {pool.name}'s {pool.gpus}."
+                f"A sampler takes {each} GPUs ({ROLLOUT}.tensor_model_parallel_size x data_parallel_size), which must "
+                f"divide the number of GPUs for {pool.name}, {pool.gpus}."
             )
         if settings.arena.off_policy_steps and pool.trained and "vllm" in rollout.name and rollout.free_cache_engine:
             yield (
                 "With arena.off_policy_steps=1, vLLM cannot sleep through the update. Give the samplers GPUs of their "
-                f"own with {ROLLOUT}.nnodes and .n_gpus_per_node. Or, where they fit beside the training, set "
+                f"own with {ROLLOUT}.nnodes and .n_gpus_per_node. Or, if they fit in memory during training, set "
                 f"{ROLLOUT}.free_cache_engine=false."
             )
 
@@ -190,7 +195,7 @@ def _model_line(config: DictConfig, instance: ModelInstance, several: bool) -> s
         ranks = ", ".join(f"{rank} for {name}" for name, rank in instance.ranks.items())
         held = f"LoRA rank {ranks if several else instance.rank}"
     elif instance.ranks:
-        held = f"all weights for {instance.name}"
+        held = f"full fine-tuning for {instance.name}"
     elif instance.is_scorer:
         held = instance.name
     else:
@@ -198,8 +203,8 @@ def _model_line(config: DictConfig, instance: ModelInstance, several: bool) -> s
     rollout = config.actor_rollout_ref.rollout
     line = f"model       {instance.model.path}, {held}, {rollout.name.removesuffix(SCORING)} sampler"
     if instance.gpus:
-        return f"{line}, on {instance.nodes * instance.gpus} GPUs of its own"
-    return line + (f" on {rollout.nnodes * rollout.n_gpus_per_node} GPUs that do not train" if rollout.nnodes else "")
+        return f"{line}, on {instance.nodes * instance.gpus} dedicated GPUs"
+    return line + (f" on {rollout.nnodes * rollout.n_gpus_per_node} dedicated rollout GPUs" if rollout.nnodes else "")
 
 
 def _listed(targets: Any) -> str:

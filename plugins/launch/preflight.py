@@ -192,8 +192,8 @@ def _load_models(
         _check_teachers(arena, settings.distillation.teachers)
     if filter_groups_of(config) and overrides(arena.recipe, "credit_step"):
         raise ArenaError(
-            "algorithm.filter_groups drops problems by their rewards before the step is whole, and this recipe pays "
-            "only then, in `credit_step`. Turn it off."
+            "algorithm.filter_groups drops problems by their rewards before the step's batch is complete, but this "
+            "recipe assigns rewards only afterwards, in `credit_step`. Turn the filter off."
         )
     if arena.game and (own := filter_groups_of(config)) and own.metric:
         raise ArenaError(f"algorithm.filter_groups.metric={own.metric} needs a grade, and a game has none. Use reward.")
@@ -210,16 +210,16 @@ def _course_from_data(config: DictConfig, arena: Arena, for_tools: Mapping[str, 
     data = config.data
     if arena.game and not (data.train_files or data.val_files):
         train, val = deals(config, arena.settings)
-        return Course(train, val, header=(f"data        none: a game, validated on {len(val)} deals",))
+        return Course(train, val, header=(f"data        none: a game, validated on {len(val)} game seeds",))
     all_train, all_val = read_splits(config, arena.settings)
     train = fitting(all_train, arena.settings, arena.chats, data.filter_overlong_prompts, for_tools)
     val = fitting(all_val, arena.settings, arena.chats, data.filter_overlong_prompts, for_tools)
     _require_a_batch(train, config)
 
-    line = f"data        {len(train)} to train, {len(val)} to validate"
+    line = f"data        {len(train)} problems to train on, {len(val)} to validate on"
     dropped = len(all_train) + len(all_val) - len(train) - len(val)
     if dropped:
-        line += f", {dropped} too long"
+        line += f", {dropped} dropped as too long"
     return Course(train, val, header=(line, *try_reward(arena, [*train, *val])))
 
 

@@ -69,13 +69,16 @@ def refuse_unsupported(config: DictConfig, settings: Settings) -> None:
             with refusals.noted():
                 require_known([str(given)], known, key)
         if not settings.policies:
-            refusals.add("arena.roles seats only the frozen base, so there is nothing to train.")
+            refusals.add("Every role in arena.roles is frozen, so there is nothing to train.")
         temperatures = {settings.sampling_for(role, training=True).temperature for role in settings.roles}
         if config.actor_rollout_ref.model.use_fused_kernels and len(temperatures) > 1:
             refusals.add(f"{MODEL}.use_fused_kernels=true needs one temperature for all roles.")
         standardises = not set(_estimators(config, settings).values()).isdisjoint(advantages.STANDARDISING)
         if settings.arena.credit.get("std_floor") and not (standardises and config.algorithm.norm_adv_by_std_in_grpo):
-            refusals.add("arena.credit.std_floor is added to a group's deviation, and this run divides by none.")
+            refusals.add(
+                "arena.credit.std_floor is added to a group's standard deviation, but this run does not divide "
+                "advantages by it."
+            )
         correction = config.algorithm.rollout_correction or {}
         if settings.arena.off_policy_steps and not correction.get("rollout_is"):
             key = "algorithm.rollout_correction.rollout_is_threshold"
@@ -89,7 +92,7 @@ def refuse_as_verl_would(config: DictConfig) -> None:
             validate_config(config, need_reference_policy(config), need_critic(config))
         omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
     except (AssertionError, ValueError, InstantiationException) as error:
-        raise ArenaError(f"verl refuses this config: {error}") from None
+        raise ArenaError(f"verl rejects this config: {error}") from None
 
 
 def _size_faults(config: DictConfig) -> Iterator[str]:

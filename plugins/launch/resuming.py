@@ -116,8 +116,8 @@ def _way_on(damaged: Path, needs: Needs) -> str:
     before = siblings[: siblings.index(damaged)] if damaged in siblings else siblings
     whole = next((path for path in reversed(before) if not damage_in(path, needs)), None)
     if whole is None:
-        return "No earlier checkpoint is whole, so restore it from a copy. trainer.resume_mode=disable starts again."
-    return f"{whole.name} is whole: add trainer.resume_mode=resume_path trainer.resume_from_path={whole}"
+        return "No earlier checkpoint is intact, so restore it from a copy. trainer.resume_mode=disable starts again."
+    return f"{whole.name} is intact: add trainer.resume_mode=resume_path trainer.resume_from_path={whole}"
 
 
 def _asked_for(config: DictConfig, run: RunFolder) -> Path | None:
@@ -147,13 +147,13 @@ def _difference(checkpoint: Path, config: DictConfig, settings: Settings, train:
             return f"the base {base}; if that model has only moved, set arena.resume_on_other_base=true"
         was_whole = is_whole_model(checkpoint / "policies" / policy)
         if was_whole != settings.trains_all_weights(policy):
-            return f"{'all weights' if was_whole else 'an adapter'} for {policy}, whose lora_rank now says otherwise"
+            return f"{'full weights' if was_whole else 'an adapter'} for {policy}, whose lora_rank now says otherwise"
     if manifest.data != fingerprint(train) and not config.trainer.resume_from_path:
-        return "other problems; to go on from it all the same, name it with trainer.resume_mode=resume_path"
+        return "other problems; to resume from it anyway, name it with trainer.resume_mode=resume_path"
     if config.critic.enable:
         critic_ranks = len(list(checkpoint.glob(f"{CRITIC}/model_world_size_*")))
         if critic_ranks == 0:
             return "no critic"
         if critic_ranks != config.trainer.nnodes * config.trainer.n_gpus_per_node:
-            return f"a critic on {critic_ranks} ranks, and verl loads it on no other number"
+            return f"a critic on {critic_ranks} ranks, which verl can load only on the same number of ranks"
     return None

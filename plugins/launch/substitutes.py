@@ -22,7 +22,7 @@ def substitute(config: DictConfig) -> Iterator[str]:
             OmegaConf.update(config, key, "fsdp2")
             yield f"{key}=fsdp runs on FSDP2, which computes the same"
     if config.critic.enable and config.actor_rollout_ref.actor.ppo_mini_batch_size != config.data.train_batch_size:
-        yield "the critic takes one optimizer step a training step, where verl's takes one for each mini-batch"
+        yield "the critic takes one optimizer step per training step, where verl's takes one for each mini-batch"
     if config.distillation.enabled:
         yield from _for_teachers(config)
     if optim.warmup_style is not None:

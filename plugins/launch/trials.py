@@ -80,7 +80,7 @@ def _name_of(reward: Reward) -> str:
     if isinstance(reward, RewardModel):
         return "the reward model"
     if reward.module:
-        return "verl's own scorers" if reward.name == VERLS else f"our {reward.name} reward"
+        return "verl's own scorers" if reward.name == VERLS else f"the built-in {reward.name} reward"
     return f"your {reward.name}"
 
 

@@ -35,7 +35,7 @@ class LoggerState:
         except FileNotFoundError:
             return cls()
         except (ValueError, TypeError):
-            run.announce(f"note: {run.loggers} is damaged, so the loggers start anew from {run.metrics.name}.")
+            run.announce(f"note: {run.loggers} is damaged, so the loggers restart from {run.metrics.name}.")
             return cls()
         return state if state._belongs_to(run) else cls()
 

@@ -86,7 +86,7 @@ class Router:
             tensors = load_file(path)
             self.network.load_state_dict({name: tensors[f"network/{name}"] for name in self.network.state_dict()})
         except (OSError, SafetensorError, KeyError, RuntimeError) as error:
-            raise ArenaError(f"{path} is no router for this run's roles and arena.recipe.router: {error}") from None
+            raise ArenaError(f"{path} is not a router for this run's roles and arena.recipe.router: {error}") from None
         state = self._optimizer.state_dict() | {"state": {}}
         for key, moment in tensors.items():
             if key.startswith("optimizer/"):

@@ -89,8 +89,8 @@ class Routing(Recipe):
             return
         if not 0 <= episode.grade.score <= 1:
             raise ArenaError(
-                f"The router predicts a score from 0 to 1, and got {episode.grade.score:g}. Use a built-in reward of "
-                "ours, or declare your function's arena.reward.range."
+                f"The router predicts a score from 0 to 1, and got {episode.grade.score:g}. Use one of verl-arena's "
+                "built-in rewards, or declare your function's arena.reward.range."
             )
         stats["routing/brier"] = (predicted_reward(choice.scores[choice.chosen]) - episode.grade.score) ** 2
         if not play.training:

@@ -20,11 +20,11 @@ class Distill(Recipe):
         if not self.settings.distillation:
             raise ArenaError("This recipe needs distillation.enabled=true.")
         if not self.settings.learning_roles:
-            raise ArenaError("There is no student. Give a role that is no teacher a policy.")
+            raise ArenaError("There is no student. Assign a policy to a role that is not a teacher.")
         if len(self.settings.learning_roles) > 1 and not any(self.settings.arena.workflow.values()):
             raise ArenaError(
-                f"{' and '.join(self.settings.learning_roles)} are all students. Give a teacher its `teaches`, or "
-                "say who speaks in arena.workflow."
+                f"{' and '.join(self.settings.learning_roles)} are all students. Give a teacher its `teaches`, or say "
+                "which role generates when in arena.workflow."
             )
         if self.settings.arena.branching:
             raise ArenaError("arena.branching does not go with distillation, whose token rewards need no group.")

@@ -32,7 +32,10 @@ class DistillTeam(Distill):
         solved = [problem for problem in train if TRANSCRIPT in problem.extra]
         if not solved:
             raise ArenaError(f"The team solved no training problem in {self.team}, so it has nothing to teach.")
-        line = f"data        the {len(solved)} of its {len(train)} that the team solved: data.train_files is not read"
+        line = (
+            f"data        the {len(solved)} problems that the team solved, of {len(train)}: "
+            "data.train_files is not read"
+        )
         return Course(solved, val, header=[line])
 
     async def teachers_logprobs(self, play: Play, turn: Turn) -> list[float] | None:

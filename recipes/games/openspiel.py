@@ -110,7 +110,7 @@ class OpenSpiel(Recipe):
     def _check_measurable(self) -> None:
         key, kind = "arena.recipe.exploitability", self._game.get_type()
         if not kind.provides_information_state_string or kind.chance_mode == kind.ChanceMode.SAMPLED_STOCHASTIC:
-            raise ArenaError(f"{key}: {self.game} does not list its information states or its chances.")
+            raise ArenaError(f"{key}: {self.game} does not list its information states or its chance outcomes.")
         if any(role.conversation or role.endpoint for role in self.settings.roles.values()):
             raise ArenaError(
                 f"{key} asks about each state by itself, so no role may have a conversation or an endpoint."

@@ -39,7 +39,7 @@ class TextArena(Recipe):
                 raise ArenaError("arena.recipe.moves may have one group at most.")
             table = _Table(self._make, len(self.seats()), seed=0)
         except re.error as error:
-            raise ArenaError(f"arena.recipe.moves is no regular expression: {error}") from None
+            raise ArenaError(f"arena.recipe.moves is not a valid regular expression: {error}") from None
         except (AssertionError, ValueError) as error:
             raise ArenaError(f"arena.recipe.players: {self.game} refuses {self.players}: {error}") from None
         try:

@@ -35,8 +35,8 @@ class RZero(SelfPlay):
     def course(self) -> Course:
         course, episodes = super().course(), self.batch_size * self.settings.samples
         line = (
-            f"generations at most {episodes * (1 + self.votes):,} a step of the challenger's, {episodes:,} of the "
-            f"solver's, and {self.proposals * (1 + self.votes):,} a pool"
+            f"generations at most {episodes * (1 + self.votes):,} per challenger step, {episodes:,} per solver step, "
+            f"and {self.proposals * (1 + self.votes):,} per pool"
         )
         return replace(course, header=[*course.header, line])
 

@@ -19,7 +19,9 @@ class GivenTasks(Scope):
     def check(self) -> None:
         super().check()
         if not self.tasks or (self.tasks == f"{_DEMO}/train" and self.corpus != _DEMO):
-            raise ArenaError("arena.recipe.tasks must name a file of prompts for your corpus, with rubrics as golds.")
+            raise ArenaError(
+                "arena.recipe.tasks must name a file of prompts for your corpus, with rubrics as ground truths."
+            )
         if self.challenger.steps:
             raise ArenaError("arena.recipe.challenger.steps must be 0, since the tasks are given.")
 
@@ -28,8 +30,8 @@ class GivenTasks(Scope):
         batch = min(self.solver.batch, len(self._given))
         header = [line for line in course.header if not line.startswith(("phases", "generations", "filters"))]
         header += [
-            f"tasks       {len(self._given)} given, {batch} a step",
-            f"generations at most {batch * self.settings.samples * self._most_generations():,} a step",
+            f"tasks       {len(self._given)} given, {batch} per step",
+            f"generations at most {batch * self.settings.samples * self._most_generations():,} per step",
         ]
         return replace(course, train=[*course.train, *self._given], header=header)
 

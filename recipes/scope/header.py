@@ -29,8 +29,8 @@ def header(options: Options, settings: Settings, index: Index, passages: Passage
     lines += [
         f"phases      {options.iterations} x (challenger steps: {challenger.steps}, a task pool, "
         f"solver steps: {solver.steps})",
-        f"generations at most {drawn * samples * (task + challenger.attempts * attempt):,} a challenger step, "
-        f"{min(solver.batch, len(passages)) * samples * attempt:,} a solver step, and "
+        f"generations at most {drawn * samples * (task + challenger.attempts * attempt):,} per challenger step, "
+        f"{min(solver.batch, len(passages)) * samples * attempt:,} per solver step, and "
         f"{pool.candidates * (task + pool.attempts * attempt):,} for each passage that the pool tries",
     ]
     if EXAMINER not in settings.seats:
@@ -38,7 +38,7 @@ def header(options: Options, settings: Settings, index: Index, passages: Passage
     changed = {
         "no gates": not options.gates,
         f"tasks are kept with a mean score in {list(pool.band)}": pool.band != PoolSettings.band,
-        f"a rubric of {options.criteria[0]} is enough": options.criteria[0] < Options.criteria[0],
+        f"the minimum number of rubric criteria is {options.criteria[0]}": options.criteria[0] < Options.criteria[0],
     }
     if any(changed.values()):
         lines.append("filters     not the paper's: " + "; ".join(name for name, is_so in changed.items() if is_so))

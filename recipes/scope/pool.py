@@ -50,7 +50,7 @@ class Pool:
             return cls(**state | {"tasks": rows})
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ArenaError(
-                f"Cannot read the task pool {tasks}: {error}. Without {progress.name}, it is filled anew."
+                f"Cannot read the task pool {tasks}: {error}. Without {progress.name}, the pool is filled again."
             ) from None
 
     def write(self, folder: Path) -> None:

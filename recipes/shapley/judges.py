@@ -25,6 +25,6 @@ def _is_right(problem: Problem, turn: Turn) -> bool | None:
         return bool(compute_score(problem.source, turn.text, problem.answer, dict(problem.extra))["score"])
     except ArenaError:
         raise ArenaError(
-            f"The recipe's judges compare short answers with the gold, and problem {problem.id} has no such gold. "
-            "Name your own in arena.credit.blame.judge and arena.credit.blame.repair_judge."
+            f"The recipe's judges compare short answers with the ground truth, and problem {problem.id} has no short "
+            "ground truth. Name your own in arena.credit.blame.judge and arena.credit.blame.repair_judge."
         ) from None

@@ -55,7 +55,7 @@ def read_cases(gold: Any, extra_info: Any = None) -> list[Case]:
         return _cases(_decoded(gold), extra_info if isinstance(extra_info, Mapping) else {})
     except _Unreadable as cause:
         raise ArenaError(
-            'The code reward needs a gold like {"inputs": ["1 2"], "outputs": ["3"]} or ["assert f(1) == 2"], '
+            'The code reward needs a ground truth like {"inputs": ["1 2"], "outputs": ["3"]} or ["assert f(1) == 2"], '
             f"but {cause}: {gold!r:.120}"
         ) from None
 
@@ -98,7 +98,7 @@ def _cases(tests: Any, extra: Mapping[str, Any]) -> list[Case]:
     elif isinstance(tests, list):
         tests = {"asserts" if all(isinstance(test, str) for test in tests) else "tests": tests}
     if not isinstance(tests, dict):
-        raise _Unreadable("it is no object, list or script")
+        raise _Unreadable("it is not an object, a list or a script")
     # Parquet gives every row the keys of all rows, with None for those it lacked.
     fields = {key: value for key, value in tests.items() if value is not None}
     name = fields.get("fn_name") or fields.get("entry_point") or extra.get("entry_point")
@@ -144,13 +144,13 @@ def _planned(code: str, before: str, entry_point: str | None) -> Plan:
     try:
         return plan_script(code, before, entry_point)
     except (SyntaxError, ValueError) as error:
-        raise _Unreadable(f"a test or its prompt is no Python ({error})") from None
+        raise _Unreadable(f"a test or its prompt is not valid Python ({error})") from None
 
 
 def _listed(tests: Any, name: str | None) -> list[Case]:
     is_whole = isinstance(tests, list) and all(isinstance(t, dict) and t.keys() >= {"input", "output"} for t in tests)
     if not tests or not is_whole:
-        raise _Unreadable("it is no list of tests that each have an input and an output")
+        raise _Unreadable("it is not a list of tests that each have an input and an output")
     name = name or tests[0].get("fn_name") or (tests[0].get("metadata") or {}).get("func_name")
     if not name and any(test.get("testtype") == "functional" for test in tests):
         raise _Unreadable("its tests call a function, and it has no fn_name")

@@ -33,7 +33,7 @@ class Corpus:
         """Why each file of a folder was left out. It fills as the corpus is read."""
         for spec in self.specs:
             if spec != PRESET and not _path(spec).exists() and not is_on_hub(spec):
-                raise ArenaError(f"The corpus {spec} is no file, folder or hub data set, nor {PRESET}.")
+                raise ArenaError(f"The corpus {spec} is not a file, a folder, a hub data set or {PRESET}.")
 
     def sources(self) -> list[str]:
         """Return its parts, with each local path made absolute."""

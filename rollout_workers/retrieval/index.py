@@ -75,7 +75,7 @@ class Index:
         """The corpus's index, built first if the folder has none or the corpus has changed or moved."""
         folder = folder.expanduser().resolve()
         if folder.exists() and not (folder / _MANIFEST).is_file() and (folder.is_file() or any(folder.iterdir())):
-            raise ArenaError(f"{folder} exists and is no index. Name a new or an empty folder.")
+            raise ArenaError(f"{folder} exists and is not an index. Name a new or an empty folder.")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(folder.with_name(f".{folder.name}.lock")):
             about = _read_about(folder) if (folder / _MANIFEST).exists() else None
@@ -123,7 +123,7 @@ def _read_about(folder: Path) -> About:
             raise ArenaError(f"{folder} has format {fields['format']}, from a newer verl-arena. Upgrade.")
         return About(**fields)
     except (OSError, ValueError, KeyError, TypeError):
-        raise ArenaError(f"{folder} is no index. Build one with `verl-arena index CORPUS DIR`.") from None
+        raise ArenaError(f"{folder} is not an index. Build one with `verl-arena index CORPUS DIR`.") from None
 
 
 def _analyzer() -> tantivy.TextAnalyzer:

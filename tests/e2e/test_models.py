@@ -78,7 +78,7 @@ def test_eval_rate_and_export_read_every_kind_of_policy(run, home, capsys):
     assert json.loads((run / "ratings/step_12.json").read_text())["ratings"]["@12"]["mean"] > 0
 
     main(["export", str(run), str(home / "all")])
-    assert f"b at step 12, all weights, trained from {home / 'llama'}" in capsys.readouterr().out
+    assert f"b at step 12, full weights, trained from {home / 'llama'}" in capsys.readouterr().out
     assert json.loads((home / "all/c/adapter_config.json").read_text())["r"] == 4
     model = AutoModelForCausalLM.from_pretrained(home / "all/b")
     assert torch.equal(model.lm_head.weight, whole(run, 12, "b")["model.embed_tokens.weight"])

@@ -134,5 +134,5 @@ def test_a_stored_checkpoint_passes_the_checks_until_a_file_is_cut(name, file, t
     assert prepare(stored.config(*command)).step == 3
     path = root / name / "run/global_step_3" / file
     path.write_bytes(path.read_bytes()[:-50])
-    with pytest.raises(ArenaError, match=f"{file} is cut short.*global_step_2 is whole"):
+    with pytest.raises(ArenaError, match=f"{file} is cut short.*global_step_2 is intact"):
         prepare(stored.config(*command))

@@ -90,6 +90,7 @@ def _text_to_learn(answer: Any, place: str) -> str:
         (answer,) = answer
     if isinstance(answer, list | dict):
         raise ArenaError(
-            f"{place}: the answer {answer!r:.60} is no text to learn. Name another with arena.data.columns.answer."
+            f"{place}: the answer {answer!r:.60} is not text that can be trained on. Name another with "
+            "arena.data.columns.answer."
         )
     return str(answer)

@@ -126,4 +126,4 @@ def _validator(schema: str) -> Any:
     try:
         return validator_of(json.loads(schema))
     except ValueError as error:
-        raise invalid("response_format", f"it is no JSON Schema: {error!s:.200}") from None
+        raise invalid("response_format", f"it is not a valid JSON Schema: {error!s:.200}") from None

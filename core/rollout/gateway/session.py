@@ -115,7 +115,10 @@ class Session:
         role = self.model_for(asked)
         request = request_for(asked, role, self._settings.roles[role], self._problem)
         if overruled := [*asked.sampling, *asked.overruled]:
-            self._note("overruled", f"the program sets {', '.join(overruled)}, and the run's own settings hold instead")
+            self._note(
+                "overruled",
+                f"the program sets {', '.join(overruled)}, but the run's sampling settings are used instead",
+            )
 
         alike = self._exchanges[request.digest]
         exchange = _retried(alike, asked.is_retry)

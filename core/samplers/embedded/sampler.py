@@ -130,7 +130,7 @@ class EmbeddedSampler:
             raise ArenaError(f"The sampler holds no policy {policy!r}.")
         if tokens > self.capacity:
             raise ArenaError(
-                f"A prompt and its answer may take {tokens:,} tokens, and beside the weights the sampler's "
+                f"A prompt and its answer may take {tokens:,} tokens, but after loading the weights, the sampler's "
                 f"{self._memory / 2**30:.1f} GiB hold {self.capacity:,}. Raise "
                 "actor_rollout_ref.rollout.gpu_memory_utilization, or lower data.max_response_length."
             )

@@ -53,7 +53,7 @@ def refuse_keys(config: DictConfig) -> None:
         for key, other in TIED.items():
             value, wanted = OmegaConf.select(config, key), OmegaConf.select(config, other)
             if counts(key) and value != wanted:
-                refuse(key, value, Fixed((), f"it must equal {other}={wanted}, which is what counts"))
+                refuse(key, value, Fixed((), f"it must equal {other}={wanted}, which is the key that takes effect"))
         if (mode := written["trainer.v1.trainer_mode"]) in VERLS_TRAINERS:
             refuse("trainer.v1.trainer_mode", mode, OTHER_TRAINER)
 

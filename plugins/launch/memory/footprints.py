@@ -138,11 +138,11 @@ def _training(
         is_deferred = engine.get("use_no_sync_for_gradient_accumulation")
         a_pass = max(a_pass + FP32 * (size.weights if is_deferred else size.gathered_weights), gradient)
 
-    parts = {"weights": weights, "gradient and optimizer": gradient + moments, "a pass": a_pass}
+    parts = {"weights": weights, "gradient and optimizer": gradient + moments, "forward/backward": a_pass}
     offloaded = weights * engine.param_offload + moments * engine.optimizer_offload
     reference = weights if has_reference and not size.adapter_weights else 0
     if engine.offload_policy:
-        return Training(0, {"a pass": a_pass}, weights + moments + gradient + reference)
+        return Training(0, {"forward/backward": a_pass}, weights + moments + gradient + reference)
     return Training(weights + moments - offloaded, parts, offloaded + reference)
 
 

@@ -24,19 +24,25 @@ def lines_of(plan: PoolPlan, named: bool) -> list[str]:
     for footprint in plan.sampled:
         name = footprint.instance.name
         whose = f" {name}" if len(plan.sampled) > 1 else ""
-        share = f" in {plan.shares[name]:.0%} of it" if plan.card else ""
+        share = f" in {plan.shares[name]:.0%} of the GPU" if plan.card else ""
         weights, answer = footprint.sampler_weights(plan.ways), footprint.an_answer(plan.ways)
-        lines.append(f"{_INDENT}sampling{whose}{share}: weights {_gib(weights)}, a full answer {_gib(answer)}")
+        lines.append(
+            f"{_INDENT}sampling{whose}{share}: weights {_gib(weights)}, KV cache per full-length sequence "
+            f"{_gib(answer)}"
+        )
     if plan.sampled and plan.card:
         servers = plan.pool.gpus // plan.ways
         lines.append(
-            f"{_INDENT}{int(plan.answers):,} answers of {plan.sampled[0].longest:,} tokens fit at once in a server. "
-            f"A model has {servers}, of {plan.ways} GPU{'s' * (plan.ways > 1)}"
+            f"{_INDENT}{int(plan.answers):,} sequences of {plan.sampled[0].longest:,} tokens fit in a rollout server "
+            f"at once. Each model has {servers} server{'s' * (servers > 1)}, with {plan.ways} "
+            f"GPU{'s' * (plan.ways > 1)} per server"
         )
     if plan.host_parts:
-        lines.append(f"{_INDENT}host {_gib(sum(plan.host_parts.values()))} a node: {_listed(plan.host_parts)}")
+        lines.append(f"{_INDENT}CPU memory {_gib(sum(plan.host_parts.values()))} per node: {_listed(plan.host_parts)}")
     if plan.on_gpu and not plan.card:
-        lines.append(f"{_INDENT}The GPUs' size is unknown here. arena.gpu_memory=GIB has the run planned for it")
+        lines.append(
+            f"{_INDENT}The GPU memory size is unknown on this machine. Set arena.gpu_memory=GIB to plan for it"
+        )
     return lines
 
 
@@ -51,21 +57,21 @@ def require_fit(plan: PoolPlan) -> None:
     if plan.answers < 1 and plan.asked_share:
         raise ArenaError(
             f"{start} {ROLLOUT}.gpu_memory_utilization={plan.asked_share} gives the samplers "
-            f"{_gib(plan.asked_share * plan.card)}, and they need {_gib(sampler_needs)} for one full answer. "
-            "Set it to null to have it planned."
+            f"{_gib(plan.asked_share * plan.card)}, and they need {_gib(sampler_needs)} for one full-length sequence. "
+            "Set it to null to have it chosen automatically."
         )
     others = plan.idle + (0 if plan.samplers_sleep else plan.update)
     if plan.answers < 1:
         raise ArenaError(
-            f"{start} the samplers need {_gib(sampler_needs)} for one full answer, beside the {_gib(others)} that "
-            f"training keeps. Set {_OFFLOAD}, lower data.max_response_length, or use {_MORE_GPUS}, of which "
-            f"{ROLLOUT}.nnodes gives the samplers their own."
+            f"{start} the samplers need {_gib(sampler_needs)} for one full-length sequence, in addition to the "
+            f"{_gib(others)} that training keeps. Set {_OFFLOAD}, lower data.max_response_length, or use "
+            f"{_MORE_GPUS}. {ROLLOUT}.nnodes gives the samplers dedicated GPUs."
         )
     if plan.asked_share and plan.sampled and others + plan.asked_share * plan.card > plan.card:
         raise ArenaError(
             f"{start} {ROLLOUT}.gpu_memory_utilization={plan.asked_share} gives the samplers "
-            f"{_gib(plan.asked_share * plan.card)}, beside the {_gib(others)} that training keeps. "
-            f"Set it to null to have it planned, or set {_OFFLOAD}."
+            f"{_gib(plan.asked_share * plan.card)}, in addition to the {_gib(others)} that training keeps. Set it to "
+            f"null to have it chosen automatically, or set {_OFFLOAD}."
         )
     if plan.host_limit and not plan.fits_host:
         raise ArenaError(
@@ -90,7 +96,7 @@ def _require_training_fit(plan: PoolPlan, card: float, start: str) -> None:
 
 def _while_training(plan: PoolPlan, training: Training) -> dict[str, float]:
     """Return all that is on a GPU at the peak of this model's update."""
-    return training.parts | {"all else": plan.training_peak - plan.update - training.idle}
+    return training.parts | {"other": plan.training_peak - plan.update - training.idle}
 
 
 def _listed(parts: Mapping[str, float]) -> str:

@@ -49,7 +49,9 @@ def run_study(study: Study, path: Path, config_dir: Path | None, more: Sequence[
         except (Exception, KeyboardInterrupt) as error:
             progress.close()
             traceback.print_exception(error)
-            progress.say(f"\nverl-arena: {describe(error)}\nThe full log is {folder.log}. The same command goes on.")
+            progress.say(
+                f"\nverl-arena: {describe(error)}\nThe full log is {folder.log}. The same command resumes the study."
+            )
             return exit_status(error)
     return 1 if failed else 0
 

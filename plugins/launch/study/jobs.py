@@ -89,7 +89,7 @@ def open_job(
             _fit_into_study(config, arm, seed, folder)
             plan = prepare(config)
             if plan.changes:
-                raise ArenaError(f"{plan.run.path} was begun with other settings: {'; '.join(plan.changes)}.")
+                raise ArenaError(f"{plan.run.path} was started with other settings: {'; '.join(plan.changes)}.")
             if not plan.val and (not study.metric or study.metric.startswith("val/")):
                 raise ArenaError(f"there are no validation problems to measure {study.metric or 'its score'} on.")
             if study.metric == "val/acc" and plan.arena.game:
