@@ -43,6 +43,7 @@ nav:
       - docs/models.md
       - docs/warm-start.md
       - docs/watching.md
+      - docs/report.md
       - docs/flat-reward.md
       - docs/studies.md
       - docs/gpu.md

@@ -5,6 +5,10 @@
 "train/tokens": The mean number of tokens that all roles together generated in an episode.
 "seating/*/acc": The accuracy of the final answers under one role assignment. Its name lists the policies in the order
   of their roles, as in a-b.
+"seating/*/score": The mean score of the final answers under one role assignment.
+"file/*/*": The score, the accuracy or the payoff on one data file, if there are several.
+"mean_of_files/*": In validation, the mean over the data files. Each file counts equally, whatever its size.
+"mean_of_sources/*": In validation, the mean over the data sources. Each source counts equally, whatever its size.
 "source/*/*": The score, the accuracy or another value that the reward function returns, averaged over one data source.
 "train/seat/*/payoff": The role's mean payoff in self-play. It does not measure playing strength.
 "train/seat/*/win": The fraction of self-play games in which the role had the highest payoff.
@@ -13,6 +17,7 @@
 "train/against/*/*/win": The fraction of games that the policy won against this opponent, in one role.
 "role/*/acc": The accuracy of the role's own answers, if they are graded. It is not logged if the workflow returned only
   some of them unchanged, since those would be a biased sample.
+"role/*/score": The mean score of the role's own answers, if they are graded.
 "role/*/reward": The mean reward that the credit rule gave the role's turns.
 "role/*/reward/*": The mean of one named component of the role's reward.
 "role/*/own/*": The mean score from the role's own reward function, or the mean of another value that this function

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,15 +12,10 @@ from selenium import webdriver
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
+from benchmarks.chromium import chromium
 from verl_arena.tools.main import main
 
 HOSTILE = "</script><img src=x onerror=\"document.title='owned'\"><!-- @SCRIPT@ &amp; \u2028"
-_FLAGS = [
-    *"--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync".split(),  # noqa: SIM905
-    "--window-size=1400,900",
-    "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 
 
 class Browser(webdriver.Chrome):
@@ -108,15 +102,10 @@ class Browser(webdriver.Chrome):
 
 
 def start_browser():
-    driver, chromium = shutil.which("chromedriver"), shutil.which("chromium") or shutil.which("google-chrome")
-    if not (driver and chromium):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    for flag in _FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(flag)
-    return Browser(options, webdriver.ChromeService(driver))
+    try:
+        return Browser(*chromium())
+    except FileNotFoundError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
 @contextlib.contextmanager

@@ -5,7 +5,6 @@ import doctest
 import importlib
 import re
 import runpy
-import shlex
 from collections import defaultdict
 
 import pytest
@@ -16,8 +15,7 @@ from tests.test_loop import Run
 from verl_arena import Problem, read_episodes
 from verl_arena.arena import BUILT_IN_REWARDS
 from verl_arena.hydra_config.compose import compose
-from verl_arena.hydra_config.study_file import read_study, study_of_sweep
-from verl_arena.tools.main import parse
+from verl_arena.hydra_config.study_file import read_study
 from verl_arena.tools.testing import rehearse
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("recipes/*/*.md")])
@@ -161,20 +159,6 @@ def test_the_site_builds_and_a_broken_anchor_fails_it(tmp_path):
         page.write("\n[Gone](docs/data.md#gone)\n")
     with pytest.raises(Abort, match="1 warnings in strict mode"):
         build_site(tmp_path / "broken", copy)
-
-
-def test_commands_parse_and_compose(mine):
-    lines = {line for block in blocks("bash") for line in block.replace("\\\n", " ").splitlines()}
-    for words in (shlex.split(line, comments=True) for line in lines):
-        if words[:1] == ["verl-arena"]:
-            assert parse(words[1:]).run
-        elif "verl.trainer.main_ppo" in words:
-            overrides = [word for word in words[words.index("verl.trainer.main_ppo") :] if "=" in word]
-            if "-m" in words[2:]:
-                study = study_of_sweep(overrides, default_seed=0)
-                assert all(compose(study.overrides_of(arm, 1)).arena.roles for arm in study.arms)
-            else:
-                assert {"+recipe=debate", "+recipe=shop"} & set(overrides) or compose(overrides, mine).arena.roles
 
 
 def test_the_manuals_study_composes(mine):

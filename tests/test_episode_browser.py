@@ -83,6 +83,7 @@ def test_a_group_stands_side_by_side_with_its_advantages(browser, tmp_path):
     assert browser.texts("article .remark") == [
         "Every advantage of the critic is 0, so this group gives it no gradient."
     ]
+    assert browser.texts("tbody th a") == ["train-1-1", "train-1-3"]
     first, second = (browser.find_elements("css selector", f".column:nth-child({n}) .turn") for n in (1, 2))
     assert [card.location["y"] for card in first] == [card.location["y"] for card in second]
     assert first[0].location["x"] < second[0].location["x"]

@@ -55,7 +55,7 @@ def test_the_router_learns_who_is_good_at_what_and_anneals():
         pytest.approx(pair) for pair in ((1, 0.05), (0.85, 0.04), (0.7, 0.03))
     ]
     *alone, overall = results_of([validate(arena)], arena.recipe.solo_answers)
-    assert {result.name: result.estimate.mean for result in alone} == {
+    assert {result.name: result.estimates["acc"].mean for result in alone} == {
         "direct alone": 0.5,
         "equation alone": 0.5,
         "terse alone": 0,

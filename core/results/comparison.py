@@ -196,5 +196,5 @@ def _cautions(arms: Sequence[Arm], metric: str) -> list[str]:
     if least.tokens and most.tokens > _UNEQUAL_TOKENS * least.tokens:
         cautions.append(f"{most.name} spent {most.tokens / least.tokens:.1f} times the tokens of {least.name}.")
     if len(arms) > 2:
-        cautions.append("Each interval stands alone: among many differences, one in twenty leaves out 0 by chance.")
+        cautions.append("Intervals are not corrected for multiple comparisons: one in twenty excludes 0 by chance.")
     return cautions

@@ -31,7 +31,7 @@ def step_line(row: Row, total: int, shown: Sequence[str] = ()) -> str:
     if dropped := row.get("count/dropped_problems"):
         parts.append(f"{dropped:.0f} problem{'s' * (dropped != 1)} dropped")
     if row.get("cost/tokens", 0) > row.get("train/tokens", 0):
-        parts.append(f"{row['cost/generations']:.1f} generations an episode")
+        parts.append(f"{row['cost/generations']:.1f} generations per episode")
     return " | ".join([*parts, *failed_part(row, "count/"), f"{row['timing_s/step']:.0f} s"])
 
 
@@ -44,7 +44,7 @@ def warnings(row: Row) -> Iterator[tuple[str, str]]:
         ("cut_prompts", "prompts had other roles' text cut; see data.max_prompt_length"),
         (
             "reward_timeouts",
-            "answers ran out of time in the reward function: a judged one is left out, any other is wrong",
+            "answers ran out of time in the reward function: judged answers are left out, and others count as wrong",
         ),
         ("unfinished_blames", "searches for blame were ended at arena.credit.max_generations"),
         ("withheld_calls", "calls of tools with side effects were refused in replays, which may bias the credit"),
@@ -61,7 +61,7 @@ def warnings(row: Row) -> Iterator[tuple[str, str]]:
         ("overlong_games", "episodes passed arena.max_turns or data.max_prompt_length, and were ended there"),
         ("failed_candidates", "candidates could not be graded or credited, and are left out"),
         ("replaced_rewards", "rewards that the workflow had set were replaced by the credit rule"),
-        ("uneven_rewards", "episodes paid one role's turns differently in one group; see arena.credit.group_by"),
+        ("uneven_rewards", "episodes gave one role's turns different rewards within a group; see arena.credit.group_by"),
         (
             "missing_problems",
             "of a step's problems were missing when dynamic sampling reached algorithm.filter_groups."

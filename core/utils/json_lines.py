@@ -13,7 +13,7 @@ from verl_arena.utils.files import written_aside
 from verl_arena.utils.notices import notice
 
 _GZIP_LEVEL = 4
-"""On episode logs, higher levels take twice as long or more, and save under a tenth."""
+"""On long episodes, higher levels take twice as long or more, and save under a tenth."""
 
 
 class Line(NamedTuple):

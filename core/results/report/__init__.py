@@ -5,7 +5,7 @@ from pathlib import Path
 from verl_arena.results.logged import cached_reader
 from verl_arena.results.report.packing import pack_episodes
 from verl_arena.results.report.page import RUN_PAGE
-from verl_arena.results.report.summary import noting_damage, require_run, summary_of
+from verl_arena.results.report.summary import name_of, noting_damage, require_run, summary_of
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.files import replace_text, require_own, write_output
 from verl_arena.utils.notices import notice
@@ -21,7 +21,7 @@ def write_report(run: RunFolder, output: Path | None = None) -> Path:
     for text in notes:
         notice(text)
     summary["remarks"] += notes
-    page = RUN_PAGE.render({"name": run.path.resolve().name, "summary": summary, **episodes})
+    page = RUN_PAGE.render({"name": name_of(run), "summary": summary, **episodes})
     if output:
         write_output(output, page)
     else:

@@ -68,7 +68,7 @@ function turnCard(turn, title, look) {
   );
 }
 
-const advantageOf = (value, label = "") => html("span", value > 0 ? "good" : value < 0 ? "bad" : "", label + signed(value));
+const advantageOf = (value, label = "") => html("span", `advantage ${value > 0 ? "good" : value < 0 ? "bad" : ""}`, label + signed(value));
 
 // The problem's text, its ground truth and its extra_info. What the log leaves out of them arrives later.
 function problemBlock(episode, look) {
@@ -129,11 +129,11 @@ function episodeCard(episode, look) {
   const cards = (some) => html("div", "turns", ...some.map((turn) => turnCard(turn, turnTitle(episode, turn), look)));
   const others = episode.turns.filter((turn) => !turns.includes(turn));
   const links = html("span", "links", linkTo({ group: episode.id }, "its group", "group"), " · ", linkTo({ episode: episode.id }, episode.id, "link"));
-  const origin = usesProblem(episode) && (episode.problem.file ?? episode.problem.source);
+  const { file, source } = usesProblem(episode) ? episode.problem : {};
   const card = html(
     "article",
     "",
-    html("div", "head", outcomeTag(episode), facts(...episodeFacts(episode), origin), links),
+    html("div", "head", outcomeTag(episode), facts(...episodeFacts(episode), source && `source ${source}`, file && `file ${file}`), links),
     problemBlock(episode, look),
     cards(turns),
     others.length && folded(`${plural(others.length, "turn")} of other roles`, false, cards(others)),

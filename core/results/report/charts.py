@@ -6,14 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from verl_arena.results.console import Row
-from verl_arena.results.logged import Logged
+from verl_arena.results.logged import Logged, main_measures
 from verl_arena.results.meanings import meaning_of
+from verl_arena.results.measures import ACCURACY
 
 MAX_POINTS = 10_000
 # (section, pattern): a key's `title` names its chart, and its `line` its curve. The first that matches counts.
 _LAYOUT = (
     ("Outcome", r"(?P<line>train|val)/(?P<title>acc|score|tokens)"),
-    ("Outcome", r"(?P<title>val/(?:role|seating))/(?P<line>[^/]+)/(?P<figure>acc)"),
+    ("Outcome", r"(?P<title>val/(?:role|seating))/(?P<line>[^/]+)/(?P<figure>acc|score)"),
     ("Outcome", r"(?P<title>val/(?:file|source))/(?P<line>.+)/(?P<figure>acc|score|payoff)"),
     ("Outcome", r"(?P<title>(train|val)/(seat|against/[^/]+))/(?P<line>[^/]+)/(?P<figure>payoff|win)"),
     ("Outcome", r"(?P<title>count)/(?P<line>illegal_moves|overlong_games)"),
@@ -22,7 +23,7 @@ _LAYOUT = (
     ("Policies", r"policy/(?P<line>[^/]+)/(?P<title>reward|grad_norm|entropy|signal|logprob_gap|lr|kl_loss)"),
     ("Policies", r"(?P<title>distance)/(?P<line>.+)"),
     ("Policies", r"(?P<title>critic/vf_loss)"),
-    ("Roles", r"role/(?P<line>[^/]+)/(?P<title>acc|reward|tokens|truncated|reward/.+)"),
+    ("Roles", r"role/(?P<line>[^/]+)/(?P<title>acc|score|reward|tokens|truncated|reward/.+)"),
     ("Cost", r"(?P<title>timing_s)/(?P<line>step|gen|update_actor)"),
     ("Cost", r"(?P<title>cost/.+|perf/throughput)"),
     (
@@ -39,10 +40,13 @@ _SHARES = ("/acc", "/win", "/truncated", "/signal")
 _BY_SUBSET = re.compile(r"val/(role|seating|file|source) (\w+)")
 _SECTIONS = ("Outcome", "Recipe metrics", "Policies", "Roles", "Cost")
 
+Place = tuple[str, str]
+"""A chart's section and title."""
+
 
 def charts(rows: Sequence[Row], train: Mapping[int, Logged], val: Mapping[int, Logged]) -> list[dict[str, Any]]:
-    """Return the charts in order. `train` and `val` have the intervals, by step."""
-    found: dict[tuple[str, str], dict[str, Any]] = {}
+    """Return the charts in order, the main measure's first. `train` and `val` have the intervals, by step."""
+    found: dict[Place, dict[str, Any]] = {}
     for key in dict.fromkeys(key for row in rows for key in row):
         section, title, line = _place(key)
         is_empty_count = key.startswith(("count/", "val/count/")) and not any(row.get(key) for row in rows)
@@ -59,23 +63,29 @@ def charts(rows: Sequence[Row], train: Mapping[int, Logged], val: Mapping[int, L
             chart["lines"].append({"name": line, "points": points, "band": band})
     for chart in found.values():
         chart["lines"].sort(key=lambda line: line["name"])
-    for title in _repeats(found):
-        found.pop(("Outcome", title), None)
-    return sorted(found.values(), key=lambda chart: _SECTIONS.index(chart["section"]))
+    logs = [*(val or train).values()]
+    main = main_measures(logs)[0].key if logs else ACCURACY.key
+
+    def rank(place: Place) -> tuple[int, bool, bool, bool]:
+        section, title = place
+        if section != "Outcome":
+            return _SECTIONS.index(section), False, False, False
+        return 0, not title.endswith(main), title == "tokens", "/" in title
+
+    return [found[place] for place in sorted(found, key=rank) if not _is_repeat(place, found)]
 
 
-def _repeats(found: Mapping[tuple[str, str], dict[str, Any]]) -> list[str]:
-    """Return the titles of the charts of outcomes that show nothing new, such as a score that equals the accuracy."""
+def _is_repeat(place: Place, found: Mapping[Place, dict[str, Any]]) -> bool:
+    """Tell whether a chart shows nothing new: a score that equals the accuracy, or sources that are one or the files."""
+    section, title = place
 
     def curves(title: str) -> list[Any]:
-        return sorted(line["points"] for line in found.get(("Outcome", title), {}).get("lines", ()))
+        return sorted(line["points"] for line in found.get((section, title), {}).get("lines", ()))
 
-    repeats = [f"{of}score" for of in ("", "val/file ", "val/source ") if curves(f"{of}score") == curves(f"{of}acc")]
-    for measure in ("acc", "score", "payoff"):
-        by_source = curves(f"val/source {measure}")
-        if len(by_source) < 2 or by_source == curves(f"val/file {measure}"):
-            repeats.append(f"val/source {measure}")
-    return repeats
+    if title.startswith("val/source ") and len(curves(title)) == 1:
+        return True
+    twins = {re.sub("score$", "acc", title), re.sub("^val/source ", "val/file ", title)} - {title}
+    return section in ("Outcome", "Roles") and any(curves(twin) == curves(title) for twin in twins)
 
 
 def _band(key: str, values: Mapping[int, float], logs: Mapping[int, Logged]) -> Iterator[tuple[int, float, float]]:

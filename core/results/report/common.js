@@ -25,7 +25,7 @@ const remark = (text) => html("p", "remark", text);
 // A cell is a text, an element, or {text, note}. The first cell of a row names it.
 // On a narrow screen, a table of many columns shows each row as a block, with its headers beside its cells.
 function table(head, rows, { stacks = head.length > 3 } = {}) {
-  const content = (cell) => (cell.text === undefined ? [cell] : [html("b", "", cell.text), cell.note && " ", cell.note && html("span", "soft note", cell.note)]);
+  const content = (cell) => (typeof cell === "string" || cell instanceof Node ? [cell] : [html("b", "", cell.text), cell.note && " ", cell.note && html("span", "soft note", cell.note)]);
   const toRow = ([name, ...cells]) => {
     const data = cells.map((cell, column) => {
       const element = html("td", "", html("span", "", ...content(cell)));

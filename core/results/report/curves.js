@@ -9,7 +9,7 @@ const dark = matchMedia("(prefers-color-scheme: dark)");
 // Beyond the list, hues at the golden angle never repeat.
 const colourOf = (index) => COLOURS[index] ?? `hsl(${Math.round((index * 137.5) % 360)}, 55%, 50%)`;
 const faint = (colour, alpha) => Chart.helpers.color(colour).alpha(alpha).rgbString();
-const exact = (value, share) => (share ? `${number(100 * value, 2)}%` : number(value, 5));
+const exact = (value, share) => (share ? `${number(100 * value, 2)}%` : number(value));
 
 const areEqual = (a, b) =>
   a.points.length === b.points.length && a.points.every(([x, y], n) => x === b.points[n][0] && y === b.points[n][1]);

@@ -43,7 +43,7 @@ def validation_table(rows: Sequence[Row], logs: Mapping[int, Logged]) -> dict[st
     measures = _measures(last, [logs.get(row["step"]) for row in shown])
     table = []
     for label, prefix in _row_prefixes(last, logs.get(last["step"])):
-        for measure in measures:
+        for measure in measures if prefix == "val/" else measures[:1]:
             metric = prefix + measure.key
             if metric in last:
                 cells = [_cell(row, logs.get(row["step"]), metric, measure) for row in shown]

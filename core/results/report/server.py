@@ -19,7 +19,7 @@ from verl_arena.results.logged import cached_reader
 from verl_arena.results.report.packing import all_logs, describe
 from verl_arena.results.report.page import RUN_PAGE
 from verl_arena.results.report.problems import details_of, stored_problems
-from verl_arena.results.report.summary import noting_damage, require_run, summary_of
+from verl_arena.results.report.summary import name_of, noting_damage, require_run, summary_of
 from verl_arena.storage.run_folder import RunFolder
 from verl_arena.utils.json_lines import is_compressed
 
@@ -32,7 +32,7 @@ def view_app(run: RunFolder) -> FastAPI:
     app = FastAPI(openapi_url=None)
     # Another site could point a name of its own at 127.0.0.1, and read the run through the user's browser.
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
-    page = RUN_PAGE.render({"name": run.path.resolve().name}, served=True)
+    page = RUN_PAGE.render({"name": name_of(run)}, served=True)
     read = cached_reader()
     notes: dict[str, None] = {}
     summary_lock, problems_lock = threading.Lock(), threading.Lock()

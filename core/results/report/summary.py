@@ -44,6 +44,12 @@ def summary_of(run: RunFolder, read: Reader) -> dict[str, Any]:
     }
 
 
+def name_of(run: RunFolder) -> str:
+    """Return the folder's name. In a study that is a seed, and its arm comes before it."""
+    path = run.path.resolve()
+    return f"{path.parent.name}/{path.name}" if re.fullmatch(r"seed-\d+", path.name) else path.name
+
+
 def require_run(run: RunFolder) -> None:
     if not run.metrics.is_file():
         raise ArenaError(f"{run.path} is not a run folder: it has no {run.metrics.name}.")
