@@ -87,7 +87,7 @@ def test_resuming_sets_aside_the_later_files_of_a_step_folder(here, tiny):
 )
 def test_a_figures_name_says_which_chart_it_is_on(key, title, line):
     (chart,) = charts([{"step": 1, key: 0.5}], train={}, val={})
-    assert (chart["section"], chart["title"]) == ("The recipe's own", title)
+    assert (chart["section"], chart["title"]) == ("Roles" if title == "credit" else "Recipe metrics", title)
     assert chart["lines"] == [{"name": line, "points": [(1, 0.5)], "band": []}]
 
 

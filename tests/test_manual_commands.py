@@ -99,7 +99,8 @@ def check_python(flag, module="", *words):
         path = Path(importlib.util.find_spec(module).origin)
         source = (path.with_name("__main__.py") if path.name == "__init__.py" else path).read_text()
         if path.is_relative_to(ROOT) and ".venv" not in path.parts:
-            assert all(word in source for word in words if not word.removesuffix("...").isupper())
+            # Placeholders and numbers are values, and any other word must be one that the module knows.
+            assert all(word in source for word in words if re.search("[a-z]", word))
 
 
 def check_make(*words):

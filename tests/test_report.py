@@ -255,6 +255,10 @@ def test_a_comparisons_verdict_shows_at_any_width_with_long_names_and_in_the_dar
         ([arm("a", 0.5, 0.6), arm("b", 0.6, 0.7)], "In val/acc, b minus a is +0.100 in all 2 seeds."),
         ([arm("a", 0.2, 0.21, 0.22)], "In val/acc, a is lower than its start (-0.290 [-0.315, -0.265], 3 seeds)."),
         (
+            [arm("a", 0.5, 0.6), arm("b", 0.6, 0.5), arm("c", 0.6, 0.7), arm("d", 0.4, 0.7)],
+            "In val/acc, c minus a is +0.100 in all 2 seeds; b and d show no clear difference from a.",
+        ),
+        (
             [arm("a", 0.5, 0.6), arm("b", 0.6, 0.5)],
             "In val/acc, b shows no clear difference from a (+0.000 [-1.000, +1.000], 2 seeds).",
         ),

@@ -117,7 +117,14 @@ class Comparison:
         if not differences:
             reason = "no value from before training" if len(self.arms) == 1 else "no seed in common with another arm"
             return f"Nothing can be compared in {self.metric}: {baseline} has {reason}."
-        return f"In {self.metric}, " + "; ".join(difference.clause for difference in differences) + "."
+        unclear = [difference for difference in differences if difference.verdict == "within noise"]
+        if len(unclear) < 2:
+            clauses = [difference.clause for difference in differences]
+        else:
+            *others, last = (difference.first for difference in unclear)
+            clauses = [difference.clause for difference in differences if difference not in unclear]
+            clauses.append(f"{', '.join(others)} and {last} show no clear difference from {baseline}")
+        return f"In {self.metric}, {'; '.join(clauses)}."
 
     def curve(self, arm: Arm, metric: str) -> list[dict[str, float]]:
         """Return a point for each step that all seeds measured, and for their ends, which a budget may set apart."""

@@ -61,7 +61,7 @@ def warnings(row: Row) -> Iterator[tuple[str, str]]:
         ("overlong_games", "episodes passed arena.max_turns or data.max_prompt_length, and were ended there"),
         ("failed_candidates", "candidates could not be graded or credited, and are left out"),
         ("replaced_rewards", "rewards that the workflow had set were replaced by the credit rule"),
-        ("uneven_rewards", "episodes gave one role's turns different rewards within a group; see arena.credit.group_by"),
+        ("uneven_rewards", "episodes gave a role's turns different rewards in one group; see arena.credit.group_by"),
         (
             "missing_problems",
             "of a step's problems were missing when dynamic sampling reached algorithm.filter_groups."

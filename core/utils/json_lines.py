@@ -14,6 +14,7 @@ from verl_arena.utils.notices import notice
 
 _GZIP_LEVEL = 4
 """On long episodes, higher levels take twice as long or more, and save under a tenth."""
+_MOST_COMPRESSION = 100
 
 
 class Line(NamedTuple):
@@ -66,13 +67,15 @@ def compressed(content: bytes) -> bytes:
 
 
 def text_size(path: Path) -> int:
-    """Return a file's size in bytes before compression, which gzip records at its end."""
+    """Estimate a file's size in bytes before compression, which gzip records at its end."""
     size = path.stat().st_size
     if not is_compressed(path):
         return size
     with path.open("rb") as file:
         file.seek(max(0, size - 4))
-        return max(size, int.from_bytes(file.read(), "little"))
+        recorded = int.from_bytes(file.read(), "little")
+    # A file that is cut short ends in other bytes.
+    return min(max(size, recorded), _MOST_COMPRESSION * size)
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:

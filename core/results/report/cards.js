@@ -30,7 +30,7 @@ function promptOf(turn, look) {
     html("span", "soft", `${n ? "\n\n" : ""}[${message.role}]\n`),
     marked([message.content, ...callsOf(message)].filter(Boolean).join("\n"), look),
   ]);
-  const label = turn.continues === undefined ? "prompt" : "what the prompt adds to this role's last";
+  const label = turn.continues === undefined ? "prompt" : "new in the prompt";
   return folded(label, look.opensPrompts && hasHit(promptTexts(turn), look.pattern), html("pre", "prompt", ...messages));
 }
 

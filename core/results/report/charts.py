@@ -76,7 +76,7 @@ def charts(rows: Sequence[Row], train: Mapping[int, Logged], val: Mapping[int, L
 
 
 def _is_repeat(place: Place, found: Mapping[Place, dict[str, Any]]) -> bool:
-    """Tell whether a chart shows nothing new: a score that equals the accuracy, or sources that are one or the files."""
+    """Tell whether a chart repeats another: a score equal to the accuracy, one source, or sources equal to files."""
     section, title = place
 
     def curves(title: str) -> list[Any]:

@@ -43,6 +43,9 @@ addEventListener("DOMContentLoaded", () => {
   showVerdict([data.verdict], data.notes);
   byId("seeds").append(seedPlot(data.bySeed, data.metric));
   byId("tables").append(...Object.entries(data.tables).map(([title, [head, ...rows]]) => section(title, table(head, rows))));
+  for (const cell of document.querySelectorAll("td[data-label='by seed'] > span")) {
+    cell.replaceChildren(...cell.textContent.split(", ").flatMap((seed, n) => [n ? ", " : "", html("span", "unbroken", seed)]));
+  }
   const charts = html("div", "charts");
   byId("curves").append(section("Curves", charts));
   for (const [metric, curves] of Object.entries(data.curves)) {

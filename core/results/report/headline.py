@@ -72,7 +72,8 @@ def _measures(row: Row, logs: Sequence[Logged | None]) -> list[Measure]:
 
 
 def _row_prefixes(row: Row, logged: Logged | None) -> Iterator[tuple[str, str]]:
-    yield "all seats" if "val/payoff" in row else "the team's final answer", "val/"
+    opponents = " and ".join(named(row, "val/against/", "/payoff")) or "itself"
+    yield f"against {opponents}, in all seats" if "val/payoff" in row else "the team's final answer", "val/"
     yield from subset_rows(row, logged)
     prefixes = dict.fromkeys(metric.rpartition("/")[0] + "/" for metric in row)
     for pattern, label in _PARTS:

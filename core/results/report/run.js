@@ -4,7 +4,7 @@ const POLL = 5000;
 
 function showRatings({ players, ratings, won, margin, deals, stepOf, failures = [] }, steps) {
   const versions = players.filter((name) => stepOf[name] !== null);
-  const curve = (...keys) => versions.map((name) => [stepOf[name], ...keys.map((key) => ratings[name][key])]);
+  const curve = (...keys) => versions.map((name) => [stepOf[name], ...keys.map((key) => Math.round(ratings[name][key]))]);
   const lines = [{ name: "rating", points: curve("mean"), band: curve("low", "high") }];
   const points = (value) => signed(Math.round(value));
   const cell = (share, lead) => {

@@ -1,6 +1,7 @@
 """Which of a long run's logs are read, so that a report takes a bounded time."""
 
 from collections.abc import Sequence
+from statistics import median_high
 from typing import TypeVar
 
 from verl_arena.storage.run_folder import Log
@@ -16,7 +17,7 @@ def logs_within(logs: Sequence[Log], most: int, text_bytes: int) -> list[Log]:
     """
     if not logs:
         return []
-    typical = max(1, *(text_size(log.path) for log in spread(logs, 5)))
+    typical = max(1, median_high(text_size(log.path) for log in spread(logs, 5)))
     count = min(most, max(2, text_bytes // typical))
     space = 1
     while len(logs[:-1:space]) >= count:
