@@ -144,6 +144,18 @@ def test_a_reward_is_exact_and_a_long_ground_truth_and_extra_info_come_from_the_
     assert "617.25" in str(browser.drawn("reward/format", "chart.data.datasets.map(({data}) => data)"))
 
 
+def test_wrong_includes_partial_credit_follows_the_role_and_is_kept_through_a_group(browser, tmp_path):
+    rescued = episode(turn("drafter", grade=Grade(0.0, False)), turn(grade=Grade(1.0, True)), score=1.0)
+    browser.report(logged(tmp_path, {1: [episode(turn(), score=0.9), rescued]}).path, "#outcome=wrong")
+    assert browser.texts(".link") == ["train-1-1"]
+    browser.choose(role="drafter")
+    assert browser.texts(".link") == ["train-1-2"]
+    browser.press("a.group")
+    assert len(browser.texts(".column")) == 2
+    browser.press("#widen")
+    assert browser.texts(".link") == ["train-1-2"]
+
+
 def test_a_ground_truth_keeps_all_of_its_digits(browser, tmp_path):
     browser.report(logged(tmp_path, {1: [episode(turn(), problem=Problem("Q", 2**70 + 1))]}).path)
     assert browser.texts(".expected") == [f"ground truth: {2**70 + 1}"]

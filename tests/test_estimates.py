@@ -18,6 +18,7 @@ from verl_arena.results.metrics import Measured, validation_metrics
 from verl_arena.results.report.summary import summary_of
 from verl_arena.results.validation_lines import before_and_after, validation_lines
 from verl_arena.storage.run_folder import RunFolder
+from verl_arena.types.episode import Failure
 
 
 def answer(problem, score, correct=None, tries=(), **details):
@@ -62,6 +63,28 @@ def test_a_format_bonus_does_not_pass_for_accuracy(tmp_path):
         ("score", "a gain"),
     ]
     assert headline_metric([run]) == "val/acc"
+
+
+def test_a_run_that_trades_all_of_its_accuracy_for_a_bonus_leads_with_the_loss(tmp_path):
+    honest = [answer(n, float(n % 2), acc=n % 2) for n in range(30)]
+    hacked = validated(tmp_path / "hacked", honest, [answer(n, 0.9, acc=0) for n in range(30)])
+    assert [(change.measure.key, change.verdict) for change in changes_of(hacked)] == [
+        ("acc", "a loss"),
+        ("score", "a gain"),
+    ]
+    steady = validated(tmp_path / "steady", honest, honest)
+    assert headline_metric([hacked, steady]) == headline_metric([steady, hacked]) == "val/acc"
+
+
+def test_a_last_validation_with_no_score_leaves_the_change_until_the_one_before(tmp_path):
+    run = validated(tmp_path, graded(0.2), graded(0.8), [answer(n, None) for n in range(30)])
+    assert (changes_of(run)[0].steps, headline_metric([run])) == ((0, 1), "val/score")
+
+
+@pytest.mark.parametrize(("problems", "verdict"), [(5, "within noise"), (6, "a gain")])
+def test_the_same_change_on_every_problem_is_judged_by_a_sign_test(tmp_path, problems, verdict):
+    run = validated(tmp_path, *([answer(n, score) for n in range(problems)] for score in (0.2, 0.3)))
+    assert changes_of(run)[0].verdict == verdict
 
 
 def test_a_role_that_is_graded_a_varying_number_of_times_has_its_value_inside_its_interval(tmp_path):
@@ -143,16 +166,19 @@ def test_validation_and_eval_give_the_same_row_for_each_file_and_source_and_for_
         "mean of sources 56.0%",
     ]
     team = team_result("team", episodes)
-    table = results_table([team], breakdowns_of(episodes, team.measures), [], team.measures).splitlines()[2:]
+    table = results_table([team], breakdowns_of(episodes, team.reward), [], team.measures).splitlines()[2:]
     assert [line.split()[: len(row)] for line, row in zip(table, rows, strict=True)] == rows
 
 
-def test_a_file_with_no_score_is_named_and_left_out_of_the_mean(capsys):
+def test_a_file_with_no_score_is_named_and_there_is_no_mean_of_the_others(capsys):
     episodes = [
         replace(each, grade=Grade(None, False)) if each.problem.file == "nq.csv" else each for each in three_files()
     ]
-    files, _ = breakdowns_of(episodes, team_result("team", episodes).measures)
-    assert files.mean["acc"].mean == pytest.approx(0.425)
+    files, _ = breakdowns_of(episodes, team_result("team", episodes).reward)
+    assert (list(files.results), files.mean) == (["aime.csv", "gsm8k.csv"], {})
+    assert "val/mean_of_files/acc" not in validation_metrics(episodes)
+    failed = [replace(each, failure=Failure("KeyError", "")) if each.grade.score is None else each for each in episodes]
+    assert "val/mean_of_files/acc" not in validation_metrics(failed)
     assert "the file nq.csv has no episode with a score" in capsys.readouterr().err
 
 

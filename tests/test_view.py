@@ -90,6 +90,8 @@ def test_the_page_follows_a_live_run_and_keeps_what_the_reader_has_open(browser,
         logged(run.path, {3: [episode(turn(text="new"), score=1.0)]})
         browser.until("Object.values(Chart.instances)[0]?.data.datasets[0].data.length === 3")
         assert len(browser.texts("details[open]")) == 1
+        browser.choose(sort="longest")
+        assert browser.texts("#step option:checked") == ["train 2"]
         browser.choose(step="train 3")
         assert browser.texts(".said") == ["new"]
         browser.check_clean()

@@ -22,6 +22,7 @@ from verl_arena.recipe import overrides
 from verl_arena.results.console import printable
 from verl_arena.results.evaluation import Result, breakdowns_of, results_of
 from verl_arena.results.evaluation_table import metrics_table, results_table
+from verl_arena.results.measures import common_measures
 from verl_arena.results.metrics import finished, means
 from verl_arena.storage import episode_log
 from verl_arena.tools.controls import add_control_arguments, check_controls, play_controls
@@ -129,7 +130,7 @@ async def _evaluate(
     how = f"temperature {temperature:g}" if temperature else "greedy"
     failed = f"; left out {len(rollouts.failures)} that failed" if rollouts.failures else ""
     print(f"{target.name}: {len(problems)} problems x {rollouts.samples}, {how}{failed}")
-    breakdowns = breakdowns_of(episodes, team.measures)
+    breakdowns = breakdowns_of(episodes, team.reward)
     tables = [results_table(results, breakdowns, controls, team.measures), metrics_table(team.figures, probed)]
     for text in filter(None, tables):
         print(text, end="\n\n")
@@ -153,7 +154,7 @@ async def _evaluate(
 def _compare(first: Result, second: Result, where: str = "") -> list[dict[str, Any]]:
     """Print how much better the first is in each measure that both have, and return that as JSON."""
     comparisons = []
-    for measure in max(first.measures, second.measures, key=len):
+    for measure in common_measures([first.reward, second.reward]):
         paired = measure.compare(first.values.get(measure.key, {}), second.values.get(measure.key, {}))
         if not paired:
             continue

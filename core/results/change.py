@@ -8,8 +8,8 @@ from verl_arena.results.logged import Logged, Reader, main_measures, read_log
 from verl_arena.results.measures import Measure, Paired
 from verl_arena.storage.run_folder import RunFolder
 
-_MOST_STARTS = 20
-"""How many of a run's first validations are tried, so that a long run is not read whole."""
+_MOST_TRIED = 20
+"""How many validations at each end of a run are tried, so that a long run is not read whole."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,14 @@ class Change:
 
 
 def changes_of(run: RunFolder, read: Reader = read_log) -> Sequence[Change]:
-    """Compare the last validation with the first that shares problems with it. A recipe may replace its problems."""
+    """Compare the last scored validation with the first that shares problems with it. A recipe may replace them."""
     logs = run.episode_logs("val")
     if len(logs) < 2:
         return []
-    last = read(logs.pop())
-    for first in map(read, logs[:_MOST_STARTS]):
+    last = next((logged for logged in map(read, reversed(logs[-_MOST_TRIED:])) if logged.is_scored), None)
+    if not last:
+        return []
+    for first in (read(log) for log in logs[:_MOST_TRIED] if log.step < last.step):
         changes = [_change(measure, first, last) for measure in main_measures([first, last])]
         if any(changes):
             return list(filter(None, changes))

@@ -8,7 +8,7 @@ from typing import Any
 
 from verl_arena.errors import ArenaError
 from verl_arena.results.intervals import Estimate, Scores, estimate_of, mean_of_estimates
-from verl_arena.results.measures import PAYOFF, ByProblem, Measure, by_problem, measures_of, outcomes_of
+from verl_arena.results.measures import PAYOFF, ByProblem, Measure, RewardKind, by_problem, outcomes_of
 from verl_arena.results.metrics import finished, means
 from verl_arena.results.payoffs import against_opponents, is_ours, our_payoffs, wins
 from verl_arena.results.subsets import kinds_to_list, subsets
@@ -28,8 +28,7 @@ class Result:
     """The scores of a seating, a seat, a policy alone, or the team on one file or source."""
 
     name: str
-    measures: list[Measure]
-    """The main one first."""
+    reward: RewardKind
     values: ByProblem
     """By the measure's key."""
     tokens: dict[str, float]
@@ -48,6 +47,11 @@ class Result:
     """For a seat's result: its role and opponent, and the shares of its wins and draws."""
 
     @property
+    def measures(self) -> list[Measure]:
+        """The main one first."""
+        return self.reward.measures
+
+    @property
     def scores(self) -> Scores:
         """The values of the main measure."""
         return self.values[self.measures[0].key]
@@ -59,7 +63,7 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
-        del fields["measures"], fields["values"], fields["seat"]
+        del fields["reward"], fields["values"], fields["seat"]
         derived = {
             "metric": self.measures[0].name,
             **_by_name(self.estimates, self.measures),
@@ -77,12 +81,14 @@ class Breakdown:
     kind: str
     results: dict[str, Result]
     """By the name of the file or source."""
+    is_complete: bool
+    """Every file or source has a score. Without one, a mean would not be comparable with another run's."""
 
     @property
     def mean(self) -> dict[str, Estimate]:
         """The mean that weighs each result equally, by the measure's key."""
         estimates = [result.estimates for result in self.results.values()]
-        shared = [key for key in estimates[0] if all(key in each for each in estimates)]
+        shared = [key for key in estimates[0] if self.is_complete and all(key in each for each in estimates)]
         return {key: mean_of_estimates([each[key] for each in estimates]) for key in shared}
 
     def to_json(self) -> dict[str, Any]:
@@ -93,19 +99,20 @@ class Breakdown:
         }
 
 
-def breakdowns_of(episodes: Sequence[Episode], measures: list[Measure]) -> list[Breakdown]:
+def breakdowns_of(episodes: Sequence[Episode], reward: RewardKind) -> list[Breakdown]:
     """Score each file and each source, where there are several."""
     breakdowns = []
     for kind in kinds_to_list(episodes):
         results = {}
-        for name, subset in subsets(against_opponents(episodes), kind).items():
+        by_name = subsets(against_opponents(episodes), kind)
+        for name, subset in by_name.items():
             values = outcomes_of(finished(subset))
-            if measures[0].key in values:
-                results[name] = _result(f"{kind} {name}", subset, values, measures)
+            if reward.measures[0].key in values:
+                results[name] = _result(f"{kind} {name}", subset, values, reward)
             else:
-                notice(f"the {kind} {name} has no episode with a score, and is left out of the mean of {kind}s.")
+                notice(f"the {kind} {name} has no episode with a score, so there is no mean of {kind}s.")
         if results:
-            breakdowns.append(Breakdown(kind, results))
+            breakdowns.append(Breakdown(kind, results, is_complete=len(results) == len(by_name)))
     return breakdowns
 
 
@@ -128,7 +135,8 @@ def team_result(name: str, episodes: Sequence[Episode]) -> Result:
     """Score the run's own seats together, against their opponents if they met any."""
     scored = against_opponents(episodes)
     kept = finished(scored)
-    return _result(f"{name} against rivals" if scored[0].match else name, scored, outcomes_of(kept), measures_of(kept))
+    label = f"{name} against rivals" if scored[0].match else name
+    return _result(label, scored, outcomes_of(kept), RewardKind.of(kept))
 
 
 def answered_by(episode: Episode, final: Turn, turns: list[Turn]) -> Episode:
@@ -136,9 +144,9 @@ def answered_by(episode: Episode, final: Turn, turns: list[Turn]) -> Episode:
     return replace(episode, turns=turns, final=final, grade=final.grade or Grade(None, False), outcomes={})
 
 
-def _result(name: str, rolled_out: Sequence[Episode], values: ByProblem, measures: list[Measure]) -> Result:
+def _result(name: str, rolled_out: Sequence[Episode], values: ByProblem, reward: RewardKind) -> Result:
     episodes = finished(rolled_out)
-    if measures[0].key not in values:
+    if reward.measures[0].key not in values:
         cause = "the reward function scored none of its answers" if episodes else "all of its episodes failed"
         raise ArenaError(f"There is no score for {name}: {cause}.")
 
@@ -148,7 +156,7 @@ def _result(name: str, rolled_out: Sequence[Episode], values: ByProblem, measure
             tokens[turn.role] += turn.tokens
     return Result(
         name=name,
-        measures=measures,
+        reward=reward,
         values=values,
         tokens={role: total / len(episodes) for role, total in tokens.items()},
         truncated=fmean(episode.final.truncated for episode in episodes),
@@ -186,7 +194,7 @@ def _seat_result(role: str, opponent: str, episodes: Sequence[Episode]) -> Resul
     games = [episode for episode in episodes if _opponent(episode) == opponent and is_ours(episode, role)]
     shares = means(wins(game.outcomes, role) for game in finished(games) if role in game.outcomes)
     payoffs = by_problem(finished(games), lambda game: [(PAYOFF.key, game.outcomes.get(role))])
-    result = _result(f"{role} against {opponent}", games, payoffs, [PAYOFF])
+    result = _result(f"{role} against {opponent}", games, payoffs, RewardKind(is_payoff=True))
     unscored = sum(role not in game.outcomes for game in finished(games))
     seat = {"against": opponent, "role": role, "win": None, "draw": None} | shares
     return replace(result, unscored=unscored, seat=seat)

@@ -15,7 +15,8 @@ def results_table(
     rows = [_cells(result, measures) for result in results]
     for breakdown in breakdowns:
         rows += [_cells(result, measures) for result in breakdown.results.values()]
-        rows.append({"": f"mean of {breakdown.kind}s", **_estimate_cells(breakdown.mean, measures)})
+        if breakdown.mean:
+            rows.append({"": f"mean of {breakdown.kind}s", **_estimate_cells(breakdown.mean, measures)})
     rows += [_cells(control, measures) for control in controls]
     columns = [column for column in rows[0] if any(row.get(column) for row in rows)]
     header = ["95% interval" if column.endswith(" interval") else column for column in columns]

@@ -11,8 +11,8 @@ _MOST_RUNS = 8
 
 
 def headline_metric(runs: Sequence[RunFolder]) -> str:
-    """Return the main measure of the runs' last validations, which their own reports lead with too."""
-    logs = [log for run in spread(runs, _MOST_RUNS) for log in run.episode_logs("val")[-1:]]
+    """Return the main measure of the runs' first and last validations, which their own reports lead with too."""
+    logs = [log for run in spread(runs, _MOST_RUNS) for log in spread(run.episode_logs("val"), 2)]
     if logs:
         return f"val/{main_measures(list(map(read_log, logs)))[0].key}"
     logged = {metric for run in runs for row in run.read_metrics() for metric in row}

@@ -8,7 +8,7 @@ from typing import Any
 from cachetools import LRUCache, cached
 
 from verl_arena.results.intervals import Estimate
-from verl_arena.results.measures import ByProblem, Measure, measures_of
+from verl_arena.results.measures import ByProblem, Measure, RewardKind, common_measures
 from verl_arena.results.metrics import Measured, seating_name
 from verl_arena.results.subsets import kinds_to_list
 from verl_arena.storage.episode_lines import read_episode
@@ -25,12 +25,20 @@ class Logged:
     """What one log's episodes measure."""
 
     step: int
-    measures: list[Measure]
-    """The main one first."""
+    reward: RewardKind
     kinds: list[str]
     """Which of file and source have several names."""
     values: ByProblem
     estimates: dict[str, Estimate]
+
+    @property
+    def measures(self) -> list[Measure]:
+        return self.reward.measures
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether any episode of a validation has a score or a payoff."""
+        return "val/score" in self.values or "val/payoff" in self.values
 
     def estimate(self, metric: str, value: float | None) -> Estimate | None:
         """Return the interval of a value in `metrics.jsonl`, or None if the log does not give that value."""
@@ -47,7 +55,7 @@ def read_log(log: Log) -> Logged:
     if log.split == "val":
         episodes = list(map(_with_seating, episodes))
     measured = Measured(episodes, log.split)
-    return Logged(log.step, measures_of(episodes), kinds_to_list(episodes), measured.values, measured.estimates())
+    return Logged(log.step, RewardKind.of(episodes), kinds_to_list(episodes), measured.values, measured.estimates())
 
 
 def validation_at(run: RunFolder, step: int) -> Logged | None:
@@ -63,8 +71,8 @@ def cached_reader() -> Reader:
 
 
 def main_measures(logs: Sequence[Logged]) -> list[Measure]:
-    """Return the measures for comparing several logs. A reward may show its partial credit in only some of them."""
-    return max((logged.measures for logged in reversed(logs)), key=len)
+    """Return the measures for comparing several logs, the main one first."""
+    return common_measures(logged.reward for logged in logs)
 
 
 def _with_seating(episode: Episode) -> Episode:

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from statistics import fmean
 from typing import Any
 
@@ -15,6 +15,8 @@ Keyed = Iterable[tuple[str, Any]]
 """Values, each with a key such as a metric's name or a problem's id. A key may repeat."""
 ByProblem = dict[str, Scores]
 """The values behind some means, by metric and problem."""
+_SIGN_TEST_PROBLEMS = 6
+"""The fewest that can all agree in sign with a chance below 5%."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Paired:
 
     @property
     def is_clear(self) -> bool:
-        return self.problems > 1 and not self.difference.within_noise
+        """Whether the difference is beyond noise. If it is the same on every problem, a sign test decides."""
+        has_spread = self.difference.low < self.difference.high
+        return self.problems >= (2 if has_spread else _SIGN_TEST_PROBLEMS) and not self.difference.within_noise
 
 
 @dataclass(frozen=True)
@@ -66,21 +70,43 @@ SCORE = Measure(key="score", name="score", form=".3f")
 PAYOFF = Measure(key="payoff", name="payoff", form="+.3f")
 
 
-def measures_of(episodes: Sequence[Episode]) -> list[Measure]:
-    """Return the measures that describe these episodes, the main one first.
+@dataclass(frozen=True)
+class RewardKind:
+    """What some episodes show of their reward, which decides how they are measured."""
 
-    A reward with partial credit is measured by its score too. The score leads, unless the reward function says itself
-    which answers are correct, and some are.
-    """
-    if any(episode.outcomes for episode in episodes):
-        return [PAYOFF]
-    grades = [episode.grade for episode in episodes if episode.grade.score is not None]
-    if any(grade.correct is None for grade in grades):
-        return [SCORE]
-    if all(grade.score == grade.correct for grade in grades):
-        return [ACCURACY]
-    has_verdicts = any(grade.correct and "acc" in grade.details for grade in grades)
-    return [ACCURACY, SCORE] if has_verdicts else [SCORE, ACCURACY]
+    is_payoff: bool = False
+    is_graded: bool = False
+    """Some score is more than a verdict, as with partial credit."""
+    lacks_verdicts: bool = False
+    """Some answer is neither correct nor wrong, as under a reward model."""
+    states_correct: bool = False
+    """The reward function has itself said, with `acc`, that some answer is correct."""
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode]) -> "RewardKind":
+        grades = [episode.grade for episode in episodes if episode.grade.score is not None]
+        return cls(
+            is_payoff=any(episode.outcomes for episode in episodes),
+            is_graded=any(grade.score != grade.correct for grade in grades),
+            lacks_verdicts=any(grade.correct is None for grade in grades),
+            states_correct=any(grade.correct and "acc" in grade.details for grade in grades),
+        )
+
+    @property
+    def measures(self) -> list[Measure]:
+        """The measures to show, the main one first. A bonus that raises only the score must not lead."""
+        if self.is_payoff:
+            return [PAYOFF]
+        if self.lacks_verdicts:
+            return [SCORE]
+        if not self.is_graded:
+            return [ACCURACY]
+        return [ACCURACY, SCORE] if self.states_correct else [SCORE, ACCURACY]
+
+
+def common_measures(kinds: Iterable[RewardKind]) -> list[Measure]:
+    """Return the measures for comparing several batches, each of which may show only a part of its reward's kind."""
+    return RewardKind(*map(any, zip(*map(astuple, kinds), strict=True))).measures
 
 
 def outcomes_of(episodes: Sequence[Episode]) -> ByProblem:

@@ -1,13 +1,13 @@
 """The metrics of a batch of episodes. Failed episodes are counted, and left out of everything else."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 from verl_arena.results.intervals import Estimate, estimate_of, mean_of_estimates, value_of
-from verl_arena.results.measures import ByProblem, Keyed, by_problem, means_by_key, outcomes_of
+from verl_arena.results.measures import ACCURACY, PAYOFF, SCORE, ByProblem, Keyed, by_problem, means_by_key, outcomes_of
 from verl_arena.results.payoffs import is_ours, payoff_metrics
 from verl_arena.results.subsets import FILE, SEATING, SOURCE, mean_of_subsets, subsets
 from verl_arena.types.episode import Episode
@@ -44,16 +44,21 @@ class Measured:
             for name in ("score", "acc"):
                 self.values.pop(f"{_PREFIX[split]}role/{role}/{name}", None)
 
-        self._averaged = defaultdict[str, list[str]](list)
+        self._averaged: dict[str, list[str]] = {}
         """For each mean of files or sources, the metrics that it averages."""
         for kind in (SEATING, SOURCE, FILE):
-            by_name = subsets(episodes, kind)
+            by_name = subsets(rolled_out, kind)
             for name, subset in by_name.items():
-                for key, scores in outcomes_of(subset).items():
-                    metric = f"{split}/{kind}/{name}/{key}"
-                    self.values[metric] = scores
-                    if split == "val" and kind != SEATING and len(by_name) > 1:
-                        self._averaged[f"val/{mean_of_subsets(kind)}/{key}"].append(metric)
+                self.values.update(_prefixed(f"{split}/{kind}/{name}/", outcomes_of(finished(subset))))
+            if split == "val" and kind != SEATING and len(by_name) > 1:
+                self._average(kind, list(by_name))
+
+    def _average(self, kind: str, names: Sequence[str]) -> None:
+        """If a file or source has no score there is no mean, since the others' would pass for a change."""
+        for measure in (ACCURACY, SCORE, PAYOFF):
+            parts = [f"val/{kind}/{name}/{measure.key}" for name in names]
+            if all(part in self.values for part in parts):
+                self._averaged[f"val/{mean_of_subsets(kind)}/{measure.key}"] = parts
 
     def means(self) -> dict[str, float]:
         means = {metric: value_of(metric, scores) for metric, scores in self.values.items()}
@@ -110,7 +115,7 @@ def _batch_metrics(rolled_out: Sequence[Episode], split: str) -> dict[str, float
     details = (item for episode in episodes if episode.trunk is None for item in _detail_metrics(episode, split))
     counts = _counts(episodes) | {"failed_episodes": len(rolled_out) - len(episodes)}
     return (
-        means_by_key(details) | Measured(episodes, split).means() | dict(_prefixed(f"{_PREFIX[split]}count/", counts))
+        means_by_key(details) | Measured(rolled_out, split).means() | dict(_prefixed(f"{_PREFIX[split]}count/", counts))
     )
 
 

@@ -7,10 +7,12 @@ const TYPING_PAUSE = 200;
 
 const stateOf = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
-function go(changes, how = "pushState") {
+function addressWith(changes) {
   const kept = Object.entries({ ...stateOf(), episode: "", group: "", shown: "", ...changes }).filter(([, value]) => value);
-  history[how](null, "", `#${new URLSearchParams(kept)}`);
+  return `#${new URLSearchParams(kept)}`;
 }
+
+const go = (changes, how = "pushState") => history[how](null, "", addressWith(changes));
 
 // Add names to a menu, which keeps those that it has.
 function offer(menu, names) {
@@ -22,6 +24,7 @@ class Browser {
   #search = null;
   #cards = new Map();
   #limit = PAGE;
+  #latest;
   #reading = Promise.resolve();
 
   constructor(steps, sample) {
@@ -53,7 +56,7 @@ class Browser {
     });
     byId("widen").addEventListener("click", () => {
       const { episode, group } = stateOf();
-      go({ step: this.steps.holding(episode ?? group ?? "") ?? ALL_STEPS });
+      go(episode || group ? {} : { step: ALL_STEPS });
       byId("step").focus();
       this.show();
     });
@@ -71,7 +74,8 @@ class Browser {
     const query = stateOf();
     const linked = query.episode ?? query.group;
     const { names } = this.steps;
-    const latest = names.findLast((name) => name.startsWith("train ")) ?? names.at(-1);
+    // It is chosen once, so that a live run's new steps do not move the reader.
+    const latest = (this.#latest ??= names.findLast((name) => name.startsWith("train ")) ?? names.at(-1));
     // A search looks in every step, unless one has been chosen.
     const step = linked ? (this.steps.holding(linked) ?? ALL_STEPS) : (query.step ?? (query.text || !latest ? ALL_STEPS : latest));
     for (const name of CONTROLS) {

@@ -3,7 +3,9 @@
 const tag = (text, tone = "soft") => html("span", `tag ${tone}`, text);
 const outcomeTag = (graded) => tag(outcome(graded), { correct: "good", wrong: "bad", failed: "bad" }[outcome(graded)]);
 const facts = (...items) => html("div", "soft facts", ...items.filter(Boolean).flatMap((item, n) => [n && " · ", item].flat()));
-const linkTo = (place, text, className) => Object.assign(html("a", className, text), { href: `#${new URLSearchParams(place)}` });
+
+// A link keeps the filters, so that the list can be returned to.
+const linkTo = (place, text, className) => Object.assign(html("a", className, text), { href: addressWith(place) });
 
 function folded(label, isOpen, ...content) {
   return Object.assign(html("details", "", html("summary", "", label), ...content), { open: isOpen });

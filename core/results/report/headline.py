@@ -30,7 +30,7 @@ def verdict(rows: Sequence[Row], logs: Mapping[int, Logged], changes: Sequence[C
             metric = f"val/{measure.key}"
             sentences.append(f"{metric} is {value_text(last, logged, metric, measure)} at step {last['step']}.")
     if steps:
-        sentences.append("There are no two validations on the same problems, so no change can be given.")
+        sentences.append("There are no two scored validations on the same problems, so no change can be given.")
     return [" ".join(sentences)]
 
 

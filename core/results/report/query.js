@@ -47,9 +47,16 @@ function partsOf(episode, role) {
   return [...turns.flatMap((turn) => Object.entries(turn.parts)), ...details];
 }
 
-// For each filter, an episode's names. With a role, the failures and the reward parts are that role's.
+// A role's outcomes are those of its own answers, if they are graded. Partial credit is also wrong.
+function outcomesOf(episode, role) {
+  const grades = role ? turnsOf(episode, role).flatMap((turn) => turn.grade ?? []) : [];
+  const names = (grades.length && !episode.failure ? grades : [episode]).map(outcome);
+  return names.includes("partial credit") ? [...names, "wrong"] : names;
+}
+
+// For each filter, an episode's names. With a role, the outcomes, failures and reward parts are that role's.
 const FILTERS = {
-  outcome: (episode) => [outcome(episode)],
+  outcome: outcomesOf,
   failure: (episode, role) => failuresOf(episode, role).flatMap((name) => [ANY_FAILURE, name]),
   role: (episode) => episode.turns.map((turn) => turn.role),
   part: (episode, role) => partsOf(episode, role).flatMap(([name, value]) => (value ? [name] : [])),

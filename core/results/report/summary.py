@@ -40,7 +40,7 @@ def summary_of(run: RunFolder, read: Reader) -> dict[str, Any]:
         "remarks": [*remarks, *failure_lines(rows)],
         "charts": charts(rows, train, val),
         "ratings": _ratings(run),
-        "filters": _filters(rows),
+        "filters": _filters(rows) | {"outcome": ["failed"] if run.failure_logs() else []},
     }
 
 
