@@ -154,6 +154,15 @@ def test_a_key_of_a_feature_that_is_off_gets_a_note():
     ]
 
 
+def test_a_reward_function_without_its_path_gets_a_note():
+    own = "reward.custom_reward_function"
+    keys = ["+recipe=grpo", "hardware=cpu", f"{own}.name=judge", f"+{own}.reward_kwargs.strict=true"]
+    assert list(notes_on_keys(compose(keys))) == [
+        f"{own}.name, {own}.reward_kwargs.strict have no effect: that needs {own}.path"
+    ]
+    assert not list(notes_on_keys(compose([*keys, f"{own}.path=pkg://verl_arena.reward_fns.math"])))
+
+
 def test_every_refusal_is_listed_at_once(job):
     wrong = {
         f"{ROLLOUT}.name=sglang": "no other engine. Use vllm.",

@@ -17,6 +17,7 @@ from verl_arena.settings.distillation import ONLY_TEACHER
 
 Kind = Literal["honoured", "harmless", "refused"]
 _SET_BY_US = ("reward.num_workers",)
+_CUSTOM_REWARD = "reward.custom_reward_function"
 
 
 def classify(key: str) -> tuple[Kind, str] | None:
@@ -71,6 +72,8 @@ def notes_on_keys(config: DictConfig) -> Iterator[str]:
             yield f"{key} is not a key that verl-arena knows, so it may have no effect"
         elif found[0] == "harmless":
             in_vain[HARMLESS[found[1]]].append(key)
+        elif key.startswith(f"{_CUSTOM_REWARD}.") and not OmegaConf.select(config, f"{_CUSTOM_REWARD}.path"):
+            in_vain[f"that needs {_CUSTOM_REWARD}.path"].append(key)
         elif found[1] in ONLY_WITH and value is not None:
             switch, needed = ONLY_WITH[found[1]]
             if OmegaConf.select(config, switch) != needed:
