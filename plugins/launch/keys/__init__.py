@@ -17,7 +17,6 @@ from verl_arena.settings.distillation import ONLY_TEACHER
 
 Kind = Literal["honoured", "harmless", "refused"]
 _SET_BY_US = ("reward.num_workers",)
-_CUSTOM_REWARD = "reward.custom_reward_function"
 
 
 def classify(key: str) -> tuple[Kind, str] | None:
@@ -72,11 +71,12 @@ def notes_on_keys(config: DictConfig) -> Iterator[str]:
             yield f"{key} is not a key that verl-arena knows, so it may have no effect"
         elif found[0] == "harmless":
             in_vain[HARMLESS[found[1]]].append(key)
-        elif key.startswith(f"{_CUSTOM_REWARD}.") and not OmegaConf.select(config, f"{_CUSTOM_REWARD}.path"):
-            in_vain[f"that needs {_CUSTOM_REWARD}.path"].append(key)
         elif found[1] in ONLY_WITH and value is not None:
             switch, needed = ONLY_WITH[found[1]]
-            if OmegaConf.select(config, switch) != needed:
+            given = OmegaConf.select(config, switch)
+            if needed is None and not given:
+                in_vain[f"that needs {switch}"].append(key)
+            elif needed is not None and given != needed:
                 in_vain[f"that needs {switch}={str(needed).lower()}"].append(key)
     for reason, keys in in_vain.items():
         yield f"{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect: {reason}"

@@ -10,7 +10,7 @@ _DATA = under(
     shuffle seed filter_overlong_prompts prompt_key reward_fn_key apply_chat_template_kwargs.*
     """,
 )
-_REWARD = under("reward", "custom_reward_function.* sandbox_fusion.* reward_model.enable")
+_REWARD = under("reward", "sandbox_fusion.* reward_model.enable")
 _MOVED_SECTIONS = ("custom_reward_function", "sandbox_fusion", "reward_kwargs", "overlong_buffer", "rollout")
 _MOVED = [f"{key}.*" if key.endswith(_MOVED_SECTIONS) else key for key in MOVED]
 _ALGORITHM = under(
@@ -113,6 +113,7 @@ _BY_SWITCH = {
     ("distillation.distillation_loss.use_task_rewards", True): [
         "distillation.distillation_loss.distillation_loss_coef"
     ],
+    ("reward.custom_reward_function.path", None): ["reward.custom_reward_function.*"],
     ("reward.reward_manager.name", "dapo"): ["reward.reward_kwargs.*"],
     ("reward.reward_model.enable", True): under(
         "reward.reward_model", "model_path enable_resource_pool rollout.max_model_len"
@@ -124,7 +125,7 @@ _BY_SWITCH = {
     ],
 }
 ONLY_WITH = {key: switch for switch, keys in _BY_SWITCH.items() for key in keys}
-"""The key and the value without which each of these has no effect."""
+"""The key and the value without which each of these has no effect. None stands for any value that is set."""
 
 HONOURED = frozenset().union(
     ONLY_WITH,
